@@ -1,0 +1,54 @@
+//! A model as the one transformer block reads it. A family is a set of values here, not a type.
+
+/// The MLP's gate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activation {
+    Silu,
+    GeluTanh,
+}
+
+/// Rotary position embedding: pair i of a head turns by `position * frequencies[i]`, in f32.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rope {
+    pub frequencies: Vec<f32>,
+    /// Multiplies cosine and sine.
+    pub amplitude: f32,
+}
+
+/// What differs between the blocks of one model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockKind {
+    /// A token attends to so many positions, its own among them.
+    pub window: Option<usize>,
+    /// An index into [`Description::ropes`].
+    pub rope: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Description {
+    pub vocabulary: usize,
+    pub width: usize,
+    pub mlp_width: usize,
+    pub heads: usize,
+    pub kv_heads: usize,
+    /// Even, and at most 256.
+    pub head_width: usize,
+    /// The longest sequence that may be scored: the model's limit or ours, whichever is lower.
+    pub max_tokens: usize,
+    pub blocks: Vec<BlockKind>,
+    pub ropes: Vec<Rope>,
+    pub activation: Activation,
+    pub norm_epsilon: f32,
+    /// Added to every norm weight: Gemma stores them less one.
+    pub norm_offset: f32,
+    pub embedding_scale: f32,
+    /// Multiplies the attention logits.
+    pub query_scale: f32,
+    /// Queries and keys are RMS-normalised head by head before they turn.
+    pub head_norms: bool,
+    /// Attention's and the MLP's outputs are normalised before they join the residual.
+    pub post_norms: bool,
+    pub qkv_bias: bool,
+    pub output_bias: bool,
+    pub mlp_bias: bool,
+}

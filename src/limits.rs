@@ -1,0 +1,8 @@
+//! The stated limits. Input past one of them is refused before any work is done on it.
+
+/// Tokens in one sequence, unless the model's own limit is lower.
+pub(crate) const TOKENS: usize = 32_768;
+/// Variants of one request.
+pub(crate) const VARIANTS: usize = 256;
+/// Bytes in one record of an input file.
+pub(crate) const RECORD_BYTES: usize = 16 << 20;

@@ -1,0 +1,173 @@
+//! What is asked of an engine: where and how precisely it runs, and which numbers it gives.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// Where the pass runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first CUDA device if one is usable, else the CPU.
+    #[default]
+    Auto,
+    /// The CPU, on rayon's global thread pool.
+    Cpu,
+    /// The CUDA device with this ordinal.
+    Cuda(usize),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    /// Reads `auto`, `cpu`, `cuda` or `cuda:N`, in any letter case.
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            other => (other.strip_prefix("cuda:"))
+                .and_then(|ordinal| ordinal.parse().ok())
+                .map(Self::Cuda)
+                .ok_or_else(|| {
+                    Error::Device(format!("no device {text:?}: use auto, cpu, cuda or cuda:N"))
+                }),
+        }
+    }
+}
+
+/// How closely the forward pass follows float32. The statistics themselves are always f64.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// As accurate as float32, with the checkpoint's own values.
+    #[default]
+    Exact,
+    /// 16-bit inputs to the weight products, which is about twice as fast.
+    Fast,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Exact => "exact",
+            Self::Fast => "fast",
+        })
+    }
+}
+
+/// One number for each layer. H is the residual stream after a block, over a span of m tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Statistic {
+    /// (1/m) log det(H Hᵀ).
+    HiddenScore,
+    /// The entropy of the eigenvalues of H Hᵀ, as shares of their sum.
+    MatrixEntropy,
+    /// The mean over heads and tokens of the log attention that a token pays to itself.
+    AttentionScore,
+}
+
+impl Statistic {
+    pub(crate) const ALL: [Self; 3] =
+        [Self::HiddenScore, Self::MatrixEntropy, Self::AttentionScore];
+
+    /// Its key in a result.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HiddenScore => "hidden_score",
+            Self::MatrixEntropy => "matrix_entropy",
+            Self::AttentionScore => "attention_score",
+        }
+    }
+}
+
+/// The tokens over which the statistics are taken. The prompt is attended to either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Span {
+    /// The whole sequence.
+    #[default]
+    All,
+    /// The tokens that overlap the response's text.
+    Response,
+}
+
+/// Which numbers to compute. The default is every statistic at every layer over the whole sequence.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub(crate) statistics: Vec<Statistic>,
+    pub(crate) layers: Option<Vec<usize>>,
+    pub(crate) span: Span,
+    pub(crate) ridge: f64,
+}
+
+impl Default for Spec {
+    fn default() -> Self {
+        Self { statistics: Statistic::ALL.to_vec(), layers: None, span: Span::All, ridge: 0.0 }
+    }
+}
+
+fn sorted_set<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    std::collections::BTreeSet::from_iter(items).into_iter().collect()
+}
+
+impl Spec {
+    /// Computes only these statistics.
+    #[must_use]
+    pub fn statistics(self, statistics: impl IntoIterator<Item = Statistic>) -> Self {
+        Self { statistics: sorted_set(statistics), ..self }
+    }
+
+    /// Reads only these blocks, counted from 0. The pass stops after the deepest of them.
+    #[must_use]
+    pub fn layers(self, layers: impl IntoIterator<Item = usize>) -> Self {
+        Self { layers: Some(sorted_set(layers)), ..self }
+    }
+
+    /// Takes the statistics over this span.
+    #[must_use]
+    pub fn span(self, span: Span) -> Self {
+        Self { span, ..self }
+    }
+
+    /// Adds `ridge · I` to the Gram matrix of [`Statistic::HiddenScore`].
+    #[must_use]
+    pub fn ridge(self, ridge: f64) -> Self {
+        Self { ridge, ..self }
+    }
+
+    pub(crate) fn wants(&self, statistic: Statistic) -> bool {
+        self.statistics.contains(&statistic)
+    }
+
+    /// Checks the spec against a model with so many blocks, and lists the layers to read, ascending.
+    pub(crate) fn resolve_layers(&self, blocks: usize) -> Result<Vec<usize>> {
+        if !(self.ridge >= 0.0 && self.ridge.is_finite()) {
+            let ridge = self.ridge;
+            return Err(Error::Spec(format!(
+                "the ridge is {ridge}; it must be 0 or more, and finite"
+            )));
+        }
+        let layers = self.layers.clone().unwrap_or_else(|| (0..blocks).collect());
+        match layers.last() {
+            None => Err(Error::Spec("the list of layers is empty".into())),
+            Some(layer) if *layer >= blocks => Err(Error::Spec(format!(
+                "there is no layer {layer}: this model's layers are 0 to {}",
+                blocks - 1
+            ))),
+            Some(_) => Ok(layers),
+        }
+    }
+}
