@@ -1,5 +1,18 @@
 //! A model's files: where they are, what they describe and the tensors in them.
 
+mod config;
 mod description;
+mod files;
+#[cfg(feature = "hub")]
+mod hub;
+mod rope;
+mod shapes;
+mod tensors;
 
 pub(crate) use description::{Activation, BlockKind, Description, Rope};
+pub(crate) use files::{Files, Progress};
+pub(crate) use tensors::{Element, Tensor, Tensors};
+
+/// The cure for every kind of quantised checkpoint.
+const USE_UNQUANTISED: &str =
+    "use the model that it was made from, with bf16, f16 or f32 weights in safetensors files";

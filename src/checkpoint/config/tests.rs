@@ -1,0 +1,111 @@
+use super::*;
+use crate::checkpoint::files::tests::{assert_refused, directory};
+
+/// Configs, each with what transformers builds from it. See `tests/oracle/make_descriptions.py`.
+const DESCRIPTIONS: &str = include_str!("../../../tests/data/descriptions.jsonl");
+
+fn cases() -> impl Iterator<Item = (Value, Description)> {
+    DESCRIPTIONS.lines().map(|line| {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let description = Description::from_json(&case["config"]);
+        let description = description.unwrap_or_else(|error| panic!("{}: {error}", case["name"]));
+        (case, description)
+    })
+}
+
+#[test]
+fn sizes_windows_and_scales_are_those_of_transformers() {
+    for (case, model) in cases() {
+        let windows: Vec<_> = model.blocks.iter().map(|block| block.window).collect();
+        let found = json!({
+            "vocabulary": model.vocabulary, "width": model.width, "mlp_width": model.mlp_width,
+            "heads": model.heads, "kv_heads": model.kv_heads, "head_width": model.head_width,
+            "max_tokens": model.max_tokens, "windows": windows,
+            "silu": model.activation == Activation::Silu,
+            "norm_epsilon": model.norm_epsilon, "norm_offset": model.norm_offset,
+            "embedding_scale": model.embedding_scale, "query_scale": model.query_scale,
+            "head_norms": model.head_norms, "post_norms": model.post_norms,
+            "biases": [model.qkv_bias, model.output_bias, model.mlp_bias],
+        });
+        assert_eq!(found, case["description"], "{}", case["name"]);
+    }
+}
+
+#[test]
+fn rope_frequencies_are_those_of_transformers() {
+    let (mut identical, mut total) = (0, 0);
+    for (case, model) in cases() {
+        let name = &case["name"];
+        let chosen: Vec<_> = model.blocks.iter().map(|block| block.rope).collect();
+        assert_eq!(json!(chosen), case["block_ropes"], "{name}");
+        let expected: Vec<(Vec<f32>, f32)> = serde_json::from_value(case["ropes"].clone()).unwrap();
+        for (rope, (frequencies, amplitude)) in model.ropes.iter().zip(expected) {
+            assert_eq!((rope.frequencies.len(), rope.amplitude), (frequencies.len(), amplitude));
+            for (found, expected) in rope.frequencies.iter().zip(frequencies) {
+                // PyTorch's vectorised pow is not always correctly rounded; ours is.
+                let units = found.to_bits().abs_diff(expected.to_bits());
+                assert!(units <= 2, "{name}: {found} for {expected}");
+                identical += usize::from(units == 0);
+                total += 1;
+            }
+        }
+    }
+    assert!(identical * 100 >= total * 98, "{identical} of {total} are identical");
+}
+
+#[test]
+fn what_cannot_be_computed_is_refused_by_name() {
+    let llama = |key: &str, value: Value| json!({"model_type": "llama", key: value});
+    let gemma =
+        |key: &str, value: Value| json!({"model_type": "gemma3", "text_config": {key: value}});
+    let dynamic = || json!({"rope_type": "dynamic", "factor": 2});
+    for (config, phrase) in [
+        (json!({"model_type": "phi3", "architectures": ["Phi3"]}), "\"phi3\" (Phi3) is not"),
+        (json!([]), "no model_type"),
+        (llama("rope_scaling", dynamic()), "\"dynamic\" is not supported"),
+        (llama("rope_parameters", dynamic()), "\"dynamic\" is not supported"),
+        (llama("rope_scaling", json!({"type": "longrope"})), "\"longrope\" is not supported"),
+        (llama("rope_scaling", json!({"type": "yarn", "rope_type": "linear"})), "set them alike"),
+        (llama("rope_scaling", json!({"rope_type": "llama3", "factor": 8})), "low_freq_factor"),
+        (llama("rope_scaling", json!({"rope_type": "linear", "factor": 0})), "must be positive"),
+        (llama("rope_parameters", json!({GLOBAL: dynamic()})), "each layer type"),
+        (llama("rope_theta", json!(-1)), "rope_theta"),
+        (llama("partial_rotary_factor", json!(0.5)), "partial_rotary_factor 0.5"),
+        (llama("rope_parameters", json!({"partial_rotary_factor": 0.5})), "partial_rotary_factor"),
+        (llama("hidden_act", json!("relu")), "hidden_act \"relu\""),
+        (llama("is_causal", json!(false)), "bidirectional"),
+        (llama("per_layer_config", json!({"0": {"head_dim": 8}})), "per_layer_config"),
+        (llama("quantization_config", json!({"quant_method": "fp8"})), "quantised with fp8"),
+        (llama("quantization", json!({"bits": 4})), "quantised"),
+        (gemma("rope_scaling", dynamic()), "\"dynamic\" is not supported"),
+        (gemma("rope_parameters", json!({LOCAL: dynamic()})), "\"dynamic\" is not supported"),
+        (gemma("rope_parameters", dynamic()), "must be under full_attention"),
+        (gemma("hidden_activation", json!("gelu")), "hidden_activation \"gelu\""),
+        (gemma("use_bidirectional_attention", json!(true)), "bidirectional"),
+        (gemma("layer_types", json!(vec!["linear_attention"; 26])), "\"linear_attention\""),
+        (gemma("layer_types", json!([LOCAL])), "1 entries for 26 layers"),
+        (gemma("sliding_window", Value::Null), "no sliding_window"),
+    ] {
+        assert_refused(Description::from_json(&config), &[phrase]);
+    }
+}
+
+#[test]
+fn absurd_sizes_are_refused_not_allocated() {
+    let sizes = ["vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "head_dim"];
+    for key in sizes.into_iter().chain(["num_attention_heads", "num_key_value_heads"]) {
+        for value in [json!(0), json!(-1), json!(1.5), json!("8"), json!(u64::MAX)] {
+            let config = json!({"model_type": "llama", key: value});
+            assert_refused(Description::from_json(&config), &[key]);
+        }
+    }
+    for (key, value) in [("head_dim", 258), ("head_dim", 15), ("num_key_value_heads", 5)] {
+        assert_refused(Description::from_json(&json!({"model_type": "llama", key: value})), &[key]);
+    }
+}
+
+#[test]
+fn refusal_names_the_model_and_the_file() {
+    let (_directory, files) = directory(&[(CONFIG, br#"{"model_type": "bert"}"#)]);
+    assert_refused(Description::read(&files), &[files.name(), CONFIG, "\"bert\"", "use a llama"]);
+}

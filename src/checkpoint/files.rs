@@ -1,0 +1,265 @@
+//! Finds a model's files by name, in a directory or on the Hugging Face hub.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::USE_UNQUANTISED;
+#[cfg(feature = "hub")]
+use super::hub::{Repository, Settings};
+use crate::error::{Error, Result};
+
+/// Told a file's name, the bytes downloaded so far and its size.
+pub(crate) type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
+
+/// The one file that every model has.
+pub(super) const CONFIG: &str = "config.json";
+
+pub(crate) struct Files {
+    name: String,
+    source: Source,
+}
+
+enum Source {
+    Directory(PathBuf),
+    #[cfg(feature = "hub")]
+    Hub(Box<Repository>),
+}
+
+impl Files {
+    /// `model` is a directory or, if there is none of that name, a hub id.
+    pub fn open(model: &str, revision: Option<&str>, progress: Option<Progress>) -> Result<Self> {
+        let path = Path::new(model);
+        let refuse = |why: String| Err(Error::Model(why));
+        if path.is_dir() {
+            if let Some(revision) = revision {
+                return refuse(format!(
+                    "{model} is a directory, so it has no revision {revision:?}; leave the \
+                     revision out, or give a hub id"
+                ));
+            }
+            return Ok(Self { name: model.into(), source: Source::Directory(path.into()) });
+        }
+        if model.ends_with(".gguf") {
+            return refuse(format!("{model} is a GGUF file; {USE_UNQUANTISED}"));
+        }
+        if path.exists() {
+            return refuse(format!(
+                "{model} is a file; give the directory that holds {CONFIG} and the weights"
+            ));
+        }
+        let no_directory = format!("there is no directory {model}; check the path");
+        if !is_hub_id(model) {
+            return refuse(format!("{no_directory}, or give an id of the form owner/name"));
+        }
+        Self::on_hub(model, revision, progress).map_err(|error| match path.parent() {
+            Some(parent) if parent.is_dir() => {
+                Error::Model(format!("{no_directory} (and if it is meant as an id: {error})"))
+            }
+            _ => error,
+        })
+    }
+
+    #[cfg(feature = "hub")]
+    fn on_hub(id: &str, revision: Option<&str>, progress: Option<Progress>) -> Result<Self> {
+        let settings = Settings::from_variables(|name| std::env::var(name).ok());
+        Repository::open(id, revision, progress, settings)
+            .map(|found| Self::in_repository(id, found))
+    }
+
+    #[cfg(not(feature = "hub"))]
+    fn on_hub(id: &str, _: Option<&str>, _: Option<Progress>) -> Result<Self> {
+        Err(Error::Model(format!(
+            "{id} is not a directory, and this build cannot download models; give the model's \
+             directory, or build gramlens with the `hub` feature"
+        )))
+    }
+
+    #[cfg(feature = "hub")]
+    pub(super) fn in_repository(id: &str, repository: Repository) -> Self {
+        Self { name: id.into(), source: Source::Hub(Box::new(repository)) }
+    }
+
+    /// The directory or id, as it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The file's path, after downloading it if need be; `None` if the model has no such file.
+    pub fn optional(&self, name: &str) -> Result<Option<PathBuf>> {
+        if !stays_inside(name) {
+            return Err(self.error(format!("the file name {name:?} leads out of its directory")));
+        }
+        match &self.source {
+            Source::Directory(directory) => Ok(Some(directory.join(name)).filter(|p| p.is_file())),
+            #[cfg(feature = "hub")]
+            Source::Hub(repository) => repository.fetch(name),
+        }
+    }
+
+    pub fn required(&self, name: &str) -> Result<PathBuf> {
+        self.optional(name)?.ok_or_else(|| self.missing(name))
+    }
+
+    /// The parsed file; `None` if the model has no such file.
+    pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        let Some(path) = self.optional(name)? else { return Ok(None) };
+        let bytes = fs::read(&path).map_err(|error| unreadable(&path, &error))?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let parsed = serde_json::from_slice(text);
+        parsed.map_err(|error| damaged(&path, text, &format!("is not valid JSON ({error})")))
+    }
+
+    /// A fault of this model.
+    pub(super) fn error(&self, message: impl std::fmt::Display) -> Error {
+        Error::Model(format!("{}: {message}", self.name))
+    }
+
+    /// Why a file that is needed is not there.
+    pub(super) fn missing(&self, name: &str) -> Error {
+        let present: Vec<String> = match &self.source {
+            Source::Directory(directory) => {
+                let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+                entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+            }
+            #[cfg(feature = "hub")]
+            Source::Hub(repository) => match repository.file_names() {
+                Ok(names) => names,
+                Err(error) => return Error::Model(format!("{name} is not in the cache: {error}")),
+            },
+        };
+        self.error(format!("there is no {name}; {}", cure_for_missing(name, &present)))
+    }
+}
+
+/// What to do about a missing file, judging by the files that are there instead.
+fn cure_for_missing(name: &str, present: &[String]) -> String {
+    let has = |ending: &str| present.iter().any(|file| file.ends_with(ending));
+    let is_weights = name.ends_with(".safetensors");
+    if name != CONFIG && !is_weights {
+        "copy it from the model that this one was made from".into()
+    } else if has("adapter_config.json") {
+        "this is an adapter alone: merge it into its base model (PEFT's merge_and_unload) and \
+         save that"
+            .into()
+    } else if has(".gguf") && !has(".safetensors") {
+        format!("this is a GGUF checkpoint: {USE_UNQUANTISED}")
+    } else if is_weights && !has(".safetensors") && (has(".bin") || has(".pth")) {
+        "the weights are PyTorch .bin or .pth files: load the model in transformers and call \
+         save_pretrained, which writes safetensors"
+            .into()
+    } else {
+        format!(
+            "a model needs {CONFIG} and all its safetensors files, as transformers saves them \
+             (GGUF and .bin files are not read): check the name, or download it again"
+        )
+    }
+}
+
+pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    Error::Model(format!("cannot read {}: {error}", path.display()))
+}
+
+/// The error for a file whose `contents` could not be parsed.
+pub(super) fn damaged(path: &Path, contents: &[u8], fault: &str) -> Error {
+    let path = path.display();
+    Error::Model(if contents.starts_with(b"version https://git-lfs") {
+        format!("{path} is a Git LFS pointer, not the file itself; run `git lfs pull` there")
+    } else {
+        format!("{path} {fault}; delete it and download or save it again")
+    })
+}
+
+/// Whether joining `name` to a directory gives a path under that directory.
+pub(super) fn stays_inside(name: &str) -> bool {
+    !name.is_empty() && Path::new(name).components().all(|c| matches!(c, Component::Normal(_)))
+}
+
+fn is_hub_id(model: &str) -> bool {
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    model.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    /// A model directory that holds these files.
+    pub fn directory(contents: &[(&str, &[u8])]) -> (TempDir, Files) {
+        let directory = TempDir::new().unwrap();
+        for (name, bytes) in contents {
+            fs::write(directory.path().join(name), bytes).unwrap();
+        }
+        let files = Files::open(directory.path().to_str().unwrap(), None, None).unwrap();
+        (directory, files)
+    }
+
+    #[track_caller]
+    pub fn assert_refused<T>(result: Result<T>, phrases: &[&str]) {
+        let Err(Error::Model(message)) = result else { panic!("not refused: {phrases:?}") };
+        for phrase in phrases {
+            assert!(message.contains(phrase), "{phrase:?} is not in {message:?}");
+        }
+    }
+
+    #[test]
+    fn mistyped_path_is_not_blamed_on_the_hub() {
+        for path in ["./lama", "../lama", "/no/such", "~/lama", "lama", "a/b/c", "lama/", ""] {
+            let message = Files::open(path, None, None).err().unwrap().to_string();
+            assert!(message.starts_with("there is no directory"), "{message}");
+            assert!(!message.contains("hub"), "{message}");
+        }
+    }
+
+    #[test]
+    fn file_in_place_of_a_directory_is_refused() {
+        let (_directory, files) = directory(&[(CONFIG, b"{}")]);
+        let open = |name| Files::open(&format!("{}/{name}", files.name()), None, None);
+        assert_refused(open(CONFIG), &["is a file", "give the directory"]);
+        assert_refused(open("q4.gguf"), &["GGUF", "safetensors"]);
+    }
+
+    #[test]
+    fn revision_of_a_directory_is_refused_not_ignored() {
+        assert_refused(Files::open(".", Some("v2"), None), &["no revision \"v2\""]);
+    }
+
+    #[test]
+    fn byte_order_mark_is_skipped() {
+        let (_directory, files) = directory(&[("a.json", "\u{feff}[1]".as_bytes())]);
+        assert_eq!(files.json("a.json"), Ok(Some(serde_json::json!([1]))));
+        assert_eq!(files.json("b.json"), Ok(None));
+    }
+
+    #[test]
+    fn broken_json_names_its_file() {
+        let (_directory, files) = directory(&[("a.json", b"{\"a\": ")]);
+        assert_refused(files.json("a.json"), &["a.json is not valid JSON", "line 1"]);
+    }
+
+    #[test]
+    fn other_formats_are_named_with_their_cure() {
+        for (present, wanted, phrases) in [
+            ("model-q4.gguf", CONFIG, ["is a GGUF checkpoint", "made from"]),
+            ("adapter_config.json", CONFIG, ["adapter", "merge"]),
+            ("pytorch_model.bin", "model.safetensors", ["PyTorch .bin", "save_pretrained"]),
+            ("README.md", CONFIG, ["there is no config.json", "check the name"]),
+        ] {
+            let (_directory, files) = directory(&[(present, b"")]);
+            assert_refused(files.required(wanted), &phrases);
+        }
+    }
+
+    #[cfg(not(feature = "hub"))]
+    #[test]
+    fn hub_id_without_the_feature_says_so() {
+        assert_refused(Files::open("owner/name", None, None), &["`hub` feature"]);
+    }
+}

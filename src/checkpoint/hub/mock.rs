@@ -1,0 +1,115 @@
+//! A hub on localhost with one repository, answering with the real one's statuses and headers.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::json;
+
+pub const ID: &str = "owner/model";
+pub const MAIN: &str = "1111111111111111111111111111111111111111";
+/// The commit that the tag `v2` names. Its files end in one more space.
+pub const V2: &str = "2222222222222222222222222222222222222222";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Fault {
+    #[default]
+    None,
+    /// Downloads break off half way.
+    Cut,
+    /// Downloads bring an error page.
+    ErrorPage,
+    /// Connections are closed at once.
+    Down,
+    /// Connections are accepted and never answered.
+    Silent,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub files: BTreeMap<String, Vec<u8>>,
+    /// With a token here, the repository is gated.
+    pub token: Option<&'static str>,
+    pub fault: Fault,
+    /// Method and path of every request so far.
+    pub requests: Vec<String>,
+    unanswered: Vec<TcpStream>,
+}
+
+pub struct Hub {
+    pub endpoint: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl Hub {
+    pub fn serve(files: &[(&str, &[u8])]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        let files = files.iter().map(|&(name, bytes)| (name.into(), bytes.into())).collect();
+        let state = Arc::new(Mutex::new(State { files, ..State::default() }));
+        let shared = state.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                shared.lock().unwrap().answer(&head, stream);
+            }
+        });
+        Self { endpoint, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl State {
+    fn answer(&mut self, head: &[String], mut stream: TcpStream) {
+        let Some(first) = head.first() else { return };
+        let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else { return };
+        self.requests.push(format!("{method} {path}"));
+        let token = head.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
+        let (status, headers, body) = match (self.fault, method) {
+            (Fault::Down, _) => return,
+            (Fault::Silent, _) => return self.unanswered.push(stream),
+            (Fault::ErrorPage, "GET") => (403, String::new(), b"denied".into()),
+            _ => self.route(path, token),
+        };
+        let length = body.len();
+        let sent = match (self.fault, method) {
+            (_, "HEAD") => 0,
+            (Fault::Cut, _) => length / 2,
+            _ => length,
+        };
+        let head = format!(
+            "HTTP/1.1 {status} \r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+        );
+        stream.write_all(&[head.as_bytes(), &body[..sent]].concat()).ok();
+    }
+
+    fn route(&self, path: &str, token: Option<&str>) -> (u16, String, Vec<u8>) {
+        let refuse = |status, code| (status, format!("X-Error-Code: {code}\r\n"), Vec::new());
+        if path.starts_with(&format!("/api/models/{ID}")) {
+            let files: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();
+            return (200, String::new(), json!({"id": ID, "siblings": files}).to_string().into());
+        }
+        let place = path.strip_prefix(&format!("/{ID}/resolve/"));
+        let Some((revision, name)) = place.and_then(|place| place.split_once('/')) else {
+            return refuse(if token.is_some() { 404 } else { 401 }, "RepoNotFound");
+        };
+        if self.token.is_some() && token != self.token {
+            return refuse(if token.is_some() { 403 } else { 401 }, "GatedRepo");
+        }
+        let (commit, ending) = match revision {
+            "main" | MAIN => (MAIN, ""),
+            "v2" | V2 => (V2, " "),
+            _ => return refuse(404, "RevisionNotFound"),
+        };
+        let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{commit}{name}\"\r\n");
+        match self.files.get(name) {
+            Some(bytes) => (200, headers, [bytes, ending.as_bytes()].concat()),
+            None => (404, headers + "X-Error-Code: EntryNotFound\r\n", Vec::new()),
+        }
+    }
+}

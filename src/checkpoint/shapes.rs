@@ -1,0 +1,48 @@
+//! Models by shape alone, for benchmarks with random weights. The PyTorch peers read the same files.
+
+use super::Description;
+use crate::error::{Error, Result};
+
+const SHAPES: [(&str, &str); 4] = [
+    ("llama-3.1-8b", include_str!("shapes/llama-3.1-8b.json")),
+    ("llama-3.2-1b", include_str!("shapes/llama-3.2-1b.json")),
+    ("smollm2-135m", include_str!("shapes/smollm2-135m.json")),
+    ("tiny", include_str!("shapes/tiny.json")),
+];
+
+impl Description {
+    pub fn shape(name: &str) -> Result<Self> {
+        let Some((_, config)) = SHAPES.iter().find(|(known, _)| *known == name) else {
+            let known = SHAPES.map(|(known, _)| known).join(", ");
+            return Err(Error::Model(format!("there is no shape {name:?}; choose from {known}")));
+        };
+        Self::from_json(&serde_json::from_str(config).expect("the built-in shapes are JSON"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::files::tests::assert_refused;
+
+    #[test]
+    fn shapes_have_their_models_parameter_counts() {
+        for (name, embeddings, published) in [
+            ("llama-3.1-8b", 2, 8_030_261_248),
+            ("llama-3.2-1b", 1, 1_235_814_400),
+            ("smollm2-135m", 1, 134_515_008),
+        ] {
+            let model = Description::shape(name).unwrap();
+            let attention = 2 * (model.heads + model.kv_heads) * model.head_width;
+            let block = attention + 3 * model.mlp_width + 2;
+            let rows = embeddings * model.vocabulary + model.blocks.len() * block + 1;
+            assert_eq!(rows * model.width, published, "{name}");
+        }
+    }
+
+    #[test]
+    fn unknown_shape_lists_the_known_ones() {
+        assert_refused(Description::shape("llama"), &["llama-3.1-8b", "tiny"]);
+        assert!(Description::shape("tiny").is_ok());
+    }
+}

@@ -1,0 +1,208 @@
+//! The text model's tensors, memory-mapped from one safetensors file or several.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::hash::Hasher;
+use std::ops::Range;
+use std::path::Path;
+
+use memmap2::Mmap;
+use safetensors::tensor::{Dtype, Metadata, SafeTensorError, SafeTensors};
+use serde::Deserialize;
+
+use super::files::{damaged, unreadable};
+use super::{Files, USE_UNQUANTISED};
+use crate::error::{Error, Result};
+
+#[cfg(test)]
+pub(super) mod tests;
+
+const SINGLE: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+/// The text model is the one with this tensor. What stands before the name is its prefix.
+const EMBEDDING: &str = "embed_tokens.weight";
+/// Name endings that only quantised checkpoints have.
+const QUANTISED: [&str; 6] =
+    [".qweight", ".scales", ".weight_scale", ".weight_scale_inv", ".weight_packed", ".absmax"];
+
+/// How a tensor's numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Element {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Element {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
+/// Dropping it gives its pages back, so that loading holds one copy of the weights, not two.
+pub(crate) struct Tensor<'a> {
+    pub element: Element,
+    /// Row-major and little-endian, at any alignment.
+    pub bytes: &'a [u8],
+    map: &'a Mmap,
+    range: Range<usize>,
+}
+
+impl Drop for Tensor<'_> {
+    fn drop(&mut self) {
+        release(self.map, self.range.clone());
+    }
+}
+
+pub(crate) struct Tensors {
+    model: String,
+    prefix: String,
+    maps: Vec<Mmap>,
+    /// By name without the prefix.
+    entries: BTreeMap<String, Entry>,
+}
+
+struct Entry {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    /// An index into [`Tensors::maps`], and the bytes there.
+    map: usize,
+    range: Range<usize>,
+}
+
+impl Tensors {
+    pub fn open(files: &Files) -> Result<Self> {
+        let paths = match files.optional(SINGLE)? {
+            Some(path) => vec![path],
+            None => {
+                shards(files)?.iter().map(|name| files.required(name)).collect::<Result<_>>()?
+            }
+        };
+        let (mut maps, mut entries) = (Vec::new(), BTreeMap::new());
+        for path in paths {
+            let (map, start, header) = map_file(&path)?;
+            for (name, info) in header.tensors() {
+                let range = start + info.data_offsets.0..start + info.data_offsets.1;
+                let shape = info.shape.clone();
+                entries.insert(name, Entry { dtype: info.dtype, shape, map: maps.len(), range });
+            }
+            maps.push(map);
+        }
+        let prefix = text_prefix(files, &entries)?;
+        let entries = entries
+            .into_iter()
+            .filter_map(|(name, entry)| Some((text_name(&name, &prefix)?.to_owned(), entry)))
+            .collect();
+        Ok(Self { model: files.name().into(), prefix, maps, entries })
+    }
+
+    /// `name` has no prefix: `layers.3.self_attn.q_proj.weight`.
+    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
+        const MISMATCH: &str = "check that the config and the weights are of one model";
+        let Self { model, prefix, .. } = self;
+        let refuse = |fault| Err(Error::Model(format!("{model}: tensor {prefix}{name} {fault}")));
+        let Some(entry) = self.entries.get(name) else {
+            return refuse(format!("of shape {shape:?} is missing; {MISMATCH}"));
+        };
+        let element = match entry.dtype {
+            Dtype::BF16 => Element::Bf16,
+            Dtype::F16 => Element::F16,
+            Dtype::F32 => Element::F32,
+            Dtype::F64 => return refuse("is F64; save the model in bf16, f16 or f32".into()),
+            other => return refuse(format!("is quantised to {other:?}; {USE_UNQUANTISED}")),
+        };
+        if entry.shape != shape {
+            let found = &entry.shape;
+            return refuse(format!(
+                "has shape {found:?} where the config implies {shape:?}; {MISMATCH}"
+            ));
+        }
+        let (map, range) = (&self.maps[entry.map], entry.range.clone());
+        Ok(Tensor { element, bytes: &map[range.clone()], map, range })
+    }
+
+    /// A quick identity of the weights, the same in every build and however they are sharded.
+    /// It reads the start, middle and end of each tensor: enough to tell fine-tunes apart.
+    pub fn fingerprint(&self) -> String {
+        const SAMPLE: usize = 256;
+        let mut hash = fnv::FnvHasher::default();
+        for (name, entry) in &self.entries {
+            hash.write(name.as_bytes());
+            hash.write(serde_json::json!([entry.dtype, entry.shape]).to_string().as_bytes());
+            let map = &self.maps[entry.map];
+            let bytes = &map[entry.range.clone()];
+            let length = SAMPLE.min(bytes.len());
+            let last = bytes.len() - length;
+            for start in [0, last / 2, last] {
+                hash.write(&bytes[start..][..length]);
+            }
+            // The whole map, because the system maps a fault's neighbours too.
+            release(map, 0..map.len());
+        }
+        format!("{:016x}", hash.finish())
+    }
+}
+
+/// The files that hold the text model; not those with only a vision tower or the head.
+fn shards(files: &Files) -> Result<BTreeSet<String>> {
+    let index = files.json(INDEX)?.ok_or_else(|| files.missing(SINGLE))?;
+    let places = BTreeMap::<String, String>::deserialize(&index["weight_map"])
+        .map_err(|error| files.error(format!("{INDEX} has no usable weight_map ({error})")))?;
+    let prefix = text_prefix(files, &places)?;
+    let text = places.into_iter().filter(|(name, _)| text_name(name, &prefix).is_some());
+    Ok(text.map(|(_, file)| file).collect())
+}
+
+/// What stands before the text model's tensor names. Refuses names that show quantisation.
+fn text_prefix<T>(files: &Files, tensors: &BTreeMap<String, T>) -> Result<String> {
+    if let Some(name) = tensors.keys().find(|name| QUANTISED.iter().any(|q| name.ends_with(q))) {
+        return Err(
+            files.error(format!("the model is quantised (it has {name}); {USE_UNQUANTISED}"))
+        );
+    }
+    let prefixes = tensors.keys().filter_map(|name| name.strip_suffix(EMBEDDING));
+    prefixes.min_by_key(|prefix| prefix.len()).map(str::to_owned).ok_or_else(|| {
+        files.error(format!("no tensor is named {EMBEDDING}; save the model with transformers"))
+    })
+}
+
+fn text_name<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
+    let is_text = |name: &&str| [EMBEDDING, "layers.", "norm."].iter().any(|s| name.starts_with(s));
+    name.strip_prefix(prefix).filter(is_text)
+}
+
+/// The mapped file, the offset at which its data start, and its header, checked against its length.
+fn map_file(path: &Path) -> Result<(Mmap, usize, Metadata)> {
+    // SAFETY: the map is only read. As for every loader that maps weights, the file must not be
+    // rewritten meanwhile; the hub's cache never rewrites one.
+    let map = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
+    let map = map.map_err(|error| unreadable(path, &error))?;
+    match SafeTensors::read_metadata(&map) {
+        Ok((length, header)) => Ok((map, size_of::<u64>() + length, header)),
+        Err(
+            SafeTensorError::HeaderTooSmall
+            | SafeTensorError::InvalidHeaderLength
+            | SafeTensorError::MetadataIncompleteBuffer,
+        ) => {
+            let fault =
+                format!("is truncated or damaged: {} bytes do not fit its header", map.len());
+            Err(damaged(path, &map, &fault))
+        }
+        Err(error) => Err(damaged(path, &map, &format!("is not a safetensors file ({error})"))),
+    }
+}
+
+/// Takes pages out of the process's resident memory. It is advice: a failure costs only memory.
+#[cfg(unix)]
+fn release(map: &Mmap, range: Range<usize>) {
+    let advice = memmap2::UncheckedAdvice::DontNeed;
+    // SAFETY: the map is a read-only view of a file, so a dropped page comes back unchanged when
+    // it is next read; live borrows see the same bytes. The range lies within the map.
+    unsafe { map.unchecked_advise_range(advice, range.start, range.len()) }.ok();
+}
+
+#[cfg(not(unix))]
+fn release(_: &Mmap, _: Range<usize>) {}

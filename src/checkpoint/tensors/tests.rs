@@ -1,0 +1,143 @@
+use serde_json::{Map, json};
+
+use super::*;
+use crate::checkpoint::files::tests::{assert_refused, directory};
+
+/// Name, dtype, shape and data.
+type Stored<'a> = (&'a str, &'a str, &'a [usize], &'a [u8]);
+
+const EMBED: Stored = ("model.embed_tokens.weight", "BF16", &[2, 1], &[1, 2, 3, 4]);
+const NORM: Stored = ("model.norm.weight", "F32", &[1], &[5, 6, 7, 8]);
+
+/// A file written from the format's description, with its data at whatever offset results.
+pub fn safetensors(tensors: &[Stored]) -> Vec<u8> {
+    let (mut header, mut data) = (Map::new(), Vec::new());
+    for &(name, dtype, shape, bytes) in tensors {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        header
+            .insert(name.into(), json!({"dtype": dtype, "shape": shape, "data_offsets": offsets}));
+        data.extend(bytes);
+    }
+    let header = serde_json::to_vec(&header).unwrap();
+    [(header.len() as u64).to_le_bytes().into(), header, data].concat()
+}
+
+fn open_files(contents: &[(&str, &[u8])]) -> Result<Tensors> {
+    Tensors::open(&directory(contents).1)
+}
+
+fn open(tensors: &[Stored]) -> Result<Tensors> {
+    open_files(&[(SINGLE, &safetensors(tensors))])
+}
+
+/// `EMBED` and `NORM` in a shard each, the index giving this name for the second.
+fn open_sharded(second: &str) -> Result<Tensors> {
+    let index = json!({"weight_map": {EMBED.0: "1.safetensors", NORM.0: second}});
+    open_files(&[
+        (INDEX, index.to_string().as_bytes()),
+        ("1.safetensors", &safetensors(&[EMBED])),
+        ("2.safetensors", &safetensors(&[NORM])),
+    ])
+}
+
+#[test]
+fn every_prefix_is_found_and_no_head_is_needed() {
+    for prefix in ["", "model.", "language_model.model.", "model.language_model."] {
+        let tensors = open(&[
+            ("vision_tower.norm.weight", "F16", &[1], &[9, 9]),
+            (&format!("{prefix}embed_tokens.weight"), "F16", &[1, 1], &[1, 2]),
+            (&format!("{prefix}norm.weight"), "F16", &[1], &[3, 4]),
+        ]);
+        let tensors = tensors.unwrap();
+        let norm = tensors.get("norm.weight", &[1]).unwrap();
+        assert_eq!((norm.element, norm.bytes), (Element::F16, &[3, 4][..]), "{prefix}");
+    }
+}
+
+#[test]
+fn shards_are_read_as_one_checkpoint() {
+    let tensors = open_sharded("2.safetensors").unwrap();
+    for (name, element, (_, _, shape, bytes)) in
+        [(EMBEDDING, Element::Bf16, EMBED), ("norm.weight", Element::F32, NORM)]
+    {
+        let tensor = tensors.get(name, shape).unwrap();
+        assert_eq!((tensor.element, tensor.bytes), (element, bytes));
+        assert_eq!(bytes.len(), element.bytes() * shape.iter().product::<usize>());
+    }
+}
+
+#[test]
+fn missing_shard_is_named() {
+    assert_refused(open_sharded("3.safetensors"), &["no 3.safetensors", "download it again"]);
+}
+
+#[test]
+fn shard_names_cannot_leave_the_directory() {
+    for name in ["../2.safetensors", "/2.safetensors", "a/../../2.safetensors"] {
+        assert_refused(open_sharded(name), &[name, "leads out of its directory"]);
+    }
+}
+
+#[test]
+fn wrong_shape_and_missing_tensor_name_the_shapes() {
+    let tensors = open(&[EMBED]).unwrap();
+    assert_refused(tensors.get(EMBEDDING, &[1, 2]), &[EMBED.0, "[2, 1]", "[1, 2]"]);
+    assert_refused(tensors.get("norm.weight", &[7]), &["model.norm.weight", "[7]", "missing"]);
+}
+
+#[test]
+fn file_truncated_anywhere_is_refused() {
+    let whole = safetensors(&[EMBED, NORM]);
+    for length in 0..whole.len() {
+        let result = open_files(&[(SINGLE, &whole[..length])]);
+        assert_refused(result, &[SINGLE, "is truncated", "download"]);
+    }
+}
+
+#[test]
+fn git_lfs_pointer_is_recognised() {
+    let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:5af5\nsize 269060552\n";
+    assert_refused(open_files(&[(SINGLE, pointer)]), &["Git LFS pointer", "git lfs pull"]);
+}
+
+#[test]
+fn quantised_tensors_are_refused_without_a_hint_in_the_config() {
+    for dtype in ["I8", "U8", "F8_E4M3"] {
+        let tensors = open(&[EMBED, (NORM.0, dtype, &[1], &[0])]).unwrap();
+        assert_refused(tensors.get("norm.weight", &[2]), &["quantised", dtype, "bf16"]);
+    }
+    let packed: Stored = ("model.layers.0.mlp.up_proj.qweight", "I32", &[1], &[0; 4]);
+    assert_refused(open(&[EMBED, packed]), &["quantised", "qweight", "bf16"]);
+}
+
+#[test]
+fn fingerprint_follows_the_weights_not_their_files() {
+    let whole = open(&[NORM, EMBED]).unwrap().fingerprint();
+    assert_eq!(whole, open_sharded("2.safetensors").unwrap().fingerprint());
+    for changed in [(NORM.0, "F32", NORM.2, &[5, 6, 7, 9][..]), (NORM.0, "F16", &[2], NORM.3)] {
+        assert_ne!(whole, open(&[EMBED, changed]).unwrap().fingerprint());
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn mapped_pages_are_released_after_use() {
+    const SIZE: usize = 8 << 20;
+    let tensors = open(&[(EMBED.0, "F32", &[SIZE / 4], &vec![1; SIZE])]).unwrap();
+    let resident_kb = || {
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let start = format!("{:x}-", tensors.maps[0].as_ptr().addr());
+        let mut lines = maps.lines().skip_while(|line| !line.starts_with(&start));
+        let size = lines.find_map(|line| line.strip_prefix("Rss:")).unwrap();
+        size.trim_end_matches("kB").trim().parse::<usize>().unwrap()
+    };
+    tensors.fingerprint();
+    assert_eq!(resident_kb(), 0);
+    let tensor = tensors.get(EMBEDDING, &[SIZE / 4]).unwrap();
+    let bytes = tensor.bytes;
+    assert!(bytes.iter().all(|&byte| byte == 1));
+    assert!(resident_kb() >= SIZE >> 10);
+    drop(tensor);
+    assert_eq!(resident_kb(), 0);
+    assert!(bytes.iter().all(|&byte| byte == 1));
+}
