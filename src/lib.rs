@@ -1,5 +1,6 @@
 //! Hallucination statistics from inside a language model, in one fused pass on CUDA or the CPU.
 
+mod backend;
 mod checkpoint;
 mod error;
 mod limits;

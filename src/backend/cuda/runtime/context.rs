@@ -1,0 +1,146 @@
+//! The context and stream that every resource keeps alive, and the driver's errors as ours.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cudarc::driver::result::{self as driver, DriverError};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUresult, CUstream};
+
+use crate::error::{Error, Result};
+
+pub(super) trait OrExplain<T> {
+    /// Makes "cannot `action`: the cause" of a failure.
+    fn or_explain(self, action: impl Display) -> Result<T>;
+}
+
+impl<T> OrExplain<T> for Result<T, DriverError> {
+    fn or_explain(self, action: impl Display) -> Result<T> {
+        self.map_err(|error| match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => out_of_memory(action),
+            _ => Error::Device(format!("cannot {action}: {}", describe(error))),
+        })
+    }
+}
+
+pub(super) fn out_of_memory(action: impl Display) -> Error {
+    Error::OutOfMemory(format!(
+        "too little memory to {action}: stop other programs on the GPU, or use a smaller model or \
+         shorter requests"
+    ))
+}
+
+pub(super) fn describe(error: DriverError) -> String {
+    match error.error_string() {
+        Ok(text) => format!("{} ({:?})", text.to_string_lossy(), error.0),
+        Err(_) => format!("{:?}", error.0),
+    }
+}
+
+/// Starts the driver and finds the device with this number.
+pub(super) fn find_device(ordinal: usize) -> Result<CUdevice> {
+    let count = match driver::init() {
+        Ok(()) => driver::device::get_count().or_explain("count the CUDA devices")? as usize,
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
+        // The toolkit's link-time stub, which knows no error strings either.
+        Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            return Err(Error::Device(
+                "the libcuda that was found is the toolkit's stub: take its `stubs` directory off \
+                 the loader's search path"
+                    .into(),
+            ));
+        }
+        Err(error) => {
+            return Err(Error::Device(format!(
+                "the NVIDIA driver does not start: {}; check that `nvidia-smi` works",
+                describe(error)
+            )));
+        }
+    };
+    if ordinal >= count {
+        return Err(Error::Device(format!(
+            "there is no CUDA device {ordinal}: the driver sees {count}, numbered from 0; check \
+             `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        )));
+    }
+    driver::device::get(ordinal as i32).or_explain("open the device")
+}
+
+/// A share of the device's primary context, which other libraries in the process use too, and a
+/// stream of our own that does not wait for theirs.
+pub(super) struct Context {
+    device: CUdevice,
+    handle: CUcontext,
+    pub(super) stream: CUstream,
+    pub(super) usage: Usage,
+}
+
+// SAFETY: the driver is thread-safe, and its handles are valid on any thread that calls `bind`.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub(super) fn new(device: CUdevice) -> Result<Self> {
+        // SAFETY: the driver gave us `device`, and `drop` releases the context.
+        let handle = unsafe { driver::primary_ctx::retain(device) };
+        let handle = handle.or_explain("create a CUDA context")?;
+        let mut context =
+            Self { device, handle, stream: std::ptr::null_mut(), usage: Usage::default() };
+        context.bind()?;
+        context.stream = driver::stream::create(driver::stream::StreamKind::NonBlocking)
+            .or_explain("create a CUDA stream")?;
+        Ok(context)
+    }
+
+    /// Makes this the calling thread's context. Every entry point starts with it.
+    pub(super) fn bind(&self) -> Result<()> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { driver::ctx::set_current(self.handle) }.or_explain("enter the CUDA context")
+    }
+
+    pub(super) fn synchronize(&self) -> Result<()> {
+        self.bind()?;
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { driver::stream::synchronize(self.stream) }.or_explain("finish the GPU's work")
+    }
+
+    /// Waits until no queued work can use a resource that is about to be released. It fails only
+    /// when the context is lost, and then nothing runs any more.
+    pub(super) fn drain(&self) {
+        let _ = self.synchronize();
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let _ = self.bind();
+        // SAFETY: both handles are ours, and whatever used them held this `Context` and is gone.
+        unsafe {
+            if !self.stream.is_null() {
+                let _ = driver::stream::destroy(self.stream);
+            }
+            let _ = driver::primary_ctx::release(self.device);
+        }
+    }
+}
+
+/// Bytes of device memory in our buffers.
+#[derive(Default)]
+pub(super) struct Usage {
+    now: AtomicUsize,
+    peak: AtomicUsize,
+}
+
+impl Usage {
+    pub(super) fn add(&self, bytes: usize) {
+        self.peak.fetch_max(self.now.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    }
+
+    pub(super) fn remove(&self, bytes: usize) {
+        self.now.fetch_sub(bytes, Relaxed);
+    }
+
+    pub(super) fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
+    }
+}

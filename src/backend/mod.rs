@@ -1,0 +1,3 @@
+//! The devices that a pass can run on.
+
+mod cuda;

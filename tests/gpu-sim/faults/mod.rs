@@ -1,0 +1,6 @@
+//! A planted fault of each kind that the simulator claims to find, and controls that have none.
+
+mod controls;
+mod costs;
+mod host;
+mod kernels;

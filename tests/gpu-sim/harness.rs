@@ -1,0 +1,65 @@
+//! Runs part of a test on the simulator. Include it with `#[path]`.
+//!
+//! The loader reads its search path only when a process starts, and a fault ends the process. So
+//! the test starts itself again under `run`, and there executes just that part.
+
+use std::io::Write;
+use std::process::Command;
+use std::{env, fs, process, thread};
+
+const INSIDE: &str = "GPU_SIM_HARNESS";
+const FINISHED: &str = "gpu-sim: the test's body finished";
+
+/// What became of a test's body.
+pub struct Outcome {
+    finished: bool,
+    /// All that the process printed.
+    pub output: String,
+}
+
+/// Runs `body` on the simulator with these variables set. A test can call this once.
+pub fn simulate(variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
+    if env::var_os(INSIDE).is_some() {
+        body();
+        writeln!(std::io::stderr(), "{FINISHED}").unwrap();
+        process::exit(0);
+    }
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let result = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu-sim/run"))
+        .arg(env::current_exe().unwrap())
+        .args([&test, "--exact", "--include-ignored", "--nocapture"])
+        .env(INSIDE, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .expect("bash runs tests/gpu-sim/run");
+    let output = String::from_utf8_lossy(&[result.stdout, result.stderr].concat()).into_owned();
+    Outcome { finished: result.status.success() && output.contains(FINISHED), output }
+}
+
+/// Runs `body`, which must succeed, and returns the file that `variable` asks the simulator for.
+pub fn simulate_and_read(variable: &str, body: impl FnOnce()) -> String {
+    let mut file = None;
+    if env::var_os(INSIDE).is_none() {
+        file = Some(tempfile::NamedTempFile::new().unwrap());
+    }
+    let path = file.as_ref().map_or("", |file| file.path().to_str().unwrap());
+    simulate(&[(variable, path)], body).assert_finished();
+    fs::read_to_string(path).unwrap()
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn assert_finished(&self) {
+        assert!(self.finished, "on the simulator:\n{}", self.output);
+    }
+
+    /// Asserts that the run failed with a fault whose report has all these parts.
+    #[track_caller]
+    pub fn assert_fault(&self, kind: &str, details: &[&str]) {
+        let output = &self.output;
+        assert!(!self.finished, "no fault was found:\n{output}");
+        for part in [&*format!("gpu-sim: {kind}: ")].iter().chain(details) {
+            assert!(output.contains(part), "{part:?} is not in:\n{output}");
+        }
+    }
+}
