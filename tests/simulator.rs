@@ -120,7 +120,7 @@ fn events_give_a_time_only_once_reached() {
 }
 
 #[test]
-fn warm_passes_allocate_nothing_and_wait_once() {
+fn counters_show_that_warm_passes_allocate_nothing() {
     const PASSES: usize = 5;
     let counters = simulate_and_read("GPU_SIM_COUNTERS", || {
         let gpu = open();

@@ -3,7 +3,6 @@
 //! The loader reads its search path only when a process starts, and a fault ends the process. So
 //! the test starts itself again under `run`, and there executes just that part.
 
-use std::io::Write;
 use std::process::Command;
 use std::{env, fs, process, thread};
 
@@ -21,7 +20,7 @@ pub struct Outcome {
 pub fn simulate(variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
     if env::var_os(INSIDE).is_some() {
         body();
-        writeln!(std::io::stderr(), "{FINISHED}").unwrap();
+        eprintln!("{FINISHED}");
         process::exit(0);
     }
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
@@ -38,10 +37,8 @@ pub fn simulate(variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
 
 /// Runs `body`, which must succeed, and returns the file that `variable` asks the simulator for.
 pub fn simulate_and_read(variable: &str, body: impl FnOnce()) -> String {
-    let mut file = None;
-    if env::var_os(INSIDE).is_none() {
-        file = Some(tempfile::NamedTempFile::new().unwrap());
-    }
+    // Not in the inner process, which exits without removing it.
+    let file = env::var_os(INSIDE).is_none().then(|| tempfile::NamedTempFile::new().unwrap());
     let path = file.as_ref().map_or("", |file| file.path().to_str().unwrap());
     simulate(&[(variable, path)], body).assert_finished();
     fs::read_to_string(path).unwrap()

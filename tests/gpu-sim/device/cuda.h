@@ -36,7 +36,8 @@ __forceinline__ int own_lane() {
 template <class T>
 __forceinline__ T from_lane(unsigned mask, T value, int source, Site site) {
     if constexpr (sizeof(T) == 8) {
-        return __builtin_bit_cast(T, shuffle(mask, __builtin_bit_cast(uint64_t, value), source, site));
+        return __builtin_bit_cast(T,
+                                  shuffle(mask, __builtin_bit_cast(uint64_t, value), source, site));
     } else {
         const uint32_t bits = shuffle(mask, __builtin_bit_cast(uint32_t, value), source, site);
         return __builtin_bit_cast(T, bits);
@@ -84,7 +85,9 @@ __forceinline__ unsigned __float_as_uint(float x) { return sim::bits_of(x); }
 __forceinline__ float __uint_as_float(unsigned x) { return sim::float_of(x); }
 __forceinline__ int __float_as_int(float x) { return sim::bits_of(x); }
 __forceinline__ float __int_as_float(int x) { return sim::float_of(x); }
-__forceinline__ long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+__forceinline__ long long __double_as_longlong(double x) {
+    return __builtin_bit_cast(long long, x);
+}
 __forceinline__ double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 
 __forceinline__ int __popc(unsigned x) { return __builtin_popcount(x); }
@@ -108,7 +111,9 @@ __forceinline__ float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 __forceinline__ double rsqrt(double x) { return 1.0 / sqrt(x); }
 
 // The hardware's quotient is zero, or NaN, when the divisor's reciprocal is subnormal.
-__forceinline__ float __fdividef(float x, float y) { return fabsf(y) > 0x1p126f ? x * 0.0f : x / y; }
+__forceinline__ float __fdividef(float x, float y) {
+    return fabsf(y) > 0x1p126f ? x * 0.0f : x / y;
+}
 
 // glibc declares these names but does not export them.
 #define __expf(x) expf(x)

@@ -20,10 +20,12 @@
     static const bool SIM_JOIN(sim_bounded_, __COUNTER__) = sim::bound_next_kernel(threads); \
     extern "C" void
 
-#define SIM_KERNEL(name, ...)                                                  \
-    name(__VA_ARGS__);                                                         \
+// Flattened, as nvcc would: g++ puts no hook on a struct that a call takes from or returns to
+// memory.
+#define SIM_KERNEL(name, ...)                                                    \
+    name(__VA_ARGS__);                                                           \
     static const bool sim_registered_##name = sim::register_kernel(#name, name); \
-    extern "C" void name(__VA_ARGS__)
+    extern "C" [[gnu::flatten]] void name(__VA_ARGS__)
 
 namespace sim {
 
@@ -73,7 +75,8 @@ struct Caller<std::index_sequence<Index...>, Parameters...> {
 template <class... Parameters>
 bool register_kernel(const char* name, void (*entry)(Parameters...)) {
     using Call = Caller<std::index_sequence_for<Parameters...>, Parameters...>;
-    return add_kernel({name, Call::LAYOUT.bytes, reinterpret_cast<void (*)()>(entry), Call::call, 0});
+    return add_kernel(
+        {name, Call::LAYOUT.bytes, reinterpret_cast<void (*)()>(entry), Call::call, 0});
 }
 
 }  // namespace sim

@@ -8,16 +8,16 @@ struct uint3 {
     unsigned x, y, z;
 };
 
-#define SIM_VECTOR2(name, T)                 \
-    struct alignas(2 * sizeof(T)) name {     \
-        T x, y;                              \
-    };                                       \
+#define SIM_VECTOR2(name, T)             \
+    struct alignas(2 * sizeof(T)) name { \
+        T x, y;                          \
+    };                                   \
     [[gnu::always_inline]] inline name make_##name(T x, T y) { return {x, y}; }
 
-#define SIM_VECTOR4(name, T)                 \
-    struct alignas(16) name {                \
-        T x, y, z, w;                        \
-    };                                       \
+#define SIM_VECTOR4(name, T)  \
+    struct alignas(16) name { \
+        T x, y, z, w;         \
+    };                        \
     [[gnu::always_inline]] inline name make_##name(T x, T y, T z, T w) { return {x, y, z, w}; }
 
 SIM_VECTOR2(int2, int)

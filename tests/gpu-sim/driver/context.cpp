@@ -43,14 +43,29 @@ EXPORT Status cuDriverGetVersion(int* version) {
 
 EXPORT Status cuGetErrorString(Status status, const char** text) {
     switch (status) {
-        case CUDA_SUCCESS: *text = "no error"; break;
-        case CUDA_ERROR_INVALID_VALUE: *text = "invalid argument"; break;
-        case CUDA_ERROR_OUT_OF_MEMORY: *text = "out of memory"; break;
-        case CUDA_ERROR_INVALID_DEVICE: *text = "invalid device ordinal"; break;
-        case CUDA_ERROR_INVALID_HANDLE: *text = "invalid resource handle"; break;
-        case CUDA_ERROR_NOT_FOUND: *text = "named symbol not found"; break;
-        case CUDA_ERROR_NOT_READY: *text = "device not ready"; break;
-        default: return CUDA_ERROR_INVALID_VALUE;
+        case CUDA_SUCCESS:
+            *text = "no error";
+            break;
+        case CUDA_ERROR_INVALID_VALUE:
+            *text = "invalid argument";
+            break;
+        case CUDA_ERROR_OUT_OF_MEMORY:
+            *text = "out of memory";
+            break;
+        case CUDA_ERROR_INVALID_DEVICE:
+            *text = "invalid device ordinal";
+            break;
+        case CUDA_ERROR_INVALID_HANDLE:
+            *text = "invalid resource handle";
+            break;
+        case CUDA_ERROR_NOT_FOUND:
+            *text = "named symbol not found";
+            break;
+        case CUDA_ERROR_NOT_READY:
+            *text = "device not ready";
+            break;
+        default:
+            return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;
 }
@@ -72,11 +87,20 @@ EXPORT Status cuDeviceGetName(char* name, int capacity, int) {
 
 EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int) {
     switch (attribute) {
-        case MULTIPROCESSOR_COUNT: *value = settings.chip.multiprocessors; break;
-        case COMPUTE_CAPABILITY_MAJOR: *value = settings.chip.major; break;
-        case COMPUTE_CAPABILITY_MINOR: *value = settings.chip.minor; break;
-        case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = settings.chip.shared_limit; break;
-        default: fault("not simulated", nullptr, "device attribute %d", attribute);
+        case MULTIPROCESSOR_COUNT:
+            *value = settings.chip.multiprocessors;
+            break;
+        case COMPUTE_CAPABILITY_MAJOR:
+            *value = settings.chip.major;
+            break;
+        case COMPUTE_CAPABILITY_MINOR:
+            *value = settings.chip.minor;
+            break;
+        case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+            *value = settings.chip.shared_limit;
+            break;
+        default:
+            fault("not simulated", nullptr, "device attribute %d", attribute);
     }
     return CUDA_SUCCESS;
 }

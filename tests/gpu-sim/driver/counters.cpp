@@ -13,11 +13,12 @@ Counters counters;
     if (!settings.counters) return;
     FILE* file = fopen(settings.counters, "w");
     if (!file) fault("host limit", nullptr, "cannot write %s: %m", settings.counters);
-    fprintf(file,
-            "{\"uploads\": %zu, \"upload_bytes\": %zu, \"downloads\": %zu, \"download_bytes\": %zu, "
-            "\"synchronizations\": %zu, \"allocations\": %zu, \"launches\": %zu, \"products\": %zu}\n",
-            counters.uploads, counters.upload_bytes, counters.downloads, counters.download_bytes,
-            counters.synchronizations, counters.allocations, counters.launches, counters.products);
+    fprintf(
+        file,
+        "{\"uploads\": %zu, \"upload_bytes\": %zu, \"downloads\": %zu, \"download_bytes\": %zu, "
+        "\"synchronizations\": %zu, \"allocations\": %zu, \"launches\": %zu, \"products\": %zu}\n",
+        counters.uploads, counters.upload_bytes, counters.downloads, counters.download_bytes,
+        counters.synchronizations, counters.allocations, counters.launches, counters.products);
     fclose(file);
 }
 

@@ -35,9 +35,11 @@ struct Matrix {
 
     void check_layout() const {
         if (leading < std::max(rows, 1L)) {
-            fault("cuBLAS rule", nullptr, "%s has %ld rows and a leading dimension of %ld", name, rows, leading);
+            fault("cuBLAS rule", nullptr, "%s has %ld rows and a leading dimension of %ld", name,
+                  rows, leading);
         }
-        if (uintptr_t(data) % element_bytes()) fault("misaligned access", nullptr, "%s is at %p", name, data);
+        if (uintptr_t(data) % element_bytes())
+            fault("misaligned access", nullptr, "%s is at %p", name, data);
     }
 
     void check_readable() const {
@@ -82,7 +84,8 @@ void pack(const Matrix matrix, bool k_down, long first, int width, float* panel)
 }
 
 // Every entry is summed in the order of k, wherever in the matrix it lies.
-void multiply_tile(const float* a, const float* b, long depth, float (&tile)[TILE_COLUMNS][TILE_ROWS]) {
+void multiply_tile(const float* a, const float* b, long depth,
+                   float (&tile)[TILE_COLUMNS][TILE_ROWS]) {
     Vector sums[TILE_COLUMNS][2] = {};
     for (long k = 0; k < depth; ++k, a += TILE_ROWS, b += TILE_COLUMNS) {
         const Vector* rows = reinterpret_cast<const Vector*>(a);
@@ -92,7 +95,8 @@ void multiply_tile(const float* a, const float* b, long depth, float (&tile)[TIL
         }
     }
     for (int j = 0; j < TILE_COLUMNS; ++j) {
-        for (int half = 0; half < 2; ++half) reinterpret_cast<Vector*>(tile[j])[half] = sums[j][half];
+        for (int half = 0; half < 2; ++half)
+            reinterpret_cast<Vector*>(tile[j])[half] = sums[j][half];
     }
 }
 
@@ -109,9 +113,11 @@ void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose
             float tile[TILE_COLUMNS][TILE_ROWS];
             multiply_tile(a_panel.data(), b_panels.data() + column * depth, depth, tile);
             for (long j = 0; j < std::min<long>(TILE_COLUMNS, c.columns - column); ++j) {
-                float* out = reinterpret_cast<float*>(const_cast<char*>(c.column(column + j))) + row;
+                float* out =
+                    reinterpret_cast<float*>(const_cast<char*>(c.column(column + j))) + row;
                 // With beta = 0, C is not read and may hold NaN.
-                for (long i = 0; i < rows; ++i) out[i] = alpha * tile[j][i] + (beta == 0 ? 0 : beta * out[i]);
+                for (long i = 0; i < rows; ++i)
+                    out[i] = alpha * tile[j][i] + (beta == 0 ? 0 : beta * out[i]);
             }
         }
     }
@@ -164,10 +170,12 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
     Call call;
     if (!handle->stream) fault("not simulated", nullptr, "the default stream");
     if (compute_type != CUBLAS_COMPUTE_32F || c_type != CUDA_R_32F) {
-        fault("not simulated", nullptr, "compute type %d with result type %d", compute_type, c_type);
+        fault("not simulated", nullptr, "compute type %d with result type %d", compute_type,
+              c_type);
     }
-    require(a_type == b_type && (a_type == CUDA_R_32F || a_type == CUDA_R_16F || a_type == CUDA_R_16BF),
-            "A and B must both be f32, f16 or bf16");
+    require(
+        a_type == b_type && (a_type == CUDA_R_32F || a_type == CUDA_R_16F || a_type == CUDA_R_16BF),
+        "A and B must both be f32, f16 or bf16");
     require(op_a <= CUBLAS_OP_C && op_b <= CUBLAS_OP_C, "an unknown operation");
     require(m >= 0 && n >= 0 && k >= 0, "a negative size");
     const bool transpose_a = op_a != CUBLAS_OP_N, transpose_b = op_b != CUBLAS_OP_N;

@@ -39,12 +39,13 @@ void check_shape(const Function& function, uint3 grid, uint3 block, size_t share
     const char* name = function.kernel.name;
     const double threads = double(block.x) * block.y * block.z;
     if (threads == 0 || threads > function.kernel.max_threads || block.z > MAX_BLOCK_Z) {
-        fault("launch limit", nullptr, "%s has a block of (%u, %u, %u) threads, and allows %u", name,
-              block.x, block.y, block.z, function.kernel.max_threads);
+        fault("launch limit", nullptr, "%s has a block of (%u, %u, %u) threads, and allows %u",
+              name, block.x, block.y, block.z, function.kernel.max_threads);
     }
     if (grid.x - 1 >= MAX_GRID.x || grid.y - 1 >= MAX_GRID.y || grid.z - 1 >= MAX_GRID.z) {
-        fault("launch limit", nullptr, "%s has a grid of (%u, %u, %u), and the limit is (%u, %u, %u)",
-              name, grid.x, grid.y, grid.z, MAX_GRID.x, MAX_GRID.y, MAX_GRID.z);
+        fault("launch limit", nullptr,
+              "%s has a grid of (%u, %u, %u), and the limit is (%u, %u, %u)", name, grid.x, grid.y,
+              grid.z, MAX_GRID.x, MAX_GRID.y, MAX_GRID.z);
     }
     if (shared > function.shared_limit) {
         fault("launch limit", nullptr, "%s asks for %zu bytes of shared memory, and may have %zu",
@@ -58,7 +59,8 @@ const char* take_arguments(const Kernel& kernel, void** extra) {
     size_t bytes = 0;
     for (; extra && extra[0]; extra += 2) {
         if (uintptr_t(extra[0]) == CU_LAUNCH_PARAM_BUFFER_POINTER) buffer = extra[1];
-        if (uintptr_t(extra[0]) == CU_LAUNCH_PARAM_BUFFER_SIZE) bytes = *static_cast<size_t*>(extra[1]);
+        if (uintptr_t(extra[0]) == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            bytes = *static_cast<size_t*>(extra[1]);
     }
     if (bytes != kernel.argument_bytes || bytes > MAX_ARGUMENT_BYTES) {
         fault("argument size", nullptr, "%s takes %zu bytes of arguments, and was given %zu",

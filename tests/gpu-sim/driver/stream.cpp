@@ -66,7 +66,8 @@ Pinned* pinned_at(const char* host, size_t bytes) {
     if (after == pinned_blocks.begin()) return nullptr;
     auto& [base, block] = *--after;
     if (host >= base + block.size) return nullptr;
-    if (host + bytes > base + block.size) fault("out of bounds", nullptr, "a copy overruns pinned memory");
+    if (host + bytes > base + block.size)
+        fault("out of bounds", nullptr, "a copy overruns pinned memory");
     return &block;
 }
 
@@ -77,13 +78,14 @@ void defer(Queue& queue, bool download, char* host, Pinned* block, const char* f
 
 void wait_until(Queue& queue, uint64_t position) {
     ++counters.synchronizations;
-    for (; !queue.copies.empty() && queue.copies.front().position <= position; queue.copies.pop_front()) {
+    for (; !queue.copies.empty() && queue.copies.front().position <= position;
+         queue.copies.pop_front()) {
         const Copy& copy = queue.copies.front();
         if (copy.download) {
             memcpy(copy.host, copy.bytes.data(), copy.bytes.size());
         } else if (memcmp(copy.host, copy.bytes.data(), copy.bytes.size()) != 0) {
-            fault("copy in flight", nullptr, "the source of an upload of %zu bytes changed before a wait",
-                  copy.bytes.size());
+            fault("copy in flight", nullptr,
+                  "the source of an upload of %zu bytes changed before a wait", copy.bytes.size());
         }
         --copy.block->copies_in_flight;
     }
@@ -125,8 +127,10 @@ EXPORT Status cuMemHostAlloc(void** address, size_t bytes, unsigned /* flags */)
 EXPORT Status cuMemFreeHost(char* address) {
     Call call;
     const auto block = pinned_blocks.find(address);
-    if (block == pinned_blocks.end()) fault("invalid address", nullptr, "%p is not pinned", address);
-    if (block->second.copies_in_flight) fault("copy in flight", nullptr, "pinned memory freed before a wait");
+    if (block == pinned_blocks.end())
+        fault("invalid address", nullptr, "%p is not pinned", address);
+    if (block->second.copies_in_flight)
+        fault("copy in flight", nullptr, "pinned memory freed before a wait");
     pinned_blocks.erase(block);
     free(address);
     return CUDA_SUCCESS;
@@ -139,7 +143,8 @@ EXPORT Status cuMemcpyHtoDAsync_v2(char* device, char* host, size_t bytes, Strea
     counters.upload_bytes += bytes;
     check_bulk_write(device, bytes, "an upload");
     memcpy(device, host, bytes);
-    if (Pinned* block = pinned_at(host, bytes)) defer(queue_of(stream), false, host, block, host, bytes);
+    if (Pinned* block = pinned_at(host, bytes))
+        defer(queue_of(stream), false, host, block, host, bytes);
     return CUDA_SUCCESS;
 }
 

@@ -49,6 +49,25 @@ struct Triple {
     int x, y, z;
 };
 
+// Too long for g++ to inline by choice.
+__device__ Triple multiples(Triple of, int factor) {
+    Triple sum{};
+#pragma GCC unroll 64
+    for (int i = 0; i < 64; ++i) {
+        if (__any_sync(~0u, i < factor)) sum = {sum.x + of.x, sum.y + of.y, sum.z + of.z};
+    }
+    return sum;
+}
+
+// Structs that go from memory to memory, whole, through calls: out = 6 in, and copy = in.
+extern "C" __global__ void __launch_bounds__(32)
+    control_structs(const Triple* in, Triple* out, uint4* copy) {
+    Triple* doubled = dynamic_shared<Triple>();
+    doubled[threadIdx.x] = multiples(in[threadIdx.x], 2);
+    out[threadIdx.x] = multiples(doubled[threadIdx.x], 3);
+    if (threadIdx.x < 24) copy[threadIdx.x] = load<uint4>(&in->x + 4 * threadIdx.x);
+}
+
 // Parameters with padding between them and none after, in a kernel that a macro names.
 #define CONTROL(name) extern "C" __global__ void __launch_bounds__(1) control_##name
 CONTROL(arguments)(uint8_t byte, double real, Triple triple, double* out, int last) {

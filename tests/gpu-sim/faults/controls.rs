@@ -32,6 +32,20 @@ fn neighbouring_bytes_do_not_race() {
 }
 
 #[test]
+fn whole_structs_count_as_written() {
+    on_simulator(|gpu| {
+        let input: Vec<i32> = (0..96).collect();
+        let from = gpu.upload(&input).unwrap();
+        let (out, copy) = (unwritten::<i32>(gpu, 96), unwritten::<i32>(gpu, 96));
+        let launch = gpu.kernel("control_structs").block(32).shared(96 * 4);
+        // SAFETY: each buffer has three integers for each thread.
+        unsafe { launch.arg(from.ptr()).arg(out.ptr()).arg(copy.ptr()).launch() }.unwrap();
+        assert_eq!(gpu.download(out.ptr(), 96).unwrap(), Vec::from_iter((0..96).map(|i| 6 * i)));
+        assert_eq!(gpu.download(copy.ptr(), 96).unwrap(), input);
+    });
+}
+
+#[test]
 fn shuffles_and_votes_follow_the_manual() {
     on_simulator(|gpu| {
         let out = unwritten::<f64>(gpu, 8 * 64);

@@ -27,6 +27,7 @@ planted! {
     global_overrun: "out of bounds", ["offset 512 of 512 in global", "block (1, 0, 0), thread 63"];
     global_underrun: "out of bounds", ["write of 4 bytes at offset -4"];
     shared_overrun: "out of bounds", ["offset 256 of 256 in shared"];
+    struct_overrun: "out of bounds", ["offset 512 of 512 in global"];
     misaligned_vector: "misaligned access", ["read of 16 bytes at offset 8"];
     misaligned_scalar: "misaligned access", ["read of 8 bytes at offset 4"];
     unwritten_global: "unwritten memory", ["in global memory"];

@@ -1,5 +1,5 @@
 // Kernels with one fault each. All run as two blocks of 64 threads with 64 floats of shared
-// memory; `in` has 128 written floats and `out` 128 unwritten ones. controls.cu has their cures.
+// memory; `in` has 128 written floats and `out` 128 unwritten ones.
 #include "ptx.cuh"
 
 namespace planted {
@@ -14,6 +14,7 @@ __device__ __forceinline__ float* tile() { return dynamic_shared<float>(); }
 PLANTED(global_overrun) { out[element()] = in[element() + 1]; }
 PLANTED(global_underrun) { out[element() - 1] = 0; }
 PLANTED(shared_overrun) { tile()[thread() + 1] = 0; }
+PLANTED(struct_overrun) { store(tile(), reinterpret_cast<const float4*>(in)[32]); }
 PLANTED(misaligned_vector) { out[element()] = load<float4>(in + 2).x; }
 PLANTED(misaligned_scalar) { out[element()] = *reinterpret_cast<const double*>(in + 1); }
 PLANTED(unwritten_global) { out[element()] += 1; }

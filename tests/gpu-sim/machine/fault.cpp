@@ -33,7 +33,8 @@ const char* source_of(const void* code) {
     Dl_info library;
     if (!dladdr(code, &library)) return "an unknown place";
     // One byte back, inside the call.
-    const size_t offset = static_cast<const char*>(code) - static_cast<char*>(library.dli_fbase) - 1;
+    const size_t offset =
+        static_cast<const char*>(code) - static_cast<char*>(library.dli_fbase) - 1;
     snprintf(chain, sizeof chain, "offset %#zx", offset);
 
     // addr2line comes with the linker.
@@ -46,7 +47,8 @@ const char* source_of(const void* code) {
         char* name = strrchr(line, '/');
         if (!name || strstr(line, "gpu-sim/device/")) continue;
         name[strcspn(name, " \n")] = '\0';
-        length += snprintf(chain + length, sizeof chain - length, "%s%s", length ? " < " : "", name + 1);
+        length +=
+            snprintf(chain + length, sizeof chain - length, "%s%s", length ? " < " : "", name + 1);
     }
     pclose(lines);
     return chain;

@@ -21,7 +21,7 @@ void check_struct(const void* address, size_t bytes, Access::Kind kind, const vo
 
 #define CALLER __builtin_return_address(0)
 
-#define SCALAR_HOOKS(bytes)                                                                   \
+#define SCALAR_HOOKS(bytes)                                                                      \
     void __tsan_read##bytes(void* address) { sim::check(address, bytes, Access::READ, CALLER); } \
     void __tsan_write##bytes(void* address) { sim::check(address, bytes, Access::WRITE, CALLER); }
 
@@ -38,8 +38,12 @@ SCALAR_HOOKS(8)
 // g++ uses the first two for any 16-byte struct that is aligned to 8.
 void __tsan_read16(void* address) { check_struct(address, 16, Access::READ, CALLER); }
 void __tsan_write16(void* address) { check_struct(address, 16, Access::WRITE, CALLER); }
-void __tsan_read_range(void* address, size_t bytes) { check_struct(address, bytes, Access::READ, CALLER); }
-void __tsan_write_range(void* address, size_t bytes) { check_struct(address, bytes, Access::WRITE, CALLER); }
+void __tsan_read_range(void* address, size_t bytes) {
+    check_struct(address, bytes, Access::READ, CALLER);
+}
+void __tsan_write_range(void* address, size_t bytes) {
+    check_struct(address, bytes, Access::WRITE, CALLER);
+}
 
 }  // extern "C"
 #pragma GCC visibility pop

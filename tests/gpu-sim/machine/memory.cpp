@@ -13,7 +13,8 @@ namespace sim {
 char* reserve_pages(size_t bytes) {
     void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED) fault("host limit", nullptr, "cannot reserve %zu bytes of addresses", bytes);
+    if (pages == MAP_FAILED)
+        fault("host limit", nullptr, "cannot reserve %zu bytes of addresses", bytes);
     return static_cast<char*>(pages);
 }
 
@@ -57,8 +58,8 @@ Region& region_holding(const void* address, size_t bytes, const char* what) {
         fault("invalid address", nullptr, "%s at %p, which is in no allocation", what, address);
     }
     if (!region->holds(address, bytes)) {
-        fault("out of bounds", nullptr, "%s of %zu bytes at offset %td of an allocation of %zu", what,
-              bytes, region->offset_of(address), region->size);
+        fault("out of bounds", nullptr, "%s of %zu bytes at offset %td of an allocation of %zu",
+              what, bytes, region->offset_of(address), region->size);
     }
     return *region;
 }

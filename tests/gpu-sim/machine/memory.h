@@ -19,7 +19,9 @@ struct Region {
     races::Page* pages;
 
     const char* space() const { return shared ? "shared" : "global"; }
-    ptrdiff_t offset_of(const void* address) const { return static_cast<const char*>(address) - base; }
+    ptrdiff_t offset_of(const void* address) const {
+        return static_cast<const char*>(address) - base;
+    }
     bool holds(const void* address, size_t bytes) const {
         return size_t(offset_of(address)) <= size && bytes <= size - offset_of(address);
     }
@@ -38,7 +40,8 @@ inline bool in_arena(const void* address) {
 
 // The region at or near an address, or null.
 inline Region* region_near(const void* address) {
-    return in_arena(address) ? slots[(uintptr_t(address) - uintptr_t(arena)) / SLOT_BYTES] : nullptr;
+    return in_arena(address) ? slots[(uintptr_t(address) - uintptr_t(arena)) / SLOT_BYTES]
+                             : nullptr;
 }
 
 // Zeroed host memory that costs nothing until it is touched.

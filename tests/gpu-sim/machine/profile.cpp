@@ -116,7 +116,8 @@ void write_kernel(FILE* file, const std::string& name, const Profile& profile) {
         wasteful[space + verb + source_of(instruction.code)] += tally.cost;
     }
     fprintf(file, "%s: launches %lu, wavefronts %lu (ideal %lu), sectors %lu (ideal %lu)\n",
-            name.c_str(), profile.launches, shared.actual, shared.ideal, global.actual, global.ideal);
+            name.c_str(), profile.launches, shared.actual, shared.ideal, global.actual,
+            global.ideal);
     for (const auto& [place, cost] : wasteful) {
         fprintf(file, "    %s: %lu (ideal %lu)\n", place.c_str(), cost.actual, cost.ideal);
     }

@@ -35,11 +35,13 @@ size_t pool_used;
 // Gives a page its first cells of this launch, or narrower ones.
 [[gnu::noinline]] void refine(Page& page, int cell_shift) {
     const size_t count = PAGE_BYTES >> cell_shift;
-    if (pool_used + count > POOL_CELLS) fault("host limit", nullptr, "the launch touches too much memory");
+    if (pool_used + count > POOL_CELLS)
+        fault("host limit", nullptr, "the launch touches too much memory");
     Cell* cells = pool + pool_used;
     pool_used += count;
     if (page.launch == launch_start) {
-        for (size_t i = 0; i < count; ++i) cells[i] = page.cells[i >> (page.cell_shift - cell_shift)];
+        for (size_t i = 0; i < count; ++i)
+            cells[i] = page.cells[i >> (page.cell_shift - cell_shift)];
     }
     page = {launch_start, cells, cell_shift};
 }
@@ -58,7 +60,8 @@ Stamp merge(Stamp earlier, Stamp mine) {
     return mine | LANE_FIELD | ((earlier ^ mine) & WARP_FIELD ? WARP_FIELD : 0);
 }
 
-[[noreturn]] void report(const Region& region, const Access& access, Stamp earlier, const char* verb) {
+[[noreturn]] void report(const Region& region, const Access& access, Stamp earlier,
+                         const char* verb) {
     const int warp = (earlier & WARP_FIELD) >> 8, lane = earlier & LANE_FIELD;
     char other[64];
     if (earlier < block_start) {

@@ -94,8 +94,8 @@ bool together(const Thread& a, const Thread& b) {
     running.thread = waiting;
     const Site here = threads[waiting].site, there = threads[other].site;
     if (other >= thread_count || threads[other].exited) {
-        fault(kind, nullptr, "waiting at %s:%d for thread %d, which %s", here.file, here.line, other,
-              other >= thread_count ? "the block does not have" : "has exited");
+        fault(kind, nullptr, "waiting at %s:%d for thread %d, which %s", here.file, here.line,
+              other, other >= thread_count ? "the block does not have" : "has exited");
     }
     fault(kind, nullptr, "waiting at %s:%d while thread %d waits at %s:%d", here.file, here.line,
           other, there.file, there.line);
