@@ -4,10 +4,13 @@ mod backend;
 mod checkpoint;
 mod error;
 mod limits;
+mod request;
 mod scores;
 mod sequence;
 mod spec;
+mod text;
 
 pub use error::Error;
+pub use request::Request;
 pub use scores::{Scores, Warning};
 pub use spec::{Device, Precision, Span, Spec, Statistic};

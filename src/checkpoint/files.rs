@@ -105,11 +105,21 @@ impl Files {
 
     /// The parsed file; `None` if the model has no such file.
     pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        self.parse(name, "valid JSON", |text| serde_json::from_slice(text))
+    }
+
+    /// What `parse` makes of a file that should be `kind`; `None` if the model has no such file.
+    pub fn parse<T, E: std::fmt::Display>(
+        &self,
+        name: &str,
+        kind: &str,
+        parse: impl FnOnce(&[u8]) -> Result<T, E>,
+    ) -> Result<Option<T>> {
         let Some(path) = self.optional(name)? else { return Ok(None) };
         let bytes = fs::read(&path).map_err(|error| unreadable(&path, &error))?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let parsed = serde_json::from_slice(text);
-        parsed.map_err(|error| damaged(&path, text, &format!("is not valid JSON ({error})")))
+        let parsed = parse(text).map(Some);
+        parsed.map_err(|error| damaged(&path, text, &format!("is not {kind} ({error})")))
     }
 
     /// A fault of this model.

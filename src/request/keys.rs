@@ -1,0 +1,68 @@
+//! The keys that mean something in a record, and what to say about keys that nearly do.
+
+use super::{Record, excerpt};
+use crate::error::Error;
+use crate::scores::Warning;
+use crate::spec::Statistic;
+
+pub(super) const EXAMPLE: &str = r#"{"prompt": "...", "response": "..."}"#;
+
+/// The keys that say what is scored.
+const BODY: [&str; 5] = ["prompt", "response", "messages", "tokens", "request"];
+pub(super) const TEXT_OPTIONS: [&str; 4] =
+    ["answer", "alternatives", "tools", "chat_template_kwargs"];
+pub(super) const TOKEN_OPTIONS: [&str; 2] = ["variants", "response_start"];
+
+/// Whether a result writes this key itself.
+pub(super) fn is_result(key: &str) -> bool {
+    matches!(key, "token_count" | "layers" | "normalized" | "warnings" | "error")
+        || Statistic::ALL.iter().any(|statistic| statistic.name() == key)
+}
+
+/// Pairs of a key that the record has and one of `wanted` that it lacks, which differ by a slip.
+fn near_misses<'a>(
+    record: &'a Record,
+    wanted: &'a [&'a str],
+) -> impl Iterator<Item = (&'a str, &'a str)> {
+    wanted.iter().filter(|name| record.get(name).is_none()).filter_map(|&name| {
+        let slips = name.len().div_ceil(8);
+        let (key, _) = record.entries().find(|&(key, _)| {
+            let plain = key.trim().to_lowercase();
+            key != name
+                && plain.len().abs_diff(name.len()) <= slips
+                && strsim::osa_distance(&plain, name) <= slips
+        })?;
+        Some((key, name))
+    })
+}
+
+/// A misspelt option would silently change the scores. It is no error, since it may be a label.
+pub(super) fn misspelt(record: &Record, options: &[&str]) -> Vec<Warning> {
+    let warn = |(key, name)| {
+        let message = format!("the key {key:?} is only copied: did you mean {name:?}?");
+        Warning::new("ignored_key", message)
+    };
+    near_misses(record, options).map(warn).collect()
+}
+
+/// The error for a record that has none of the forms of a request.
+pub(super) fn nothing_to_score(record: &Record) -> Error {
+    let lack = match (record.get("prompt"), record.get("response")) {
+        (Some(_), _) => r#"there is a "prompt" but no "response""#,
+        (_, Some(_)) => r#"there is a "response" but no "prompt""#,
+        _ => r#"a request needs "prompt" and "response", or "messages", or "tokens""#,
+    };
+    let renames: Vec<_> =
+        near_misses(record, &BODY).map(|(key, name)| format!("{key:?} to {name:?}")).collect();
+    if !renames.is_empty() {
+        return Error::Request(format!("{lack}: rename {}", renames.join(" and ")));
+    }
+    let found: Vec<_> = (record.entries().take(12))
+        .map(|(key, _)| {
+            let null = if record.get(key).is_none() { " (null)" } else { "" };
+            format!("{:?}{null}", excerpt(key))
+        })
+        .collect();
+    let found = if found.is_empty() { "none".into() } else { found.join(", ") };
+    Error::Request(format!("{lack}; its keys are {found}"))
+}

@@ -1,0 +1,127 @@
+//! From a record's keys to a request.
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::record::cause;
+use super::{Body, Message, Record, Request, chat, excerpt, keys};
+use crate::error::{Error, Result};
+use crate::scores::Warning;
+
+impl Record {
+    /// The request that these keys make.
+    pub fn request(&self) -> Result<Request> {
+        // API logs use the same key for a count, which is then only copied.
+        let is_count = |json: &str| !json.starts_with('[');
+        let has_text = ["prompt", "messages", "request"].iter().any(|key| self.get(key).is_some());
+        match self.get("tokens") {
+            Some(json) if !(has_text && is_count(json)) => self.token_request(json),
+            _ => self.text_request(),
+        }
+    }
+
+    fn token_request(&self, tokens: &str) -> Result<Request> {
+        Ok(Request {
+            variants: self.value("variants", "a list of lists of token ids")?.unwrap_or_default(),
+            response_start: self.value("response_start", "an index into the tokens")?,
+            warnings: keys::misspelt(self, &keys::TOKEN_OPTIONS),
+            ..Request::of(Body::Tokens(typed("tokens", tokens, "a list of token ids")?))
+        })
+    }
+
+    fn text_request(&self) -> Result<Request> {
+        let mut warnings = keys::misspelt(self, &keys::TEXT_OPTIONS);
+        let call = self.get("request").filter(|json| json.starts_with('{'));
+        let call = call.map(|json| typed("request", json, "an object")).transpose()?;
+        let call = call.map(chat::unwrap_body).unwrap_or_default();
+        let alternatives: Option<Vec<Box<RawValue>>> =
+            self.value("alternatives", "a list of strings or numbers")?;
+        let messages = self.conversation(&call, &mut warnings)?;
+        Ok(Request {
+            answer: self.get("answer").map(|json| text(r#""answer""#, json)).transpose()?,
+            alternatives: (alternatives.iter().flatten())
+                .map(|json| text("an alternative", json.get()))
+                .collect::<Result<_>>()?,
+            tools: self.value_or_logged(&call, "tools", "a list of JSON schemas")?,
+            template_variables: self
+                .value_or_logged(&call, "chat_template_kwargs", "an object")?
+                .unwrap_or_default(),
+            // Read only so that the encoder can say that they have no effect here.
+            variants: self.value("variants", "").ok().flatten().unwrap_or_default(),
+            warnings,
+            ..Request::of(Body::Messages(messages))
+        })
+    }
+
+    fn conversation(&self, call: &Value, warnings: &mut Vec<Warning>) -> Result<Vec<Message>> {
+        let listed = self.value_or_logged(call, "messages", "a list of messages")?;
+        let mut messages = listed.map(chat::read_messages).transpose()?.unwrap_or_default();
+        if messages.is_empty() {
+            let (Some(prompt), Some(_)) = (self.get("prompt"), self.get("response")) else {
+                return Err(match self.get("messages") {
+                    Some(_) => Error::Request(r#""messages" is empty"#.into()),
+                    None => keys::nothing_to_score(self),
+                });
+            };
+            messages.push(chat::message("user".into(), text(r#""prompt""#, prompt)?));
+        }
+        // Beside a conversation that already ends in a response, text under "response" is a copy.
+        let answered = messages.last().is_some_and(|last| last["role"] == "assistant");
+        match (self.get("response"), self.get("choices")) {
+            (Some(json), _) if json.starts_with('{') => {
+                messages.push(chat::read_reply(typed("response", json, "an object")?, warnings)?);
+            }
+            _ if answered => {}
+            (Some(json), _) => {
+                messages.push(chat::message("assistant".into(), text(r#""response""#, json)?));
+            }
+            (None, Some(json)) if json.starts_with("[{") => {
+                let choices: Value = typed("choices", json, "a list")?;
+                messages.push(chat::read_reply(json!({ "choices": choices }), warnings)?);
+            }
+            _ => warnings.extend(keys::misspelt(self, &["response"])),
+        }
+        Ok(messages)
+    }
+
+    fn value<T: DeserializeOwned>(&self, key: &str, expected: &str) -> Result<Option<T>> {
+        self.get(key).map(|json| typed(key, json, expected)).transpose()
+    }
+
+    /// A key of the record itself or else of the API call that it logs.
+    fn value_or_logged<T: DeserializeOwned>(
+        &self,
+        call: &Value,
+        key: &str,
+        expected: &str,
+    ) -> Result<Option<T>> {
+        match self.get(key) {
+            Some(json) => typed(key, json, expected),
+            None => typed(key, &call[key].to_string(), expected),
+        }
+    }
+}
+
+fn typed<T: DeserializeOwned>(key: &str, json: &str, expected: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| {
+        Error::Request(format!("{key:?} must be {expected} ({})", excerpt(&cause(&error))))
+    })
+}
+
+/// A string's text, or a number as it was written.
+fn text(name: &str, json: &str) -> Result<String> {
+    match json.as_bytes().first() {
+        Some(b'-' | b'0'..=b'9') => Ok(json.to_owned()),
+        Some(b'"') => serde_json::from_str(json).map_err(|_| {
+            Error::Request(format!(
+                "{name} holds half of a \\u surrogate pair, as when an emoji is cut in two: \
+                 remove it"
+            ))
+        }),
+        _ => Err(Error::Request(format!(
+            "{name} must be one string or number, not {}",
+            excerpt(json)
+        ))),
+    }
+}

@@ -1,0 +1,286 @@
+//! From a request to token sequences: templates, tokenizing, spans and perturbation.
+
+mod answer;
+mod jinja;
+mod pipeline;
+mod python;
+mod template;
+mod tokenizer;
+
+use std::hash::Hasher;
+
+use serde_json::json;
+
+pub(crate) use template::Template;
+
+use self::template::Renderer;
+use self::tokenizer::{Settings, Tokenizer};
+use crate::checkpoint::Files;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::request::{Body, Message, Request, text_of};
+use crate::scores::Warning;
+use crate::sequence::{Encoded, Sequence};
+use crate::spec::Span;
+
+/// Checks requests and turns them into the token sequences of one model.
+pub(crate) struct Encoder {
+    /// Or why this model can score only `tokens` requests.
+    text: Result<(Renderer, Tokenizer)>,
+    vocabulary: usize,
+    max_tokens: usize,
+    fingerprint: String,
+}
+
+fn refuse<T>(message: impl Into<String>) -> Result<T> {
+    Err(Error::Request(message.into()))
+}
+
+impl Encoder {
+    /// `vocabulary` is the number of embedding rows, and `max_tokens` the model's own limit.
+    pub fn load(
+        files: &Files,
+        template: &Template,
+        vocabulary: usize,
+        max_tokens: usize,
+    ) -> Result<Self> {
+        let max_tokens = max_tokens.min(limits::TOKENS);
+        let model = files.name();
+        let mut hasher = fnv::FnvHasher::default();
+        let file = files.parse("tokenizer.json", "a tokenizer", |json| {
+            hasher.write(json);
+            tokenizers::Tokenizer::from_bytes(json)
+        });
+        let Some(file) = file? else {
+            let text = refuse(format!(
+                "{model} has no tokenizer.json, so it scores only \"tokens\" requests: \
+                 transformers' AutoTokenizer writes that file with save_pretrained"
+            ));
+            return Ok(Self { text, vocabulary, max_tokens, fingerprint: String::new() });
+        };
+        let config = files.json("config.json")?.unwrap_or_default();
+        let settings = Settings {
+            config: json!({
+                "model_type": config["model_type"],
+                "tokenizer_class": config["tokenizer_class"],
+            }),
+            tokenizer_config: files.json("tokenizer_config.json")?.unwrap_or_default(),
+            special_tokens_map: files.json("special_tokens_map.json")?.unwrap_or_default(),
+        };
+        let sources = template.sources(files, &settings.tokenizer_config)?;
+        let plain = *template == Template::None;
+        let tokenizer = Tokenizer::new(file, &settings, plain).map_err(|error| {
+            Error::Model(format!(
+                "{model}: tokenizer_config.json does not fit the tokenizer: {error}"
+            ))
+        })?;
+
+        let text = match Renderer::new(&sources, &tokenizer.named_tokens) {
+            _ if sources.is_empty() => refuse(format!(
+                "{model} has no chat template, as is usual for a base model: pass --template FILE, \
+                 or --template none to join the messages with newlines"
+            )),
+            Ok(renderer) => Ok((renderer, tokenizer)),
+            Err(error) if *template == Template::Model => refuse(format!(
+                "the chat template of {model} cannot be read ({error}): pass --template FILE"
+            )),
+            Err(error) => {
+                return Err(Error::Model(format!(
+                    "the given template is not valid Jinja: {error}"
+                )));
+            }
+        };
+        hasher.write(json!([settings, sources, plain]).to_string().as_bytes());
+        Ok(Self { text, vocabulary, max_tokens, fingerprint: format!("{:016x}", hasher.finish()) })
+    }
+
+    /// Differs when the tokenizer or the template does.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
+    }
+
+    /// Every error is an [`Error::Request`].
+    pub fn encode(&self, request: &Request, span: Span) -> Result<Encoded> {
+        let mut warnings = request.warnings.clone();
+        let sequences = match &request.body {
+            Body::Tokens(tokens) => self.token_sequences(request, tokens, span)?,
+            Body::Messages(messages) => {
+                self.text_sequences(request, messages, span, &mut warnings)?
+            }
+        };
+        let lengths = || sequences.iter().map(|sequence| sequence.tokens.len());
+        if let (Some(least), Some(most)) = (lengths().min(), lengths().max())
+            && least < most
+        {
+            let message = format!(
+                "the request and its variants have {least} to {most} tokens, so length dominates \
+                 the normalized scores"
+            );
+            warnings.push(Warning::new("variant_lengths_differ", message));
+        }
+        Ok(Encoded { sequences, warnings })
+    }
+
+    fn token_sequences(
+        &self,
+        request: &Request,
+        tokens: &[u32],
+        span: Span,
+    ) -> Result<Vec<Sequence>> {
+        check_variant_count(request.variants.len())?;
+        let start = match (span, request.response_start) {
+            (Span::All, _) => 0,
+            (Span::Response, Some(start)) => start,
+            (Span::Response, None) => {
+                return refuse(
+                    "the response's span needs \"response_start\" beside \"tokens\": the index \
+                     at which the response begins",
+                );
+            }
+        };
+        let sequence = |(index, tokens): (usize, &[u32])| {
+            self.check(index, tokens)?;
+            if start >= tokens.len() {
+                return refuse(format!(
+                    "response_start is {start}, but {} ends at index {}",
+                    sequence_name(index),
+                    tokens.len() - 1
+                ));
+            }
+            Ok(Sequence { tokens: tokens.to_vec(), span: start..tokens.len() })
+        };
+        let variants = request.variants.iter().map(Vec::as_slice);
+        [tokens].into_iter().chain(variants).enumerate().map(sequence).collect()
+    }
+
+    fn text_sequences(
+        &self,
+        request: &Request,
+        messages: &[Message],
+        span: Span,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Vec<Sequence>> {
+        let (renderer, tokenizer) = self.text.as_ref().map_err(Error::clone)?;
+        let Some((last, history)) = messages.split_last() else {
+            return refuse("the conversation has no messages");
+        };
+        check_variant_count(request.alternatives.len())?;
+        let conversation = renderer.prepare(request, history, last)?;
+        let frame = (span == Span::Response).then(|| conversation.frame()).transpose()?;
+        let sequence = |index, response: &str| {
+            self.tokenize(tokenizer, index, &conversation.render(response)?, frame)
+        };
+
+        let response = text_of(last);
+        let mut sequences = vec![sequence(0, &response)?];
+        if let Some(answer) = &request.answer {
+            let place = answer::locate(answer, &response)?;
+            let (before, after) = (&response[..place.start], &response[place.end..]);
+            let alternatives = match &request.alternatives[..] {
+                [] => &answer::nearby_numbers(answer),
+                given => given,
+            };
+            for other in alternatives {
+                sequences.push(sequence(sequences.len(), &[before, other, after].concat())?);
+            }
+            if alternatives.is_empty() {
+                let message = "the answer is not a number: give \"alternatives\" to get \
+                               normalized scores";
+                warnings.push(Warning::new("no_alternatives", message));
+            }
+        }
+        warnings.extend(text_warnings(request, messages, tokenizer));
+        Ok(sequences)
+    }
+
+    /// With a `frame`, the span leaves out so many characters at each end of the text.
+    fn tokenize(
+        &self,
+        tokenizer: &Tokenizer,
+        index: usize,
+        text: &str,
+        frame: Option<(usize, usize)>,
+    ) -> Result<Sequence> {
+        if tokenizer.plainly_exceeds(text, self.max_tokens)? {
+            return self.too_long(index, &format!("{} bytes of text", text.len()));
+        }
+        let encoding = tokenizer.encode(text, frame.is_some())?;
+        let tokens = encoding.get_ids().to_vec();
+        self.check(index, &tokens)?;
+        let Some((from, after)) = frame else {
+            return Ok(Sequence { span: 0..tokens.len(), tokens });
+        };
+        let to = text.chars().count().saturating_sub(after);
+        let overlaps = |&(start, end): &(usize, usize)| from < to && end > from && start < to;
+        let offsets = encoding.get_offsets();
+        match (offsets.iter().position(overlaps), offsets.iter().rposition(overlaps)) {
+            (Some(first), Some(last)) => Ok(Sequence { tokens, span: first..last + 1 }),
+            _ => refuse(format!(
+                "the response is empty in {}, so its span has no tokens: use --span all",
+                sequence_name(index)
+            )),
+        }
+    }
+
+    fn check(&self, index: usize, tokens: &[u32]) -> Result<()> {
+        if tokens.is_empty() {
+            return refuse(format!("{} is empty: give at least one token", sequence_name(index)));
+        }
+        if tokens.len() > self.max_tokens {
+            return self.too_long(index, &format!("{} tokens", tokens.len()));
+        }
+        match tokens.iter().find(|&&token| token as usize >= self.vocabulary) {
+            Some(token) => refuse(format!(
+                "token {token} in {} is outside this model's vocabulary of {}: use the tokenizer \
+                 that belongs to the model",
+                sequence_name(index),
+                self.vocabulary
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn too_long<T>(&self, index: usize, size: &str) -> Result<T> {
+        let (name, limit) = (sequence_name(index), self.max_tokens);
+        refuse(format!("{name} has {size}, past the limit of {limit} tokens: shorten it"))
+    }
+}
+
+fn sequence_name(index: usize) -> String {
+    if index == 0 { "the sequence".into() } else { format!("variant {index}") }
+}
+
+fn check_variant_count(count: usize) -> Result<()> {
+    if count > limits::VARIANTS {
+        let limit = limits::VARIANTS;
+        return refuse(format!("{count} variants are past the limit of {limit}: give fewer"));
+    }
+    Ok(())
+}
+
+/// What a text request probably did not intend.
+fn text_warnings(request: &Request, messages: &[Message], tokenizer: &Tokenizer) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let mut texts = messages.iter().map(text_of).chain(request.alternatives.iter().cloned());
+    if let Some(token) = texts.find_map(|text| tokenizer.special_token_in(&text).map(String::from))
+    {
+        let message = format!("a message spells out {token}, which is read as that special token");
+        warnings.push(Warning::new("special_token_in_text", message));
+    }
+    if messages.last().is_some_and(|last| last["role"] != "assistant") {
+        let message = "the last message is not the assistant's, but is taken for the response";
+        warnings.push(Warning::new("no_response", message));
+    }
+    if request.answer.is_none() && !request.alternatives.is_empty() {
+        let message = r#""alternatives" has no effect without an "answer" to replace"#;
+        warnings.push(Warning::new("ignored_key", message));
+    }
+    if !request.variants.is_empty() {
+        let message = r#""variants" has no effect without "tokens": give "answer" for a text"#;
+        warnings.push(Warning::new("ignored_key", message));
+    }
+    warnings
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,220 @@
+//! A chat template: where a model keeps it, and the text that it makes of a conversation.
+
+use std::collections::BTreeMap;
+
+use minijinja::{Environment, Value};
+use serde_json::{Value as Json, json};
+
+use super::jinja;
+use crate::checkpoint::Files;
+use crate::error::{Error, Result};
+use crate::request::{Message, Request, text_of};
+
+/// Which chat template to use.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Template {
+    /// The model's own.
+    #[default]
+    Model,
+    /// This Jinja source.
+    Source(String),
+    /// For a base model: the messages' texts joined by newlines, with the special tokens that the
+    /// tokenizer puts around any text.
+    None,
+}
+
+/// Template sources by name.
+pub(super) type Sources = BTreeMap<String, String>;
+
+const DEFAULT: &str = "default";
+const TOOL_USE: &str = "tool_use";
+const PLAIN: &str = r#"{{ messages | map(attribute="content") | join("\n") }}"#;
+
+/// Arguments of transformers' `apply_chat_template` that a template never sees as variables.
+const RESERVED: [&str; 4] = ["messages", "tools", "chat_template", "continue_final_message"];
+
+impl Template {
+    /// Empty if the model's own is wanted and it has none.
+    pub(super) fn sources(&self, files: &Files, tokenizer_config: &Json) -> Result<Sources> {
+        match self {
+            Self::Source(source) => Ok([(DEFAULT.into(), source.clone())].into()),
+            Self::None => Ok([(DEFAULT.into(), PLAIN.into())].into()),
+            Self::Model => model_sources(files, tokenizer_config),
+        }
+    }
+}
+
+fn model_sources(files: &Files, tokenizer_config: &Json) -> Result<Sources> {
+    let read = |name| files.parse(name, "UTF-8", |text| String::from_utf8(text.into()));
+    if let Some(source) = read("chat_template.jinja")? {
+        let mut sources = Sources::from([(DEFAULT.into(), source)]);
+        if let Some(source) = read("additional_chat_templates/tool_use.jinja")? {
+            sources.insert(TOOL_USE.into(), source);
+        }
+        return Ok(sources);
+    }
+    let sources = sources_in(tokenizer_config);
+    if !sources.is_empty() {
+        return Ok(sources);
+    }
+    Ok(sources_in(&files.json("chat_template.json")?.unwrap_or_default()))
+}
+
+/// The `chat_template` of a JSON file: a string or a list of named templates.
+fn sources_in(file: &Json) -> Sources {
+    let named = |entry: &Json| {
+        let name = entry["name"].as_str().filter(|name| [DEFAULT, TOOL_USE].contains(name))?;
+        Some((name.to_owned(), entry["template"].as_str()?.to_owned()))
+    };
+    match &file["chat_template"] {
+        Json::String(source) => [(DEFAULT.into(), source.clone())].into(),
+        Json::Array(list) => list.iter().filter_map(named).collect(),
+        _ => Sources::new(),
+    }
+}
+
+/// Compiled templates.
+pub(super) struct Renderer {
+    env: Environment<'static>,
+    /// The templates that read content given as parts. Most would print the list, or drop it.
+    reads_parts: Vec<&'static str>,
+}
+
+impl Renderer {
+    pub fn new(
+        sources: &Sources,
+        special_tokens: &BTreeMap<String, String>,
+    ) -> Result<Self, minijinja::Error> {
+        let mut env = jinja::environment();
+        for (name, token) in special_tokens {
+            env.add_global(name.clone(), token.clone());
+        }
+        env.add_global("add_generation_prompt", false);
+        env.add_global("documents", ());
+        env.add_global("tools", ());
+        for (name, source) in sources {
+            env.add_template_owned(name.clone(), jinja::translate(source))?;
+        }
+        let reads_parts = |name: &&str| {
+            let render = |content: Json| {
+                let messages = json!([{"role": "user", "content": content}]);
+                let tools = (*name == TOOL_USE).then(|| json!([]));
+                env.get_template(name)
+                    .ok()?
+                    .render(json!({"messages": messages, "tools": tools}))
+                    .ok()
+            };
+            let as_parts = render(json!([{"type": "text", "text": "probe"}]));
+            as_parts.is_some() && as_parts == render(json!("probe"))
+        };
+        let reads_parts = [DEFAULT, TOOL_USE].into_iter().filter(reads_parts).collect();
+        Ok(Self { env, reads_parts })
+    }
+
+    /// Does the work that a request's variants share.
+    pub fn prepare<'a>(
+        &'a self,
+        request: &'a Request,
+        history: &[Message],
+        last: &'a Message,
+    ) -> Result<Conversation<'a>> {
+        let variables = &request.template_variables;
+        let is_set = |name: &&str| variables.get(*name).is_some_and(|value| value != false);
+        if let Some(name) = RESERVED.into_iter().find(is_set) {
+            return Err(Error::Request(format!(
+                "{name:?} is no variable of a chat template: remove it from chat_template_kwargs"
+            )));
+        }
+        let has_tool_use = self.env.get_template(TOOL_USE).is_ok();
+        let name = if request.tools.is_some() && has_tool_use { TOOL_USE } else { DEFAULT };
+        let template = self.env.get_template(name).map_err(|_| {
+            Error::Request(
+                "the model's only chat template is for tools: pass --template FILE".into(),
+            )
+        })?;
+
+        let keeps_parts = self.reads_parts.contains(&name);
+        let earlier = |message: &Message| {
+            let flatten = !keeps_parts && message.contains_key("content");
+            to_value(message, flatten.then(|| text_of(message)).as_deref())
+        };
+        let mut variables: BTreeMap<_, _> = (variables.iter())
+            .map(|(name, value)| (name.as_str(), Value::from_serialize(value)))
+            .collect();
+        variables.insert("tools", Value::from_serialize(&request.tools));
+        Ok(Conversation {
+            template,
+            variables,
+            history: history.iter().map(earlier).collect(),
+            last,
+        })
+    }
+}
+
+/// A message as the template sees it, with `text` for its content if that is given.
+fn to_value(message: &Message, text: Option<&str>) -> Value {
+    let mut message = message.clone();
+    if let Some(text) = text {
+        message.insert("content".into(), text.into());
+    }
+    // Servers log reasoning under three names, and transformers passes it under two.
+    let names = ["reasoning_content", "thinking", "reasoning"];
+    if let Some(reasoning) = names.iter().find_map(|name| message.get(*name)).cloned() {
+        message.entry("thinking").or_insert_with(|| reasoning.clone());
+        message.insert("reasoning_content".into(), reasoning);
+    }
+    Value::from_serialize(&message)
+}
+
+/// A conversation that lacks only the text of its response.
+pub(super) struct Conversation<'a> {
+    template: minijinja::Template<'a, 'a>,
+    variables: BTreeMap<&'a str, Value>,
+    history: Vec<Value>,
+    last: &'a Message,
+}
+
+impl Conversation<'_> {
+    pub fn render(&self, response: &str) -> Result<String> {
+        let has_content = !response.is_empty() || self.last.contains_key("content");
+        let last = to_value(self.last, has_content.then_some(response));
+        let messages = || self.history.iter().chain([&last]).cloned();
+        let render = |messages: Value| {
+            let variables = self.variables.clone().into_iter().chain([("messages", messages)]);
+            self.template.render(Value::from_iter(variables))
+        };
+        // A template that knows nothing of tool calls fails on a message without content.
+        let with_content = |message: Value| match message.get_attr("content") {
+            Ok(content) if content.is_undefined() => {
+                minijinja::context! { content => "", ..message }
+            }
+            _ => message,
+        };
+        (render(messages().collect()).or_else(|_| render(messages().map(with_content).collect())))
+            .map_err(|error| {
+                let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+                let line = error.line().unwrap_or(1);
+                Error::Request(format!(
+                    "the chat template refuses this conversation, at its line {line}: {cause}"
+                ))
+            })
+    }
+
+    /// How many characters the template writes before the response, and how many after it.
+    ///
+    /// Found with stand-ins, since a template may trim the real response or quote it elsewhere.
+    pub fn frame(&self) -> Result<(usize, usize)> {
+        let (a, b) = (self.render("\0")?, self.render("\x01")?);
+        if a == b {
+            return Err(Error::Request(
+                "the chat template leaves out the last message's text, so the response has no \
+                 tokens: use --span all"
+                    .into(),
+            ));
+        }
+        let same = |(a, b): &(char, char)| a == b;
+        let before = a.chars().zip(b.chars()).take_while(same).count();
+        let after = a.chars().rev().zip(b.chars().rev()).take_while(same).count();
+        Ok((before, after))
+    }
+}
