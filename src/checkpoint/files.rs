@@ -201,8 +201,11 @@ pub(super) mod tests {
 
     use super::*;
 
+    /// File names and their bytes.
+    pub type Contents<'a> = &'a [(&'a str, &'a [u8])];
+
     /// A model directory that holds these files.
-    pub fn directory(contents: &[(&str, &[u8])]) -> (TempDir, Files) {
+    pub fn directory(contents: Contents) -> (TempDir, Files) {
         let directory = TempDir::new().unwrap();
         for (name, bytes) in contents {
             fs::write(directory.path().join(name), bytes).unwrap();

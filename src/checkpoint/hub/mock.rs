@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::json;
 
+use crate::checkpoint::files::tests::Contents;
+
 pub const ID: &str = "owner/model";
 pub const MAIN: &str = "1111111111111111111111111111111111111111";
 /// The commit that the tag `v2` names. Its files end in one more space.
@@ -20,6 +22,8 @@ pub enum Fault {
     Cut,
     /// Downloads bring an error page.
     ErrorPage,
+    /// A missing file gets a 404 with no headers, as from some mirrors.
+    BareNotFound,
     /// Connections are closed at once.
     Down,
     /// Connections are accepted and never answered.
@@ -43,7 +47,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn serve(files: &[(&str, &[u8])]) -> Self {
+    pub fn serve(files: Contents) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let files = files.iter().map(|&(name, bytes)| (name.into(), bytes.into())).collect();
@@ -109,6 +113,7 @@ impl State {
         let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{commit}{name}\"\r\n");
         match self.files.get(name) {
             Some(bytes) => (200, headers, [bytes, ending.as_bytes()].concat()),
+            None if self.fault == Fault::BareNotFound => (404, String::new(), Vec::new()),
             None => (404, headers + "X-Error-Code: EntryNotFound\r\n", Vec::new()),
         }
     }

@@ -94,10 +94,20 @@ impl Repository {
         if path.exists() {
             return Ok(Some(path));
         }
-        if self.cached(".no_exist", name).exists() {
+        let absence = self.cached(".no_exist", name);
+        if absence.exists() {
             return Ok(None);
         }
-        self.remote().map_or(Ok(None), |remote| self.download(remote, name))
+        let Ok(remote) = self.remote() else { return Ok(None) };
+        let path = self.download(remote, name)?;
+        // hf-hub notes an absence only if the answer names a commit, which a mirror's may not.
+        // Weights are asked for again: a mirror may not have them yet.
+        let is_pinned = self.cached("snapshots", CONFIG).exists();
+        if path.is_none() && is_pinned && !name.ends_with(".safetensors") {
+            absence.parent().map(fs::create_dir_all);
+            fs::write(absence, "").ok();
+        }
+        Ok(path)
     }
 
     /// Empty from a mirror that serves files but no listing.

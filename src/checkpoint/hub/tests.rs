@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::mock::{Fault, Hub, ID, MAIN, V2};
 use super::*;
-use crate::checkpoint::files::tests::assert_refused;
+use crate::checkpoint::files::tests::{Contents, assert_refused};
 use crate::checkpoint::tensors::tests::safetensors;
 use crate::checkpoint::{Description, Files, Tensors};
 
@@ -24,7 +24,7 @@ impl Setup {
         Self::with(&[(CONFIG, b"{}"), (LARGE, &[7; 100_000])])
     }
 
-    fn with(files: &[(&str, &[u8])]) -> Self {
+    fn with(files: Contents) -> Self {
         let cache = TempDir::new().unwrap();
         Self { hub: Hub::serve(files), cache, variables: Vec::new(), progress: None }
     }
@@ -72,12 +72,15 @@ fn download_reports_progress_and_fills_the_shared_cache() {
 
 #[test]
 fn second_start_asks_the_hub_nothing_even_for_absent_files() {
-    let setup = Setup::new();
-    for is_first in [true, false] {
-        let files = setup.open().unwrap();
-        assert!(files.optional(LARGE).unwrap().is_some());
-        assert_eq!(files.optional("absent.json"), Ok(None));
-        assert_eq!(!setup.requests().is_empty(), is_first);
+    for fault in [Fault::None, Fault::BareNotFound] {
+        let setup = Setup::new();
+        setup.hub.state().fault = fault;
+        for is_first in [true, false] {
+            let files = setup.open().unwrap();
+            assert!(files.optional(LARGE).unwrap().is_some());
+            assert_eq!(files.optional("absent.json"), Ok(None));
+            assert_eq!(!setup.requests().is_empty(), is_first);
+        }
     }
 }
 
@@ -171,7 +174,7 @@ fn other_formats_are_refused_before_their_weights_are_fetched() {
     let awq = br#"{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}"#;
     let gptq = json!({"weight_map": {"model.layers.0.mlp.up_proj.qweight": "1.safetensors"}});
     let gptq = gptq.to_string();
-    let cases: [(&[(&str, &[u8])], &str); 5] = [
+    let cases: [(Contents, &str); 5] = [
         (&[("q4.gguf", b"")], "is a GGUF checkpoint"),
         (&[("adapter_config.json", b""), ("adapter_model.safetensors", b"")], "an adapter alone"),
         (&[(CONFIG, llama), ("pytorch_model.bin", b"")], "save_pretrained"),

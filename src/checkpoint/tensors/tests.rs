@@ -1,7 +1,7 @@
 use serde_json::{Map, json};
 
 use super::*;
-use crate::checkpoint::files::tests::{assert_refused, directory};
+use crate::checkpoint::files::tests::{Contents, assert_refused, directory};
 
 /// Name, dtype, shape and data.
 type Stored<'a> = (&'a str, &'a str, &'a [usize], &'a [u8]);
@@ -22,7 +22,7 @@ pub fn safetensors(tensors: &[Stored]) -> Vec<u8> {
     [(header.len() as u64).to_le_bytes().into(), header, data].concat()
 }
 
-fn open_files(contents: &[(&str, &[u8])]) -> Result<Tensors> {
+fn open_files(contents: Contents) -> Result<Tensors> {
     Tensors::open(&directory(contents).1)
 }
 
