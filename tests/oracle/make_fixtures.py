@@ -19,11 +19,10 @@ from typing import Any
 import torch
 import transformers
 from compare import LIMITS, figures
+from parity import REQUESTS, RESULTS
 from reference import Json, decoder_blocks, load_model, score_requests
 from seeded import VOCABULARY, perturbed, random_model, short_requests, write_lines
 
-# The options that each file of results was made with: span and ridge.
-RESULTS = {"expected.jsonl": ("all", 0.0), "expected-response-ridge.jsonl": ("response", 0.001)}
 SEEDS = 20
 
 
@@ -39,6 +38,11 @@ def long_requests(rng: random.Random) -> list[Json]:
         perturbed("over the width, late", rng, 401, -5, count=3),
         perturbed("over the width, early", rng, 390, 20, count=3),
     ]
+
+
+def large_requests(rng: random.Random) -> list[Json]:
+    lengths = (63, 64, 129, 300, 1200)
+    return [*short_requests(rng), *(perturbed(f"{n} tokens", rng, n, -5) for n in lengths)]
 
 
 @dataclass
@@ -148,6 +152,14 @@ FIXTURES = {
     ),
 }
 
+# Too large to keep, so made only when named: for a GPU, where cuBLAS chooses kernels by size.
+ON_DEMAND = {
+    "llama-large": Fixture(
+        text("llama", 1024, 2816, (8, 2, 128), num_hidden_layers=4, max_position_embeddings=2048),
+        requests=large_requests,
+    )
+}
+
 
 def push_beyond_f16(model: Any) -> None:
     """Scales values, MLP activations and the residual stream; the weights still fit in f16."""
@@ -183,7 +195,7 @@ def write(fixture: Fixture, seed: int, directory: Path) -> float:
     model.to(fixture.dtype).save_pretrained(directory, max_shard_size=fixture.shard_size)
     (directory / "generation_config.json").unlink()
     requests = fixture.requests(random.Random(seed))
-    write_lines(directory / "requests.jsonl", requests)
+    write_lines(directory / REQUESTS, requests)
     if fixture.beyond_f16:
         in_f16 = load_model(directory, torch.float16)(torch.tensor([requests[0]["tokens"]]))
         assert not in_f16.logits.isfinite().all(), "the activations fit in f16"
@@ -202,14 +214,13 @@ def write(fixture: Fixture, seed: int, directory: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(FIXTURES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(FIXTURES | ON_DEMAND))
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "data/models")
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
-    torch.set_num_threads(1)
     for name in args.names or FIXTURES:
         for seed in range(SEEDS):
-            share = write(FIXTURES[name], seed, args.output / name)
+            share = write((FIXTURES | ON_DEMAND)[name], seed, args.output / name)
             print(f"{name}, seed {seed}: rounding takes {share:.0%} of a tolerance", flush=True)
             if share <= 0.5:
                 break

@@ -1,5 +1,6 @@
 """Seeded random checkpoints and `tokens` requests on which rounding is not magnified."""
 
+import copy
 import json
 import random
 from collections.abc import Iterable
@@ -15,7 +16,8 @@ VOCABULARY = 320
 
 def random_model(config: Json, seed: int) -> Any:
     """Every parameter is random, at scales where each one matters and attention is uneven."""
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config), dtype=torch.float32)
+    settings = AutoConfig.for_model(**copy.deepcopy(config))  # transformers edits what it is given
+    model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
     generator = torch.Generator().manual_seed(seed)
     norm_centre = 0.0 if config["model_type"].startswith("gemma") else 1.0
     for name, parameter in model.named_parameters():

@@ -1,0 +1,72 @@
+#!/usr/bin/env python3
+"""Holds the gramlens binary to the oracle's stored results, in both precisions. Needs no torch.
+
+    parity.py tests/data/models/* [--device cuda]
+    parity.py tests/data/smollm2 --model HuggingFaceTB/SmolLM2-135M-Instruct
+
+Each directory has requests and their results, and the checkpoint unless --model names it.
+"""
+
+import argparse
+import itertools
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from compare import LIMITS, Mismatch, check, records
+
+REQUESTS = "requests.jsonl"
+# The options that each file of results is made with: span and ridge.
+RESULTS = {"expected.jsonl": ("all", 0.0), "expected-response-ridge.jsonl": ("response", 0.001)}
+
+
+def add_binary_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gramlens",
+        type=shlex.split,
+        default="target/release/gramlens",
+        metavar="COMMAND",
+        help="the binary, behind tests/gpu-sim/run for the simulator (default: %(default)s)",
+    )
+    parser.add_argument("--device", default="cpu")
+
+
+def agrees(command: list[str], expected: Path, precision: str) -> bool:
+    """Runs a `gramlens score` command and prints one line about its results."""
+    label = f"{expected.parent.name}/{expected.name}, {precision}"
+    run = subprocess.run([*command, "--precision", precision], capture_output=True)
+    try:
+        if run.returncode:
+            raise Mismatch(f"exit status {run.returncode}: {run.stderr.decode().strip()}")
+        wanted, found = expected.read_bytes().splitlines(), run.stdout.splitlines()
+        print(f"{label}: {check(records(wanted), records(found), precision)}", flush=True)
+    except Mismatch as mismatch:
+        print(f"{label}: FAILED: {mismatch}", flush=True)
+        return False
+    return True
+
+
+def score_command(args: argparse.Namespace, model: str | Path, directory: Path) -> list[str]:
+    options = ["--model", str(model), "--device", args.device]
+    return [*args.gramlens, "score", *options, str(directory / REQUESTS)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directories", nargs="+", type=Path)
+    parser.add_argument("--model")
+    add_binary_options(parser)
+    args = parser.parse_args()
+    failures = 0
+    for directory, file, precision in itertools.product(args.directories, RESULTS, LIMITS):
+        span, ridge = RESULTS[file]
+        command = score_command(args, args.model or directory, directory)
+        command += ["--span", span, "--ridge", str(ridge)]
+        failures += not agrees(command, directory / file, precision)
+    if failures:
+        sys.exit(f"{failures} comparisons failed")
+
+
+if __name__ == "__main__":
+    main()
