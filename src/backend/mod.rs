@@ -1,3 +1,79 @@
-//! The devices that a pass can run on.
+//! The operations of a pass, which the CPU and CUDA each implement.
+//!
+//! An operation is queued and may not have run when it returns; only [`Memory::read`] and
+//! [`Memory::wait`] wait. It makes room in its outputs itself, so a warm pass allocates nothing.
 
-mod cuda;
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+mod long;
+mod measures;
+mod short;
+mod timeline;
+mod transformer;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+pub(crate) use long::*;
+pub(crate) use measures::*;
+pub(crate) use short::*;
+pub(crate) use timeline::{Queue, Stage};
+pub(crate) use transformer::*;
+
+use crate::error::Result;
+use crate::plan::{Plan, Tuning};
+
+pub(crate) trait Backend: Transformer + ShortSpans + LongSpans + Measuring {}
+
+impl<B: Transformer + ShortSpans + LongSpans + Measuring> Backend for B {}
+
+/// What an [`Memory::Array`] can hold.
+pub(crate) trait Item: Pod + Send + Sync {}
+
+impl<T: Pod + Send + Sync> Item for T {}
+
+/// A device's memory, the transfers to and from it, and its clock.
+pub(crate) trait Memory: Send + Sync + Sized + 'static {
+    type Array<T: Item>: Default + Send + Sync;
+    /// A plan that the device can read.
+    type Batch: Deref<Target = Plan> + Send + Sync;
+    /// A download under way.
+    type Pending: Send;
+    /// A point in the queue.
+    type Mark: Send;
+
+    /// The hardware, for people.
+    fn describe(&self) -> String;
+
+    /// Asked once the weights are loaded, so it can go by the memory that is left.
+    fn tuning(&self) -> Result<Tuning>;
+
+    /// The most memory that the device has held for us, where that is not the process's own.
+    fn peak_bytes(&self) -> Option<usize>;
+
+    /// Runs `work` where operations are cheapest to call.
+    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T;
+
+    fn array<T: Item>(&self, values: &[T]) -> Result<Self::Array<T>>;
+
+    /// Makes room for `len` items. If that takes growing, the contents are lost.
+    fn reserve<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
+
+    /// Waits, and returns the first `len` items.
+    fn read<T: Item>(&self, array: &Self::Array<T>, len: usize) -> Result<Vec<T>>;
+
+    /// A batch's one upload.
+    fn upload(&self, plan: Arc<Plan>) -> Result<Self::Batch>;
+
+    /// A batch's one download: an [`Outcome`] for each request and layer.
+    fn download(&self, batch: Self::Batch, from: &Self::Array<Outcome>) -> Result<Self::Pending>;
+
+    fn wait(&self, pending: Self::Pending) -> Result<Vec<Outcome>>;
+
+    fn mark(&self) -> Result<Self::Mark>;
+
+    /// The device's time between two marks. Waits for the later one.
+    fn seconds(&self, from: &Self::Mark, to: &Self::Mark) -> Result<f64>;
+}

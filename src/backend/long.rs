@@ -1,0 +1,5 @@
+//! The operations on long spans.
+
+use super::Memory;
+
+pub(crate) trait LongSpans: Memory {}

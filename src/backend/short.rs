@@ -1,0 +1,5 @@
+//! The operations on short spans.
+
+use super::Memory;
+
+pub(crate) trait ShortSpans: Memory {}

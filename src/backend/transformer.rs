@@ -1,0 +1,177 @@
+//! The operations of a transformer block, and the layouts that they agree on.
+//!
+//! Every width here is padded with zeros, to a multiple of [`ALIGN`]. A head is two rotary halves,
+//! each padded by itself. Operands, products and queries hold one chunk's rows, counted from its
+//! first; the residual, the keys and the log diagonal hold the whole batch's.
+
+use std::ops::Range;
+
+use super::Memory;
+use crate::checkpoint::{Activation, Element};
+use crate::error::Result;
+use crate::plan::Chunk;
+
+pub(crate) const ALIGN: usize = 16;
+
+/// A matrix on its way to a device.
+pub(crate) struct Matrix<'a> {
+    pub element: Element,
+    pub rows: usize,
+    pub columns: usize,
+    pub values: Values<'a>,
+}
+
+pub(crate) enum Values<'a> {
+    /// Writes all of row i, padding included, as little-endian elements.
+    Rows(&'a (dyn Fn(usize, &mut [u8]) + Sync)),
+    /// Made on the device, in bf16.
+    Random(Random),
+}
+
+/// Seeded weights, for measuring a model's speed without having it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Random {
+    pub seed: u64,
+    pub amplitude: f32,
+}
+
+impl Random {
+    /// Entry `index` of the row-major matrix: SplitMix64, made uniform within the amplitude.
+    pub fn at(self, index: usize) -> half::bf16 {
+        let step = (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut z = self.seed.wrapping_add(step);
+        z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        let signed = (z >> 32) as i32 >> 8;
+        half::bf16::from_f32(signed as f32 / (1 << 23) as f32 * self.amplitude)
+    }
+}
+
+/// `x * weights / sqrt(Σ x² / width + epsilon)`.
+pub(crate) struct Norm<B: Memory> {
+    /// Padded like x, with zeros.
+    pub weights: B::Array<f32>,
+    /// Without the padding.
+    pub width: usize,
+    pub epsilon: f32,
+}
+
+/// The residual stream: row i is `values[i * pitch..][..pitch]`.
+pub(crate) struct Residual<'a, B: Memory> {
+    pub values: &'a mut B::Array<f32>,
+    pub pitch: usize,
+    /// The rows to work on.
+    pub rows: Range<usize>,
+}
+
+/// A product that joins the residual stream, after a norm of its own in some families.
+pub(crate) struct Update<'a, B: Transformer> {
+    pub product: &'a B::Product,
+    pub norm: Option<&'a Norm<B>>,
+}
+
+/// One block's attention. A product row holds its query heads, key heads and value heads in turn.
+pub(crate) struct Attention<B: Memory> {
+    /// Padded: a multiple of 32, and at most 256. The plan has the numbers of heads.
+    pub head_width: usize,
+    /// For each position, `head_width / 2` cosines and then as many sines. Entries i and
+    /// `i + head_width / 2` of a head turn together.
+    pub turns: std::sync::Arc<B::Array<f32>>,
+    /// For query heads and for key heads, before they turn.
+    pub head_norms: Option<[Norm<B>; 2]>,
+    /// Multiplies the logits.
+    pub scale: f32,
+    /// A token attends to so many positions, its own among them.
+    pub window: usize,
+}
+
+pub(crate) trait Transformer: Memory {
+    /// The embedding, in the checkpoint's element type.
+    type Table: Send + Sync;
+    type Weight: Send + Sync;
+    /// The input of a weight product, in the form that the element type and the precision ask for.
+    type Operand: Send;
+    /// The output of a weight product, with its bias, as accurate as f32.
+    type Product: Default + Send;
+    type Queries: Default + Send;
+    /// Keys and values, by slot.
+    type Keys: Default + Send;
+
+    /// A row for each token.
+    fn table(&self, matrix: &Matrix) -> Result<Self::Table>;
+
+    /// A row for each output, and a bias for each if any.
+    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>) -> Result<Self::Weight>;
+
+    /// An empty operand for weights of this element type.
+    fn operand(&self, element: Element) -> Self::Operand;
+
+    /// Fills all rows of the residual with their tokens' embeddings, times `scale`.
+    fn embed(
+        &self,
+        batch: &Self::Batch,
+        table: &Self::Table,
+        scale: f32,
+        residual: &mut Self::Array<f32>,
+    ) -> Result<()>;
+
+    /// Adds `update` to the residual, then normalises the sum into `output`.
+    fn rms_norm(
+        &self,
+        residual: Residual<Self>,
+        update: Option<Update<Self>>,
+        output: Option<(&Norm<Self>, &mut Self::Operand)>,
+    ) -> Result<()>;
+
+    fn linear(
+        &self,
+        input: &Self::Operand,
+        weight: &Self::Weight,
+        product: &mut Self::Product,
+    ) -> Result<()>;
+
+    /// `activation(gate) * up`, where the weight's rows are [`ALIGN`] of the gate and [`ALIGN`] of
+    /// the up projection in turn. A backend may use `scratch` for the product.
+    fn gate(
+        &self,
+        input: &Self::Operand,
+        weight: &Self::Weight,
+        activation: Activation,
+        scratch: &mut Self::Product,
+        output: &mut Self::Operand,
+    ) -> Result<()>;
+
+    /// Turns a chunk's queries and keys to their positions, and stores its keys and values.
+    fn rotate(
+        &self,
+        batch: &Self::Batch,
+        chunk: &Chunk,
+        attention: &Attention<Self>,
+        qkv: &Self::Product,
+        heads: &mut Heads<Self>,
+    ) -> Result<()>;
+
+    /// Attends along each row's path. A key or value that is not finite spoils only the rows that
+    /// attend to it. `log_diagonal[row][head]` gets log A[j, j].
+    fn attend(
+        &self,
+        batch: &Self::Batch,
+        chunk: &Chunk,
+        attention: &Attention<Self>,
+        heads: &Heads<Self>,
+        context: &mut Self::Operand,
+        log_diagonal: Option<&mut Self::Array<f32>>,
+    ) -> Result<()>;
+}
+
+/// What `rotate` leaves for `attend`.
+pub(crate) struct Heads<B: Transformer> {
+    pub queries: B::Queries,
+    pub keys: B::Keys,
+}
+
+impl<B: Transformer> Default for Heads<B> {
+    fn default() -> Self {
+        Self { queries: Default::default(), keys: Default::default() }
+    }
+}

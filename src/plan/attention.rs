@@ -1,0 +1,60 @@
+//! How a pass cuts its rows into chunks, and a chunk's attention into tiles.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::trie::Trie;
+use super::{Stretch, Tuning};
+
+/// Rows that go through a block together. Only the residual and the keys cover all rows.
+#[derive(Clone, Debug)]
+pub(crate) struct Chunk {
+    pub rows: Range<usize>,
+    /// Of [`Plan::tiles`](super::Plan::tiles).
+    pub tiles: Range<usize>,
+}
+
+/// Queries that read the same keys. They belong to consecutive rows of one sequence, and to the
+/// `group` query heads of one key head, so a tile stands for one task for each key head.
+///
+/// Pair p is head `p % group` of the group, in row `row + p / group`, whose position is
+/// `position + p / group`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct AttentionTile {
+    pub row: u32,
+    pub position: u32,
+    /// The key at position j is in slot `paths[path + j]`.
+    pub path: u32,
+    /// At most [`Tuning::attention_pairs`].
+    pub pairs: Stretch,
+}
+
+/// Chunks are of nearly one size, because a small last one would waste a read of the weights.
+pub(super) fn cut(trie: &Trie, group: usize, tuning: Tuning) -> (Vec<Chunk>, Vec<AttentionTile>) {
+    let rows = trie.labels.len();
+    let size = rows.div_ceil(rows.div_ceil(tuning.chunk_rows));
+    let (mut chunks, mut tiles) = (Vec::new(), Vec::new());
+    for start in (0..rows).step_by(size) {
+        let (end, first_tile) = (rows.min(start + size), tiles.len());
+        let first_branch = trie.branches.partition_point(|branch| branch.nodes.end <= start);
+        let branches = trie.branches[first_branch..].iter();
+        for branch in branches.take_while(|branch| branch.nodes.start < end) {
+            let row = branch.nodes.start.max(start);
+            let pairs = (branch.nodes.end.min(end) - row) * group;
+            tiles.extend((0..pairs).step_by(tuning.attention_pairs).map(|pair| AttentionTile {
+                row: row as u32,
+                position: trie.depths[row],
+                path: branch.path as u32,
+                pairs: (pair..pairs.min(pair + tuning.attention_pairs)).into(),
+            }));
+        }
+        // The tiles with the most keys go first, so that none of them is left to run alone.
+        tiles[first_tile..].sort_by_key(|tile| {
+            std::cmp::Reverse(tile.position as usize + tile.pairs.range().end / group)
+        });
+        chunks.push(Chunk { rows: start..end, tiles: first_tile..tiles.len() });
+    }
+    (chunks, tiles)
+}
