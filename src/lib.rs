@@ -4,11 +4,19 @@ mod backend;
 mod checkpoint;
 mod error;
 mod limits;
+mod plan;
+mod recorder;
 mod request;
 mod scores;
+mod selftest;
 mod sequence;
 mod spec;
 mod text;
+
+#[cfg(test)]
+#[allow(dead_code)]
+#[path = "../tests/gpu-sim/harness.rs"]
+mod simulator;
 
 pub use error::Error;
 pub use request::Request;

@@ -183,6 +183,11 @@ impl Plan {
         self.tokens.len()
     }
 
+    /// A pass leaves one for each request and layer.
+    pub fn outcomes(&self) -> usize {
+        self.requests.len() * self.wanted.layers()
+    }
+
     /// The rows of a span, in order.
     pub fn rows_of(&self, span: usize) -> &[u32] {
         &self[self.paths][self[self.spans][span].range()]

@@ -1,4 +1,165 @@
-//! The CUDA backend.
+//! The CUDA backend. Each kernel in `kernels/` is launched from the file here that has its name.
 
 mod runtime;
 mod wrappers;
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub(crate) use runtime::ARCHITECTURES;
+pub(crate) use wrappers::WRAPPER_TOLERANCE;
+
+use self::runtime::{Buffer, Event, Gpu, Pinned, Ptr};
+use super::{Item, Memory, Outcome};
+use crate::error::Result;
+use crate::plan::{List, Plan, Tuning};
+use crate::spec::Precision;
+
+pub(crate) struct Cuda {
+    gpu: Gpu,
+    ordinal: usize,
+    precision: Precision,
+    /// Those of finished batches.
+    idle: Mutex<Vec<Transfer>>,
+}
+
+/// The memory that one batch travels through. Dropping it waits for the device.
+struct Transfer {
+    up: Pinned<u8>,
+    lists: Buffer<u8>,
+    down: Pinned<Outcome>,
+    done: Event,
+}
+
+pub(crate) struct Batch {
+    plan: Arc<Plan>,
+    transfer: Transfer,
+}
+
+impl Batch {
+    /// Where the device has one of the plan's lists.
+    fn ptr<T: Item>(&self, list: List<T>) -> Ptr<T> {
+        self.transfer.lists.ptr().add(list.offset()).cast()
+    }
+}
+
+impl Deref for Batch {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+/// A batch whose outcomes are on their way. Only `wait` may look at them.
+pub(crate) struct Pending(Batch);
+
+impl Cuda {
+    pub fn open(ordinal: usize, precision: Precision) -> Result<Self> {
+        Ok(Self { gpu: Gpu::open(ordinal)?, ordinal, precision, idle: Mutex::default() })
+    }
+
+    /// The error of each inline PTX wrapper, to compare with [`WRAPPER_TOLERANCE`].
+    pub fn check_wrappers(&self) -> Result<Vec<(&'static str, f64)>> {
+        wrappers::check_wrappers(&self.gpu)
+    }
+
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Transfer>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Memory for Cuda {
+    type Array<T: Item> = Buffer<T>;
+    type Batch = Batch;
+    type Pending = Pending;
+    type Mark = Event;
+
+    fn describe(&self) -> String {
+        format!("cuda:{} ({})", self.ordinal, self.gpu.name())
+    }
+
+    fn tuning(&self) -> Result<Tuning> {
+        Ok(Tuning {
+            batch_rows: 4096,
+            chunk_rows: 8192,
+            attention_pairs: 64,
+            short_span: 128,
+            matrix_budget: self.gpu.free_memory()? / 16,
+        })
+    }
+
+    fn peak_bytes(&self) -> Option<usize> {
+        Some(self.gpu.peak_bytes())
+    }
+
+    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        work()
+    }
+
+    fn array<T: Item>(&self, values: &[T]) -> Result<Buffer<T>> {
+        self.gpu.upload(values)
+    }
+
+    fn reserve<T: Item>(&self, array: &mut Buffer<T>, len: usize) -> Result<()> {
+        if len > array.capacity() {
+            // Growing waits for the device, and the next batch may be a little larger again.
+            array.reserve(&self.gpu, len + len / 8)?;
+        }
+        Ok(())
+    }
+
+    fn read<T: Item>(&self, array: &Buffer<T>, len: usize) -> Result<Vec<T>> {
+        self.gpu.download(array.ptr(), len)
+    }
+
+    fn upload(&self, plan: Arc<Plan>) -> Result<Batch> {
+        let idle = self.idle().pop();
+        let mut transfer = match idle {
+            Some(transfer) => transfer,
+            None => Transfer {
+                up: Pinned::default(),
+                lists: Buffer::default(),
+                down: Pinned::default(),
+                done: self.gpu.event(false)?,
+            },
+        };
+        let bytes = plan.arena.bytes();
+        transfer.up.reserve(&self.gpu, bytes.len().next_power_of_two())?;
+        transfer.lists.reserve(&self.gpu, bytes.len().next_power_of_two())?;
+        transfer.down.reserve(&self.gpu, plan.outcomes().next_power_of_two())?;
+        let staged = &mut transfer.up.as_mut_slice()[..bytes.len()];
+        staged.copy_from_slice(bytes);
+        // SAFETY: `lists` has room. `up` is next written after `wait`, and its drop waits too.
+        unsafe { self.gpu.upload_async(transfer.lists.ptr(), staged) }?;
+        Ok(Batch { plan, transfer })
+    }
+
+    fn download(&self, mut batch: Batch, from: &Buffer<Outcome>) -> Result<Pending> {
+        let len = batch.outcomes();
+        assert!(len <= from.capacity());
+        let to = &mut batch.transfer.down.as_mut_slice()[..len];
+        // SAFETY: `from` is long enough. `down` is next read by `wait`, and its drop waits too.
+        unsafe { self.gpu.download_async(to, from.ptr()) }?;
+        self.gpu.record(&batch.transfer.done)?;
+        Ok(Pending(batch))
+    }
+
+    fn wait(&self, Pending(batch): Pending) -> Result<Vec<Outcome>> {
+        batch.transfer.done.wait()?;
+        let outcomes = batch.transfer.down.as_slice()[..batch.outcomes()].to_vec();
+        self.idle().push(batch.transfer);
+        Ok(outcomes)
+    }
+
+    fn mark(&self) -> Result<Event> {
+        let event = self.gpu.event(true)?;
+        self.gpu.record(&event)?;
+        Ok(event)
+    }
+
+    fn seconds(&self, from: &Event, to: &Event) -> Result<f64> {
+        to.wait()?;
+        to.seconds_since(from)
+    }
+}

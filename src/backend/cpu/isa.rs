@@ -1,0 +1,72 @@
+//! The instruction sets that the CPU backend is compiled for, and the choice among them.
+
+#[cfg(target_arch = "x86_64")]
+use pulp::x86::{V3, V4};
+
+/// A value proves that this processor has the instructions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bf16(V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(V3),
+    /// Plain loops over 128 bits, which the compiler vectorises for the target.
+    Portable,
+}
+
+impl Isa {
+    /// Those that this processor runs, the fastest first.
+    pub fn available() -> Vec<Self> {
+        let sets = [
+            #[cfg(target_arch = "x86_64")]
+            V4::try_new().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self::Avx512Bf16),
+            #[cfg(target_arch = "x86_64")]
+            V4::try_new().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            V3::try_new().map(Self::Avx2),
+            Some(Self::Portable),
+        ];
+        sets.into_iter().flatten().collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16(_) => "AVX-512 with bf16",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "AVX2",
+            Self::Portable => "portable",
+        }
+    }
+}
+
+/// Evaluates `$body` with `$simd` bound to a [`pulp::Simd`], compiled once for each instruction
+/// set. Only inlined code gets the instructions, so what `$body` calls is `#[inline(always)]`, and
+/// rayon goes outside.
+macro_rules! vectorize {
+    ($isa:expr, |$simd:ident| $body:expr) => {
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::Isa::Avx512Bf16($simd)
+            | $crate::backend::cpu::Isa::Avx512($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            $crate::backend::cpu::Isa::Avx2($simd) => $simd.vectorize(
+                #[inline(always)]
+                || $body,
+            ),
+            $crate::backend::cpu::Isa::Portable => {
+                let $simd = pulp::Scalar128b;
+                $body
+            }
+        }
+    };
+}
+
+pub(super) use vectorize;

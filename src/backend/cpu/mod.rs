@@ -1,0 +1,100 @@
+//! The CPU backend, on rayon's global thread pool. An operation has run when it returns.
+//!
+//! Every sum has one order, whatever the batch and the number of threads, so a request always
+//! gives the same bytes on one machine.
+
+mod array;
+mod isa;
+mod lanes;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(crate) use isa::Isa;
+
+use self::array::Array;
+use super::{Item, Memory, Outcome};
+use crate::error::Result;
+use crate::plan::{Plan, Tuning};
+use crate::spec::Precision;
+
+pub(crate) struct Cpu {
+    isa: Isa,
+    precision: Precision,
+}
+
+impl Cpu {
+    pub fn new(precision: Precision) -> Self {
+        Self::with(Isa::available()[0], precision)
+    }
+
+    pub fn with(isa: Isa, precision: Precision) -> Self {
+        Self { isa, precision }
+    }
+}
+
+impl Memory for Cpu {
+    type Array<T: Item> = Array<T>;
+    type Batch = Arc<Plan>;
+    type Pending = Vec<Outcome>;
+    type Mark = Instant;
+
+    fn describe(&self) -> String {
+        let threads = rayon::current_num_threads();
+        let plural = if threads == 1 { "" } else { "s" };
+        format!("cpu ({}, {threads} thread{plural})", self.isa.name())
+    }
+
+    fn tuning(&self) -> Result<Tuning> {
+        Ok(Tuning {
+            batch_rows: 2048,
+            chunk_rows: 768,
+            attention_pairs: 48,
+            short_span: 128,
+            matrix_budget: 32 << 20,
+        })
+    }
+
+    fn peak_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// From inside the pool, an operation's tasks start without waking a thread.
+    fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        rayon::scope(|_| work())
+    }
+
+    fn array<T: Item>(&self, values: &[T]) -> Result<Array<T>> {
+        let mut array = Array::zeros(values.len())?;
+        array.copy_from_slice(values);
+        Ok(array)
+    }
+
+    fn reserve<T: Item>(&self, array: &mut Array<T>, len: usize) -> Result<()> {
+        array.resize(len)
+    }
+
+    fn read<T: Item>(&self, array: &Array<T>, len: usize) -> Result<Vec<T>> {
+        Ok(array[..len].to_vec())
+    }
+
+    fn upload(&self, plan: Arc<Plan>) -> Result<Arc<Plan>> {
+        Ok(plan)
+    }
+
+    fn download(&self, batch: Arc<Plan>, from: &Array<Outcome>) -> Result<Vec<Outcome>> {
+        self.read(from, batch.outcomes())
+    }
+
+    fn wait(&self, pending: Vec<Outcome>) -> Result<Vec<Outcome>> {
+        Ok(pending)
+    }
+
+    fn mark(&self) -> Result<Instant> {
+        Ok(Instant::now())
+    }
+
+    fn seconds(&self, from: &Instant, to: &Instant) -> Result<f64> {
+        Ok((*to - *from).as_secs_f64())
+    }
+}

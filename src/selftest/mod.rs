@@ -1,0 +1,5 @@
+//! Every operation beside a plain loop, on seeded inputs. One list of cases serves the tests,
+//! `gramlens selftest` and the criterion benches.
+
+mod case;
+mod inputs;
