@@ -2,6 +2,8 @@
 
 mod backend;
 mod checkpoint;
+mod decoder;
+mod engine;
 mod error;
 mod limits;
 mod plan;
@@ -18,6 +20,7 @@ mod text;
 #[path = "../tests/gpu-sim/harness.rs"]
 mod simulator;
 
+pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
 pub use request::Request;
 pub use scores::{Scores, Warning};

@@ -4,5 +4,7 @@
 pub(crate) const TOKENS: usize = 32_768;
 /// Variants of one request.
 pub(crate) const VARIANTS: usize = 256;
+/// Rows of one request: the tokens of its sequences, with each common prefix counted once.
+pub(crate) const ROWS: usize = 8 * TOKENS;
 /// Bytes in one record of an input file.
 pub(crate) const RECORD_BYTES: usize = 16 << 20;

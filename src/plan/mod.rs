@@ -70,6 +70,11 @@ impl Wanted {
     pub fn layers(&self) -> usize {
         self.blocks.len()
     }
+
+    /// The number of blocks that a pass must run.
+    pub fn depth(&self) -> usize {
+        self.blocks.last().map_or(0, |deepest| deepest + 1)
+    }
 }
 
 /// What a plan needs to know of the model.

@@ -52,11 +52,11 @@ impl Encoder {
             tokenizers::Tokenizer::from_bytes(json)
         });
         let Some(file) = file? else {
-            let text = refuse(format!(
+            let reason = format!(
                 "{model} has no tokenizer.json, so it scores only \"tokens\" requests: \
                  transformers' AutoTokenizer writes that file with save_pretrained"
-            ));
-            return Ok(Self { text, vocabulary, max_tokens, fingerprint: String::new() });
+            );
+            return Ok(Self::without_text(reason, vocabulary, max_tokens));
         };
         let config = files.json("config.json")?.unwrap_or_default();
         let settings = Settings {
@@ -92,6 +92,11 @@ impl Encoder {
         };
         hasher.write(json!([settings, sources, plain]).to_string().as_bytes());
         Ok(Self { text, vocabulary, max_tokens, fingerprint: format!("{:016x}", hasher.finish()) })
+    }
+
+    /// It refuses text with `reason`.
+    pub fn without_text(reason: String, vocabulary: usize, max_tokens: usize) -> Self {
+        Self { text: refuse(reason), vocabulary, max_tokens, fingerprint: String::new() }
     }
 
     /// Differs when the tokenizer or the template does.

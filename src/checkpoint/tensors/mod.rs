@@ -124,6 +124,18 @@ impl Tensors {
         Ok(Tensor { element, bytes: &map[range.clone()], map, range })
     }
 
+    /// An element type that holds all the blocks' matrices without rounding.
+    pub fn weight_element(&self) -> Element {
+        let is_weight =
+            |(name, entry): &(&String, &Entry)| *name != EMBEDDING && entry.shape.len() == 2;
+        let all = |dtype| self.entries.iter().filter(is_weight).all(|(_, it)| it.dtype == dtype);
+        match (all(Dtype::BF16), all(Dtype::F16)) {
+            (true, _) => Element::Bf16,
+            (_, true) => Element::F16,
+            _ => Element::F32,
+        }
+    }
+
     /// A quick identity of the weights, the same in every build and however they are sharded.
     /// It reads the start, middle and end of each tensor: enough to tell fine-tunes apart.
     pub fn fingerprint(&self) -> String {

@@ -1,0 +1,134 @@
+//! Chooses a device and loads a model onto it.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::checkpoint::{Description, Files, Progress, Tensors};
+use crate::decoder::Pass;
+use crate::error::{Error, Result};
+use crate::spec::{Device, Precision};
+use crate::text::{Encoder, Template};
+
+/// The options of an [`Engine`], from [`Engine::builder`].
+#[must_use]
+pub struct EngineBuilder {
+    model: String,
+    revision: Option<String>,
+    device: Device,
+    precision: Precision,
+    template: Template,
+    progress: Option<Progress>,
+}
+
+impl EngineBuilder {
+    pub(super) fn new(model: String) -> Self {
+        Self {
+            model,
+            revision: None,
+            device: Device::default(),
+            precision: Precision::default(),
+            template: Template::Model,
+            progress: None,
+        }
+    }
+
+    /// Where the pass runs. The default is [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The default is [`Precision::Exact`].
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// A branch, tag or commit of a model on the hub.
+    pub fn revision(self, revision: impl Into<String>) -> Self {
+        Self { revision: Some(revision.into()), ..self }
+    }
+
+    /// The source of a Jinja chat template to use instead of the model's own.
+    pub fn template(self, source: impl Into<String>) -> Self {
+        Self { template: Template::Source(source.into()), ..self }
+    }
+
+    /// Joins a request's messages with newlines, as suits a base model.
+    pub fn no_template(self) -> Self {
+        Self { template: Template::None, ..self }
+    }
+
+    /// Is told a file's name, the bytes fetched so far and its size, while the file downloads.
+    pub fn on_download(self, report: impl Fn(&str, u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// Fetches the model if need be, and loads it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Model`], [`Error::Device`] or [`Error::OutOfMemory`].
+    pub fn load(self) -> Result<Engine> {
+        // First, so that a missing device is not found out after a long download.
+        let backend = Opened::open(self.device, self.precision)?;
+        let files = Files::open(&self.model, self.revision.as_deref(), self.progress)?;
+        let description = Description::read(&files)?;
+        let Description { vocabulary, max_tokens, .. } = description;
+        let encoder = Encoder::load(&files, &self.template, vocabulary, max_tokens)?;
+        let tensors = Tensors::open(&files)?;
+        backend.load(description, encoder, Some(&tensors))
+    }
+
+    /// Takes the model's name for that of a shape, and makes up its weights.
+    pub(crate) fn load_random(self) -> Result<Engine> {
+        let description = Description::shape(&self.model)?;
+        let encoder = Encoder::without_text(
+            format!("the shape {} has no tokenizer: give \"tokens\" requests", self.model),
+            description.vocabulary,
+            description.max_tokens,
+        );
+        Opened::open(self.device, self.precision)?.load(description, encoder, None)
+    }
+}
+
+/// A backend that has no model yet.
+pub(crate) enum Opened {
+    Cpu(crate::backend::cpu::Cpu),
+    Cuda(usize, Box<crate::backend::cuda::Cuda>),
+}
+
+impl Opened {
+    pub fn open(device: Device, precision: Precision) -> Result<Self> {
+        use crate::backend::{cpu::Cpu, cuda::Cuda};
+        match device {
+            Device::Cpu => Ok(Self::Cpu(Cpu::new(precision))),
+            Device::Cuda(ordinal) => {
+                Ok(Self::Cuda(ordinal, Cuda::open(ordinal, precision)?.into()))
+            }
+            Device::Auto => Self::open(Device::Cuda(0), precision)
+                .or_else(|_| Self::open(Device::Cpu, precision)),
+        }
+    }
+
+    pub fn load(
+        self,
+        description: Description,
+        encoder: Encoder,
+        tensors: Option<&Tensors>,
+    ) -> Result<Engine> {
+        let (device, pass): (_, Result<Box<dyn Pass>>) = match self {
+            Self::Cpu(_cpu) => (Device::Cpu, Err(Error::Device("no CPU operations".into()))),
+            Self::Cuda(ordinal, _cuda) => {
+                (Device::Cuda(ordinal), Err(Error::Device("no CUDA operations".into())))
+            }
+        };
+        let pass = pass.map_err(|error| match error {
+            Error::OutOfMemory(cause) => Error::OutOfMemory(format!(
+                "the model does not fit on {device} ({cause}): free some memory, or choose another \
+                 device"
+            )),
+            other => other,
+        })?;
+        let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
+        Ok(Engine { description, encoder, pass, device, weights })
+    }
+}

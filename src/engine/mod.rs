@@ -1,0 +1,133 @@
+//! Requests in, scores out: batching around the pass.
+
+mod builder;
+mod report;
+mod stream;
+
+use std::fmt;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+pub use builder::EngineBuilder;
+pub(crate) use builder::Opened;
+pub(crate) use stream::Stream;
+
+use crate::checkpoint::Description;
+use crate::decoder::Pass;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::plan::{Dimensions, Plan, Tuning, Wanted, batching};
+use crate::request::Request;
+use crate::scores::Scores;
+use crate::sequence::Encoded;
+use crate::spec::{Device, Spec};
+use crate::text::Encoder;
+
+/// A model on a device, ready to score.
+///
+/// Threads can share one. Calls that overlap each take working memory of their own, so one call
+/// with many requests is both faster and smaller. A failed call leaves the engine usable.
+///
+/// ```no_run
+/// use gramlens::{Engine, Request, Spec, Statistic};
+///
+/// let engine = Engine::builder("HuggingFaceTB/SmolLM2-135M-Instruct").load()?;
+/// let request = Request::new("What is 46 x 53?", "It is 2438.").answer("2438");
+/// let scores = engine.score(&request, &Spec::default())?;
+/// println!("{:?}", scores.normalized(Statistic::HiddenScore));
+/// # Ok::<(), gramlens::Error>(())
+/// ```
+pub struct Engine {
+    pub(crate) description: Description,
+    pub(crate) pass: Box<dyn Pass>,
+    encoder: Encoder,
+    device: Device,
+    /// The fingerprint of the tensors.
+    weights: String,
+}
+
+impl Engine {
+    /// `model` is a directory, or an id on the Hugging Face hub.
+    pub fn builder(model: impl Into<String>) -> EngineBuilder {
+        EngineBuilder::new(model.into())
+    }
+
+    /// Where the pass runs: never [`Device::Auto`].
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// The number of the model's blocks.
+    pub fn layer_count(&self) -> usize {
+        self.description.blocks.len()
+    }
+
+    /// Scores one request.
+    ///
+    /// # Errors
+    ///
+    /// As [`score_all`](Self::score_all).
+    pub fn score(&self, request: &Request, spec: &Spec) -> Result<Scores> {
+        self.score_all(std::slice::from_ref(request), spec)?.remove(0)
+    }
+
+    /// Scores any number of requests, in batches that share their common prefixes. The results are
+    /// in the order of the requests, and one that fails loses no other.
+    ///
+    /// # Errors
+    ///
+    /// The whole call fails only with [`Error::Spec`]. A request fails with [`Error::Request`],
+    /// [`Error::OutOfMemory`] or [`Error::Device`].
+    pub fn score_all(&self, requests: &[Request], spec: &Spec) -> Result<Vec<Result<Scores>>> {
+        /// So many requests are tokenized at a time, while a GPU runs the batch before them.
+        const AHEAD: usize = 64;
+        let mut stream = self.stream(spec)?;
+        let mut results = Vec::with_capacity(requests.len());
+        for requests in requests.chunks(AHEAD) {
+            let encoded: Vec<_> = requests.par_iter().map(|it| self.encode(it, spec)).collect();
+            results.extend(encoded.into_iter().flat_map(|encoded| stream.push(encoded)));
+        }
+        results.extend(stream.flush());
+        Ok(results)
+    }
+
+    pub(crate) fn stream(&self, spec: &Spec) -> Result<Stream<'_>> {
+        Stream::new(self, spec)
+    }
+
+    pub(crate) fn encode(&self, request: &Request, spec: &Spec) -> Result<Encoded> {
+        let encoded = self.encoder.encode(request, spec.span)?;
+        let (rows, limit) = (batching::rows_of(&encoded.sequences), limits::ROWS);
+        if rows > limit {
+            return Err(Error::Request(format!(
+                "the request and its variants have {rows} tokens that they do not share, past the \
+                 limit of {limit}: give fewer variants, or shorten what follows the answer"
+            )));
+        }
+        Ok(encoded)
+    }
+
+    pub(crate) fn plan(&self, requests: &[Encoded], wanted: &Wanted, tuning: Tuning) -> Arc<Plan> {
+        let Description { width, heads, kv_heads, .. } = self.description;
+        let requests: Vec<_> = requests.iter().map(|request| &request.sequences[..]).collect();
+        Arc::new(Plan::new(&requests, Dimensions { width, heads, kv_heads }, wanted, tuning))
+    }
+
+    pub(crate) fn describe_device(&self) -> String {
+        self.pass.describe_device()
+    }
+
+    /// Differs when the weights, the tokenizer or the template do.
+    pub(crate) fn fingerprint(&self) -> String {
+        format!("{}{}", self.weights, self.encoder.fingerprint())
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Engine");
+        fields.field("device", &self.device).field("layers", &self.layer_count());
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! Gathers requests into batches, and keeps one batch running while the next one fills.
+
+use super::Engine;
+use super::report::Reporter;
+use crate::decoder::Running;
+use crate::error::{Error, Result};
+use crate::plan::batching::Tally;
+use crate::plan::{Tuning, Wanted};
+use crate::scores::Scores;
+use crate::sequence::Encoded;
+use crate::spec::{Device, Spec};
+
+/// Requests that failed count towards a batch too, so that their results are not held back.
+const MOST_REQUESTS: usize = 4096;
+
+#[derive(Default)]
+struct Batch {
+    requests: Vec<Encoded>,
+    /// For each request that was pushed, why it is not among `requests`.
+    refusals: Vec<Option<Error>>,
+    tally: Tally,
+}
+
+/// Results come out in the order in which requests went in.
+pub(crate) struct Stream<'a> {
+    engine: &'a Engine,
+    reporter: Reporter,
+    tuning: Tuning,
+    /// The rows at which the filling batch is full.
+    limit: usize,
+    filling: Batch,
+    running: Option<(Batch, Result<Running<'a>>)>,
+}
+
+impl<'a> Stream<'a> {
+    pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
+        let reporter = Reporter {
+            wanted: Wanted::new(spec, engine.layer_count())?,
+            spec: spec.clone(),
+            width: engine.description.width,
+        };
+        let (tuning, filling) = (engine.pass.tuning(), Batch::default());
+        Ok(Self { engine, reporter, tuning, limit: tuning.batch_rows, filling, running: None })
+    }
+
+    /// Starts with small batches, for someone who is waiting for the first result.
+    pub fn eager(self) -> Self {
+        Self { limit: self.limit.div_ceil(8), ..self }
+    }
+
+    /// Takes a request, and returns whatever results are ready.
+    pub fn push(&mut self, request: Result<Encoded>) -> Vec<Result<Scores>> {
+        let batch = &mut self.filling;
+        batch.refusals.push(request.as_ref().err().cloned());
+        if let Ok(request) = request {
+            batch.tally.add(&request.sequences);
+            batch.requests.push(request);
+        }
+        if !batch.tally.reaches(self.limit) && batch.refusals.len() < MOST_REQUESTS {
+            return Vec::new();
+        }
+        self.limit = self.tuning.batch_rows.min(2 * self.limit);
+        // The CPU has finished a batch when it has started it.
+        if self.engine.device == Device::Cpu { self.flush() } else { self.advance() }
+    }
+
+    /// Returns all remaining results.
+    pub fn flush(&mut self) -> Vec<Result<Scores>> {
+        let mut results = self.advance();
+        results.extend(self.advance());
+        results
+    }
+
+    /// Starts the filling batch, and then waits for the one before it.
+    fn advance(&mut self) -> Vec<Result<Scores>> {
+        let batch = std::mem::take(&mut self.filling);
+        let started = self.start(&batch.requests, self.tuning);
+        let Some((batch, started)) = self.running.replace((batch, started)) else {
+            return Vec::new();
+        };
+        let mut scored = self.finish(&batch.requests, started, false).into_iter();
+        let merge = |refusal: Option<Error>| refusal.map(Err).or_else(|| scored.next());
+        batch.refusals.into_iter().filter_map(merge).collect()
+    }
+
+    fn start(&self, requests: &[Encoded], tuning: Tuning) -> Result<Running<'a>> {
+        if requests.is_empty() {
+            return Ok(Box::new(|| Ok(Vec::new())));
+        }
+        self.engine.pass.start(self.engine.plan(requests, &self.reporter.wanted, tuning))
+    }
+
+    /// A batch that ran out of memory runs again in halves, down to one request in small chunks.
+    fn finish(
+        &self,
+        requests: &[Encoded],
+        started: Result<Running>,
+        last_try: bool,
+    ) -> Vec<Result<Scores>> {
+        match started.and_then(|wait| wait()) {
+            Ok(outcomes) => {
+                let pairs = requests.iter().zip(outcomes.chunks(self.reporter.wanted.layers()));
+                pairs.map(|(request, layers)| Ok(self.reporter.scores(request, layers))).collect()
+            }
+            Err(Error::OutOfMemory(cause)) if last_try => vec![Err(Error::OutOfMemory(format!(
+                "the request does not fit on {} even alone ({cause}): shorten it, or take the \
+                 statistics over the response only",
+                self.engine.device
+            )))],
+            Err(Error::OutOfMemory(_)) => {
+                let alone = requests.len() == 1;
+                let tuning = if alone { self.tuning.frugal() } else { self.tuning };
+                let again = |half| {
+                    self.engine.pass.release();
+                    self.finish(half, self.start(half, tuning), alone)
+                };
+                requests.chunks(requests.len().div_ceil(2)).flat_map(again).collect()
+            }
+            Err(error) => vec![Err(error); requests.len()],
+        }
+    }
+}
