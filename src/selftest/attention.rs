@@ -1,0 +1,193 @@
+//! `rotate` and `attend`, which can only be read together.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::case::{Case, Repeat, relative_error};
+use super::inputs::{Outline, everything, noise, plan};
+use super::operands::{TwinNorm, read_operand, tolerance, widen};
+use crate::backend::{Attention, Heads, Transformer};
+use crate::checkpoint::Element;
+use crate::error::Result;
+use crate::plan::{Dimensions, Plan, Tuning};
+use crate::spec::Precision;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    name: &'static str,
+    element: Element,
+    outline: Outline,
+    requests: usize,
+    heads: usize,
+    kv_heads: usize,
+    head_width: usize,
+    window: usize,
+    head_norms: bool,
+    chunk_rows: usize,
+    /// This row is all NaN.
+    poisoned: Option<usize>,
+}
+
+const PAPER: Outline = Outline { tokens: 63, common: 30, variants: 6, own: 4, span_start: 0 };
+const BRIEF: Outline = Outline { tokens: 21, common: 5, variants: 2, own: 3, span_start: 0 };
+const LONG: Outline = Outline { tokens: 230, ..BRIEF };
+
+const SMALL: Shape = Shape {
+    name: "small",
+    element: Element::Bf16,
+    outline: BRIEF,
+    requests: 2,
+    heads: 4,
+    kv_heads: 2,
+    head_width: 32,
+    window: 1 << 15,
+    head_norms: false,
+    chunk_rows: 1 << 15,
+    poisoned: None,
+};
+const SINGLE: Shape = Shape { requests: 1, heads: 2, kv_heads: 1, ..SMALL };
+
+const SHAPES: [Shape; 12] = [
+    SMALL,
+    Shape { name: "f16", element: Element::F16, ..SMALL },
+    Shape { name: "f32", element: Element::F32, heads: 2, ..SMALL },
+    Shape { name: "head-96", head_width: 96, head_norms: true, ..SINGLE },
+    Shape { name: "head-128", head_width: 128, outline: PAPER, ..SINGLE },
+    Shape { name: "head-256", head_width: 256, outline: PAPER, head_norms: true, ..SINGLE },
+    Shape { name: "group-7", heads: 7, ..SINGLE },
+    Shape { name: "long-in-chunks", outline: LONG, chunk_rows: 100, ..SINGLE },
+    Shape { name: "window", outline: LONG, window: 37, ..SINGLE },
+    Shape { name: "not-finite", poisoned: Some(11), ..SMALL },
+    Shape { name: "not-finite-window", outline: PAPER, window: 5, poisoned: Some(11), ..SINGLE },
+    Shape { name: "smollm2", outline: PAPER, heads: 9, kv_heads: 3, head_width: 64, ..SMALL },
+];
+
+impl Shape {
+    fn pitch(self) -> usize {
+        (self.heads + 2 * self.kv_heads) * self.head_width
+    }
+
+    /// Four times the usual, for logits that are far apart.
+    fn scale(self) -> f32 {
+        4.0 / (self.head_width as f32).sqrt()
+    }
+
+    fn turns(self) -> Vec<f32> {
+        let half = self.head_width / 2;
+        let turn = |position: usize| {
+            let angles = (0..half).map(move |pair| position as f32 * 0.7f32.powi(pair as i32));
+            angles.clone().map(f32::cos).chain(angles.map(f32::sin))
+        };
+        (0..self.outline.tokens).flat_map(turn).collect()
+    }
+
+    fn rotate_plainly<B: Transformer>(self, plan: &Plan, norms: &[TwinNorm<B>], qkv: &mut [f64]) {
+        let (turns, half) = (widen(&self.turns()), self.head_width / 2);
+        for (row, &position) in qkv.chunks_mut(self.pitch()).zip(&plan[plan.positions]) {
+            let (cosines, sines) = turns[position as usize * self.head_width..].split_at(half);
+            let heads = row.chunks_mut(self.head_width).take(self.heads + self.kv_heads);
+            for (index, head) in heads.enumerate() {
+                if self.head_norms {
+                    let normed = norms[usize::from(index >= self.heads)].plain(head);
+                    head.copy_from_slice(&normed);
+                }
+                for at in 0..half {
+                    let (x, y) = (head[at], head[half + at]);
+                    head[at] = x * cosines[at] - y * sines[at];
+                    head[half + at] = y * cosines[at] + x * sines[at];
+                }
+            }
+        }
+    }
+
+    /// The context and the log diagonal. It finds a row's keys by the spans, not by the tiles.
+    fn attend_plainly(self, plan: &Plan, qkv: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let Self { heads, kv_heads, head_width, .. } = self;
+        let head_of = |row: u32, head: usize| {
+            &qkv[row as usize * self.pitch() + head * head_width..][..head_width]
+        };
+        let (mut context, mut log_diagonal) = (Vec::new(), Vec::new());
+        for (row, &position) in (0..).zip(&plan[plan.positions]) {
+            let mut paths = (0..plan.spans.len()).map(|span| plan.rows_of(span));
+            let path = paths.find(|path| path.contains(&row)).expect("a span covers its sequence");
+            let end = position as usize + 1;
+            let keys = &path[end.saturating_sub(self.window)..end];
+            for head in 0..heads {
+                let key_head = heads + head / (heads / kv_heads);
+                let logit = |&key: &u32| -> f64 {
+                    let pairs = head_of(row, head).iter().zip(head_of(key, key_head));
+                    pairs.map(|(q, k)| q * k * f64::from(self.scale())).sum()
+                };
+                let weights: Vec<f64> = keys.iter().map(logit).map(f64::exp).collect();
+                let total: f64 = weights.iter().sum();
+                log_diagonal.push((weights[keys.len() - 1] / total).ln());
+                context.extend((0..head_width).map(|at| {
+                    let values = keys.iter().map(|&key| head_of(key, key_head + kv_heads)[at]);
+                    values.zip(&weights).map(|(value, weight)| value * weight / total).sum::<f64>()
+                }));
+            }
+        }
+        (context, log_diagonal)
+    }
+}
+
+fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repeat) -> Result<f64> {
+    let Shape { element, heads, kv_heads, head_width, chunk_rows, .. } = shape;
+    let (pitch, width) = (shape.pitch(), heads * head_width);
+    let (outlines, tuning) = (vec![shape.outline; shape.requests], backend.tuning()?);
+    let (dimensions, wanted) = (Dimensions { width, heads, kv_heads }, everything(1, 0.0));
+    let batch =
+        backend.upload(plan(&outlines, dimensions, &wanted, Tuning { chunk_rows, ..tuning }))?;
+
+    let head_norms = || -> Result<_> {
+        let norm = |seed| TwinNorm::new(backend, &mut Rng::with_seed(seed), head_width, 1.0);
+        Ok([norm(1)?, norm(2)?])
+    };
+    let attention = Attention {
+        head_width,
+        turns: Arc::new(backend.array(&shape.turns())?),
+        head_norms: Some(head_norms()?.map(|twin| twin.norm)).filter(|_| shape.head_norms),
+        scale: shape.scale(),
+        window: shape.window,
+    };
+    let rng = &mut Rng::with_seed(3);
+    let norm = TwinNorm::new(backend, rng, pitch, 1.0)?;
+    let mut inputs = noise(rng, batch.rows() * pitch);
+    if let Some(row) = shape.poisoned {
+        inputs[row * pitch] = f32::NAN;
+    }
+
+    let (mut qkv, mut contexts) = (Vec::new(), Vec::new());
+    let (mut store, mut context) = (Heads::default(), backend.operand(element));
+    let mut log_diagonal = B::Array::default();
+    for chunk in &batch.chunks {
+        let operand = norm.operand(backend, element, &inputs, chunk.rows.clone())?;
+        let (product, values) = read_operand(backend, &operand, element, chunk.rows.len(), pitch)?;
+        qkv.extend(values);
+        rotate(&mut || backend.rotate(&batch, chunk, &attention, &product, &mut store))?;
+        attend(&mut || {
+            backend.attend(&batch, chunk, &attention, &store, &mut context, Some(&mut log_diagonal))
+        })?;
+        contexts.extend(read_operand(backend, &context, element, chunk.rows.len(), width)?.1);
+    }
+
+    shape.rotate_plainly(&batch, &head_norms()?, &mut qkv);
+    let (expected, expected_diagonal) = shape.attend_plainly(&batch, &qkv);
+    let log_diagonal = widen(&backend.read(&log_diagonal, expected_diagonal.len())?);
+    Ok(relative_error(&contexts, &expected).max(relative_error(&log_diagonal, &expected_diagonal)))
+}
+
+pub(super) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+    let tolerance = tolerance(precision);
+    let attend = SHAPES.map(|shape| {
+        Case::new(format!("attend/{}", shape.name), tolerance, move |backend, repeat| {
+            check(backend, shape, &mut |rotate| rotate(), repeat)
+        })
+    });
+    let [.., shape] = SHAPES;
+    let rotate = Case::new(format!("rotate/{}", shape.name), tolerance, move |backend, repeat| {
+        check(backend, shape, repeat, &mut |attend| attend())
+    });
+    [rotate].into_iter().chain(attend).collect()
+}

@@ -1,0 +1,141 @@
+//! Ways into and out of a backend's opaque operands and products, through its own operations.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use half::{bf16, f16};
+
+use super::inputs::noise;
+use crate::backend::{ALIGN, Matrix, Norm, Residual, Transformer, Update, Values};
+use crate::checkpoint::Element;
+use crate::error::Result;
+use crate::spec::Precision;
+
+const EPSILON: f32 = 1e-5;
+
+/// For an operation and the ways in and out together. A split operand keeps 16 bits, bf16 8.
+pub(super) fn tolerance(precision: Precision) -> f64 {
+    match precision {
+        Precision::Exact => 3e-5,
+        Precision::Fast => 1.5e-2,
+    }
+}
+
+pub(super) fn widen(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+/// Rows of noise, padded with zeros.
+pub(super) fn padded_noise(rng: &mut Rng, rows: usize, width: usize) -> Vec<f32> {
+    let padding = vec![0.0; width.next_multiple_of(ALIGN) - width];
+    (0..rows).flat_map(|_| [noise(rng, width), padding.clone()].concat()).collect()
+}
+
+/// A matrix whose values its element type holds exactly.
+pub(super) struct Dense {
+    pub values: Vec<f32>,
+    pub columns: usize,
+    element: Element,
+    bytes: Vec<u8>,
+}
+
+impl Dense {
+    pub fn new(element: Element, mut values: Vec<f32>, columns: usize) -> Self {
+        let mut bytes = Vec::new();
+        for value in &mut values {
+            match element {
+                Element::Bf16 => {
+                    bytes.extend(bf16::from_f32(*value).to_le_bytes());
+                    *value = bf16::from_f32(*value).to_f32();
+                }
+                Element::F16 => {
+                    bytes.extend(f16::from_f32(*value).to_le_bytes());
+                    *value = f16::from_f32(*value).to_f32();
+                }
+                Element::F32 => bytes.extend(value.to_le_bytes()),
+            }
+        }
+        Self { values, columns, element, bytes }
+    }
+
+    pub fn identity(element: Element, size: usize) -> Self {
+        let entry = |index| if index % (size + 1) == 0 { 1.0 } else { 0.0 };
+        Self::new(element, (0..size * size).map(entry).collect(), size)
+    }
+
+    pub fn load<T>(&self, load: impl FnOnce(&Matrix) -> T) -> T {
+        let fill = |row: usize, to: &mut [u8]| {
+            to.copy_from_slice(&self.bytes[row * to.len()..][..to.len()]);
+        };
+        let (rows, columns) = (self.values.len() / self.columns, self.columns);
+        load(&Matrix { element: self.element, rows, columns, values: Values::Rows(&fill) })
+    }
+}
+
+/// A norm on a backend, beside its plain loop.
+pub(super) struct TwinNorm<B: Transformer> {
+    pub norm: Norm<B>,
+    weights: Vec<f32>,
+}
+
+impl<B: Transformer> TwinNorm<B> {
+    pub fn new(backend: &B, rng: &mut Rng, width: usize, scale: f32) -> Result<Self> {
+        let weights: Vec<_> = padded_noise(rng, 1, width).iter().map(|it| it * scale).collect();
+        let norm = Norm { weights: backend.array(&weights)?, width, epsilon: EPSILON };
+        Ok(Self { norm, weights })
+    }
+
+    pub fn plain(&self, rows: &[f64]) -> Vec<f64> {
+        let normalize = |row: &[f64]| -> Vec<f64> {
+            let mean = row.iter().map(|x| x * x).sum::<f64>() / self.norm.width as f64;
+            let root = (mean + f64::from(EPSILON)).sqrt();
+            row.iter().zip(&self.weights).map(|(x, &weight)| x * f64::from(weight) / root).collect()
+        };
+        rows.chunks(self.weights.len()).flat_map(normalize).collect()
+    }
+
+    /// Some rows of `values`, normalised.
+    pub fn operand(
+        &self,
+        backend: &B,
+        element: Element,
+        values: &[f32],
+        rows: Range<usize>,
+    ) -> Result<B::Operand> {
+        let (values, pitch) = (&mut backend.array(values)?, self.weights.len());
+        let mut operand = backend.operand(element);
+        backend.rms_norm(
+            Residual { values, pitch, rows },
+            None,
+            Some((&self.norm, &mut operand)),
+        )?;
+        Ok(operand)
+    }
+}
+
+pub(super) fn read_product<B: Transformer>(
+    backend: &B,
+    product: &B::Product,
+    rows: usize,
+    pitch: usize,
+) -> Result<Vec<f64>> {
+    let values = &mut backend.array(&vec![0.0; rows * pitch])?;
+    let update = Update { product, norm: None };
+    backend.rms_norm(Residual { values, pitch, rows: 0..rows }, Some(update), None)?;
+    Ok(widen(&backend.read(values, rows * pitch)?))
+}
+
+/// The operand's values as a product, and as numbers.
+pub(super) fn read_operand<B: Transformer>(
+    backend: &B,
+    operand: &B::Operand,
+    element: Element,
+    rows: usize,
+    pitch: usize,
+) -> Result<(B::Product, Vec<f64>)> {
+    let identity = Dense::identity(element, pitch).load(|matrix| backend.weight(matrix, None))?;
+    let mut product = B::Product::default();
+    backend.linear(operand, &identity, &mut product)?;
+    let values = read_product(backend, &product, rows, pitch)?;
+    Ok((product, values))
+}
