@@ -9,6 +9,7 @@ mod tokenizer;
 
 use std::hash::Hasher;
 
+use rayon::prelude::*;
 use serde_json::json;
 
 pub(crate) use template::Template;
@@ -185,8 +186,12 @@ impl Encoder {
                 [] => &answer::nearby_numbers(answer),
                 given => given,
             };
-            for other in alternatives {
-                sequences.push(sequence(sequences.len(), &[before, other, after].concat())?);
+            let variants: Vec<_> = (alternatives.par_iter().enumerate())
+                .map(|(index, other)| sequence(index + 1, &[before, other, after].concat()))
+                .collect();
+            // Not collected as one result in parallel, which would give any of several errors.
+            for variant in variants {
+                sequences.push(variant?);
             }
             if alternatives.is_empty() {
                 let message = "the answer is not a number: give \"alternatives\" to get \

@@ -96,7 +96,9 @@ def published_models(configs: Path) -> Iterator[Json]:
     smol = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="*.json")
     yield {"copy": {name: f"{smol}/{name}" for name in (*TOKENIZER_FILES, "config.json")}}
     for template in sorted(configs.resolve().glob("*/chat_template.*")):
-        for folder in (Path(smol), configs.resolve() / "TinyLlama_v1.1"):
+        # transformers reads any tokenizer of a Qwen2 model as byte-level, which Llama 2's is not.
+        others = [] if "Qwen2" in template.parent.name else [configs.resolve() / "TinyLlama_v1.1"]
+        for folder in (Path(smol), *others):
             copies = {name: str(folder / name) for name in TOKENIZER_FILES}
             copies["config.json"] = str(template.with_name("config.json"))
             settings = json.loads(Path(copies.pop("tokenizer_config.json")).read_text("utf-8"))
