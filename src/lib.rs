@@ -2,6 +2,9 @@
 
 mod backend;
 mod checkpoint;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod decoder;
 mod engine;
 mod error;

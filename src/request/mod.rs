@@ -8,6 +8,8 @@ mod record;
 use serde_json::{Map, Value};
 
 pub(crate) use chat::{Message, text_of};
+#[cfg(feature = "cli")]
+pub(crate) use record::BROKEN_JSON;
 pub(crate) use record::Record;
 
 use crate::error::Result;

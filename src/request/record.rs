@@ -10,6 +10,9 @@ use serde_json::value::RawValue;
 use super::{excerpt, keys};
 use crate::error::{Error, Result};
 
+/// How every complaint about the syntax of an object begins.
+pub(crate) const BROKEN_JSON: &str = "broken JSON";
+
 /// A request's keys in their order, less the results of an earlier run. The values stay JSON text,
 /// so that `2.50` keeps its zero and a 20-digit id its digits.
 #[derive(Debug, Default)]
@@ -81,7 +84,7 @@ pub(super) fn cause(error: &serde_json::Error) -> String {
 
 fn broken_json(json: &str, error: &serde_json::Error) -> Error {
     if error.is_eof() {
-        return Error::Request("the JSON is cut short: close its strings and brackets".into());
+        return Error::Request(format!("{BROKEN_JSON}, cut short: close its strings and brackets"));
     }
     let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
     let rest = (0..error.column()).rev().find_map(|at| line.get(at..)).unwrap_or(line);
@@ -90,5 +93,5 @@ fn broken_json(json: &str, error: &serde_json::Error) -> Error {
         Some('\'' | '“' | '”') => "JSON takes straight double quotes",
         _ => "write each request with a JSON library, one on a line",
     };
-    Error::Request(format!("broken JSON at {:?} ({}): {cure}", excerpt(rest), cause(error)))
+    Error::Request(format!("{BROKEN_JSON} at {:?} ({}): {cure}", excerpt(rest), cause(error)))
 }

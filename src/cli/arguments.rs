@@ -1,0 +1,129 @@
+//! The options that subcommands share: which model runs where, and which numbers it gives.
+
+use std::fs::File;
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::{input, terminal};
+use crate::engine::Engine;
+use crate::spec::{Device, Precision, Span, Spec, Statistic};
+
+const PRECISIONS: [(&str, Precision); 2] = [("exact", Precision::Exact), ("fast", Precision::Fast)];
+const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub(super) struct ModelArguments {
+    /// A Hugging Face id, or a directory with config.json and safetensors files
+    #[arg(short, long, value_name = "ID|DIR")]
+    pub model: String,
+
+    /// The branch, tag or commit of a Hugging Face model
+    #[arg(long)]
+    revision: Option<String>,
+
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: Device,
+
+    /// exact is as accurate as float32; fast rounds the inputs of weight products to 16 bits
+    #[arg(long, default_value = "exact", ignore_case = true, value_parser = one_of(PRECISIONS))]
+    pub precision: Precision,
+
+    /// A Jinja chat template to use, or none to join the messages with newlines
+    #[arg(long, value_name = "FILE|none")]
+    template: Option<PathBuf>,
+}
+
+impl ModelArguments {
+    /// Loads the model, and tells of downloads and of the device that `auto` chose.
+    pub fn load(&self) -> Result<Engine> {
+        let mut builder = Engine::builder(&self.model)
+            .device(self.device)
+            .precision(self.precision)
+            .on_download(terminal::download_progress());
+        if let Some(revision) = &self.revision {
+            builder = builder.revision(revision);
+        }
+        builder = match &self.template {
+            None => builder,
+            Some(word) if word.as_os_str().eq_ignore_ascii_case("none") => builder.no_template(),
+            Some(path) => builder.template(
+                (File::open(path).and_then(|file| io::read_to_string(input::decoded(file))))
+                    .with_context(|| format!("cannot read the template {}", path.display()))?,
+            ),
+        };
+        let engine = builder.load()?;
+        if self.device == Device::Auto {
+            terminal::say(engine.describe_device());
+        }
+        Ok(engine)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Statistics")]
+pub(super) struct SpecArguments {
+    /// The statistics to compute, separated by commas [default: all of them]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = one_of(Statistic::ALL.map(|each| (each.name(), each))))]
+    statistics: Vec<Statistic>,
+
+    /// The blocks to read, from 0, as in 14,30-31; the pass ends at the deepest [default: all]
+    #[arg(long, value_delimiter = ',', allow_negative_numbers = true, value_parser = layer_range)]
+    layers: Vec<RangeInclusive<usize>>,
+
+    /// The tokens that the statistics are taken over
+    #[arg(long, default_value = "all", ignore_case = true, value_parser = one_of(SPANS))]
+    span: Span,
+
+    /// Added to the diagonal of the Gram matrix in hidden_score
+    #[arg(long, value_name = "X", default_value = "0", allow_negative_numbers = true)]
+    #[arg(value_parser = ridge)]
+    ridge: f64,
+}
+
+impl SpecArguments {
+    /// The spec, checked against a model with so many layers.
+    pub fn spec(&self, layer_count: usize) -> Result<Spec> {
+        let mut spec = Spec::default().span(self.span).ridge(self.ridge);
+        if !self.statistics.is_empty() {
+            spec = spec.statistics(self.statistics.iter().copied());
+        }
+        if !self.layers.is_empty() {
+            // From the top down: of an absurd range, that keeps the end, for the error to name.
+            let ranges = self.layers.iter().cloned();
+            spec = spec.layers(ranges.flat_map(|range| range.rev().take(layer_count)));
+        }
+        spec.resolve_layers(layer_count)?;
+        Ok(spec)
+    }
+}
+
+/// A choice by name, for types that know nothing of clap.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).try_map(move |word| {
+        let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
+        choice.map(|(_, value)| *value).ok_or("not one of the possible values")
+    })
+}
+
+fn layer_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give layers from 0 up and ranges from low to high, as in 14,30-31"),
+    }
+}
+
+fn ridge(text: &str) -> Result<f64, &'static str> {
+    let valid = |ridge: &f64| ridge.is_finite() && *ridge >= 0.0;
+    text.parse().ok().filter(valid).ok_or("give a finite number that is 0 or more, as in 0.001")
+}

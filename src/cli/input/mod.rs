@@ -1,0 +1,180 @@
+//! The records of a file or a pipe, read as they arrive.
+
+mod split;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use same_file::Handle;
+
+use self::split::{Piece, Splitter};
+use super::Usage;
+use crate::error::Error;
+use crate::limits;
+use crate::request::{Record, Request};
+
+/// Bytes read at a time: about a hundred short requests, which are then tokenized together.
+const READ_BYTES: usize = 16 << 10;
+
+/// UTF-8 without its byte order mark, also from UTF-16 with one. Invalid UTF-8 stays invalid.
+pub(super) fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// One record of the input.
+pub(super) struct Entry {
+    /// Its place among the records, from 1.
+    pub number: usize,
+    /// The line where it starts.
+    pub line: usize,
+    pub bytes: usize,
+    /// Its keys, as far as they could be read.
+    pub record: Record,
+    /// Why it could not be read to its end.
+    pub fault: Option<Error>,
+}
+
+impl Entry {
+    fn new(number: usize, Piece { line, bytes }: Piece) -> Self {
+        let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let (record, syntax) = Record::read(text);
+        let refuse = |message: String| Some(Error::Request(message));
+        let fault = if bytes.is_empty() {
+            refuse("the array has no closing ]: the input may be cut short".into())
+        } else if bytes.len() > limits::RECORD_BYTES {
+            let limit = limits::RECORD_BYTES >> 20;
+            refuse(format!("the record is past the limit of {limit} MiB: shorten it"))
+        } else if let Some(byte) = bytes.get(text.len()) {
+            refuse(format!("the byte {byte:#04X} is not UTF-8: save the file as UTF-8"))
+        } else {
+            syntax.err()
+        };
+        Self { number, line, bytes: bytes.len(), record, fault }
+    }
+
+    pub fn request(&self) -> Result<Request, Error> {
+        self.fault.clone().map_or_else(|| self.record.request(), Err)
+    }
+}
+
+pub(super) struct Input {
+    name: String,
+    /// Only of a regular file.
+    identity: Option<Handle>,
+    /// `None` after the end.
+    reader: Option<BufReader<Box<dyn Read + Send>>>,
+    splitter: Splitter,
+    ready: VecDeque<Entry>,
+    count: usize,
+}
+
+impl Input {
+    /// Standard input for `-`, or for no path unless it is a terminal.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        if path.is_none() && io::stdin().is_terminal() {
+            bail!(Usage(
+                "no input: name a file of requests, pipe them in, or type them after -".into()
+            ));
+        }
+        let (name, handle, reader): (_, _, Box<dyn Read + Send>) = match path {
+            Some(path) if path != Path::new("-") => {
+                let name = path.display().to_string();
+                if path.is_dir() {
+                    bail!("{name} is a directory: name a file of requests");
+                }
+                let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+                (name, file.try_clone().and_then(Handle::from_file), Box::new(decoded(file)))
+            }
+            _ => ("the input".into(), Handle::stdin(), Box::new(decoded(io::stdin()))),
+        };
+        let is_file = |handle: &Handle| handle.as_file().metadata().is_ok_and(|it| it.is_file());
+        let mut input = Self {
+            name,
+            identity: handle.ok().filter(is_file),
+            reader: Some(BufReader::with_capacity(READ_BYTES, reader)),
+            splitter: Splitter::default(),
+            ready: VecDeque::new(),
+            count: 0,
+        };
+        if input.is_regular_file() {
+            // A file of the wrong kind is refused before a model is downloaded for it.
+            input.wait()?;
+        }
+        Ok(input)
+    }
+
+    /// Whether all of it is there already, so that reading never waits on another program.
+    pub fn is_regular_file(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    /// Whether `other` is this very file, under whichever name.
+    pub fn is(&self, other: &Handle) -> bool {
+        self.identity.as_ref() == Some(other)
+    }
+
+    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+        self.wait()?;
+        Ok(self.ready.pop_front())
+    }
+
+    /// The entries that have arrived: at least one, unless the input has ended.
+    pub fn next_entries(&mut self) -> Result<Vec<Entry>> {
+        self.wait()?;
+        Ok(std::mem::take(&mut self.ready).into())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        while self.ready.is_empty()
+            && let Some(reader) = &mut self.reader
+        {
+            let bytes = reader.fill_buf().with_context(|| format!("cannot read {}", self.name))?;
+            let (mut pieces, length) = (self.splitter.feed(bytes), bytes.len());
+            reader.consume(length);
+            if length == 0 {
+                pieces.extend(self.splitter.finish());
+                self.reader = None;
+            }
+            for piece in pieces {
+                if self.count == 0
+                    && let Some(kind) = other_format(&piece.bytes)
+                {
+                    bail!("{} {kind}", self.name);
+                }
+                self.count += 1;
+                self.ready.push_back(Entry::new(self.count, piece));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What an input is that begins so, and its cure, if none of its lines could be a request.
+fn other_format(first: &[u8]) -> Option<&'static str> {
+    let is_column = |field: &str| {
+        let name = field.trim_matches(['"', ' ']).to_lowercase();
+        ["id", "prompt", "question", "response", "answer", "messages", "tokens"].contains(&&*name)
+    };
+    let text = || String::from_utf8_lossy(first);
+    match first {
+        [0x1f, 0x8b, ..] | [b'(', 0xb5, b'/', 0xfd, ..] => {
+            Some("is compressed: decompress it first")
+        }
+        [b'P', b'A', b'R', b'1', ..] | [b'P', b'K', 3, 4, ..] => {
+            Some("is a Parquet, Excel or ZIP file: export it as JSON Lines")
+        }
+        [b'{', 0, ..] | [b'[', 0, ..] | [0, b'{' | b'[', ..] => {
+            Some("seems to be UTF-16 without a byte order mark: save it as UTF-8")
+        }
+        [b'{' | b'[', ..] => None,
+        _ if first.starts_with(b"sep=") || text().split([',', ';', '\t']).any(is_column) => Some(
+            "is CSV or a table like it, but requests are JSON Lines: convert it, for example with \
+             pandas.read_csv(IN, dtype=str).to_json(OUT, orient=\"records\", lines=True)",
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,69 @@
+//! The `gramlens` command: arguments and all printing, one module for each subcommand.
+
+mod arguments;
+mod input;
+mod score;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::LazyLock;
+
+use clap::{Parser, Subcommand};
+
+use crate::backend::cuda::ARCHITECTURES;
+use crate::error::Error;
+
+const SUCCESS: u8 = 0;
+/// Some requests were not scored, or the run failed.
+const FAILURE: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let version = env!("CARGO_PKG_VERSION");
+    match ARCHITECTURES.join(", ").as_str() {
+        "" => format!("{version} (CPU only: built without nvcc, so for no CUDA architecture)"),
+        list => format!("{version} (CUDA architectures: {list})"),
+    }
+});
+
+#[derive(Parser)]
+#[command(name = "gramlens", about, version = VERSION.as_str(), propagate_version = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Score(score::Arguments),
+}
+
+/// A mistake in the command line that its parser cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Runs a command line, whose first word is the program, and gives the exit status.
+#[doc(hidden)]
+pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Cli::try_parse_from(words) {
+        Ok(cli) => cli.command,
+        Err(message) => {
+            let _ = message.print();
+            return if message.use_stderr() { WRONG_USAGE } else { SUCCESS };
+        }
+    };
+    let status = match command {
+        Command::Score(arguments) => score::run(&arguments),
+    };
+    status.unwrap_or_else(|error| {
+        // The reader has all that it wants, as `head` does.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return SUCCESS;
+        }
+        terminal::say(format_args!("error: {error:#}"));
+        let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(Error::Spec(_)));
+        if is_usage { WRONG_USAGE } else { FAILURE }
+    })
+}

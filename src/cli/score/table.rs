@@ -1,0 +1,77 @@
+//! Results for a person at a terminal: a row for each request, at the deepest layer.
+
+use super::{Outcome, located};
+use crate::cli::input::Entry;
+use crate::cli::terminal::printable;
+use crate::scores::Scores;
+use crate::spec::{Spec, Statistic};
+
+const ID_WIDTH: usize = 8;
+const TEXT_WIDTH: usize = 12;
+
+pub(super) struct Table {
+    statistics: Vec<Statistic>,
+    has_header: bool,
+    /// The layer that is shown, once a request has been scored.
+    layer: Option<usize>,
+}
+
+impl Table {
+    pub fn new(spec: &Spec) -> Self {
+        Self { statistics: spec.statistics.clone(), has_header: false, layer: None }
+    }
+
+    /// A request's lines, after the header if it is the first.
+    pub fn row(&mut self, Outcome { entry, scores }: &Outcome) -> String {
+        let mut text = String::new();
+        if !std::mem::replace(&mut self.has_header, true) {
+            let names = self.statistics.iter().map(|each| each.name().to_owned());
+            text = columns("id", "answer", "tokens", names);
+        }
+        let id = cell(entry, "id", ID_WIDTH).unwrap_or_else(|| entry.number.to_string());
+        match scores {
+            Err(error) => {
+                text += &format!("{id:ID_WIDTH$} {}\n", printable(&located(entry, error)))
+            }
+            Ok(scores) => {
+                self.layer = scores.layers().last().copied();
+                let answer = cell(entry, "answer", TEXT_WIDTH).unwrap_or_default();
+                let values = self.statistics.iter().map(|each| value(scores, *each));
+                text += &columns(&id, &answer, &scores.token_count().to_string(), values);
+                for warning in scores.warnings() {
+                    text += &format!("{:ID_WIDTH$} {}\n", "", printable(warning.message()));
+                }
+            }
+        }
+        text
+    }
+
+    pub fn footer(&self) -> String {
+        self.layer.map_or_else(String::new, |layer| {
+            format!(
+                "\nLayer {layer}. In brackets: standard deviations from the mean of the variants.\n\
+                 For every layer as JSON Lines, add -o FILE or pipe the output.\n"
+            )
+        })
+    }
+}
+
+fn columns(id: &str, answer: &str, tokens: &str, values: impl Iterator<Item = String>) -> String {
+    let values: String = values.map(|value| format!(" {value:>16}")).collect();
+    format!("{id:ID_WIDTH$} {answer:TEXT_WIDTH$} {tokens:>6}{values}\n")
+}
+
+/// A key of the request as plain text, in at most `width` characters.
+fn cell(entry: &Entry, key: &str, width: usize) -> Option<String> {
+    let json = entry.record.get(key)?;
+    let text = printable(&serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
+    Some(if text.chars().count() > width { format!("{text:.*}…", width - 1) } else { text })
+}
+
+fn value(scores: &Scores, statistic: Statistic) -> String {
+    let deepest = |series: Option<&[Option<f64>]>| *series?.last()?;
+    let raw =
+        deepest(scores.values(statistic)).map_or("null".into(), |value| format!("{value:.3}"));
+    let normalized = deepest(scores.normalized(statistic)).map(|value| format!("({value:+.2})"));
+    format!("{raw} {:>7}", normalized.unwrap_or_default())
+}

@@ -1,0 +1,80 @@
+//! What a person reads on stderr: messages and progress.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Between two lines of progress in a log.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Text that cannot move the cursor, recolour the terminal or reverse its line.
+pub(super) fn printable(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            c.escape_default().to_string()
+        } else {
+            c.to_string()
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
+/// Unlike `eprintln!`, this survives a closed stderr.
+pub(super) fn say(message: impl Display) {
+    for line in format!("gramlens: {message}").lines() {
+        let _ = writeln!(io::stderr(), "{}", printable(line));
+    }
+}
+
+fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the templates are constants");
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Shows a bar for each file on a terminal, and writes a line for each elsewhere.
+pub(super) fn download_progress() -> impl Fn(&str, u64, u64) + Send + Sync + 'static {
+    let (screen, bars) = (MultiProgress::new(), Mutex::new(HashMap::new()));
+    move |file, done, total| {
+        let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);
+        let bar = bars.entry(file.to_owned()).or_insert_with(|| {
+            if !io::stderr().is_terminal() {
+                say(format_args!("downloading {file} ({})", DecimalBytes(total)));
+            }
+            let template = "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left";
+            screen.add(styled(ProgressBar::no_length(), template).with_message(printable(file)))
+        });
+        bar.set_length(total);
+        bar.set_position(done);
+        if total > 0 && done >= total {
+            bar.finish_and_clear();
+        }
+    }
+}
+
+/// A running count of requests: live on a terminal, and an occasional line elsewhere.
+pub(super) struct Counter {
+    live: ProgressBar,
+    logged: Instant,
+}
+
+impl Counter {
+    /// `live` is off when the results go to the terminal, where they show the progress themselves.
+    pub fn new(live: bool) -> Self {
+        let bar = if live { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let live = styled(bar, "{spinner} {human_pos} requests, {per_sec:1}, {elapsed}");
+        live.enable_steady_tick(Duration::from_millis(200));
+        Self { live, logged: Instant::now() }
+    }
+
+    pub fn add(&mut self, count: usize) {
+        self.live.inc(count as u64);
+        if !io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
+            say(format_args!("{} requests so far", self.live.position()));
+            self.logged = Instant::now();
+        }
+    }
+}
