@@ -6,3 +6,24 @@ mod case;
 mod inputs;
 mod operands;
 mod rows;
+
+#[cfg(test)]
+mod tests {
+    use super::case::testing::on_cpu;
+    use super::{attention, rows};
+    use crate::spec::Precision::{Exact, Fast};
+
+    #[test]
+    fn cpu_rows_equal_plain_loops() {
+        for precision in [Exact, Fast] {
+            on_cpu(precision, &rows::cases(precision));
+        }
+    }
+
+    #[test]
+    fn cpu_attention_equals_a_plain_loop() {
+        for precision in [Exact, Fast] {
+            on_cpu(precision, &attention::cases(precision));
+        }
+    }
+}

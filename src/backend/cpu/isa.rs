@@ -7,13 +7,16 @@ use pulp::x86::{V3, V4};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
     #[cfg(target_arch = "x86_64")]
-    Avx512Bf16(V4),
+    Avx512Vnni(V4),
     #[cfg(target_arch = "x86_64")]
     Avx512(V4),
     #[cfg(target_arch = "x86_64")]
     Avx2(V3),
     /// Plain loops over 128 bits, which the compiler vectorises for the target.
     Portable,
+    /// The same over 512 bits, so that any machine tests the shapes that AVX-512 uses.
+    #[cfg(test)]
+    PortableWide,
 }
 
 impl Isa {
@@ -21,12 +24,14 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         let sets = [
             #[cfg(target_arch = "x86_64")]
-            V4::try_new().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self::Avx512Bf16),
+            V4::try_new().filter(|_| is_x86_feature_detected!("avx512vnni")).map(Self::Avx512Vnni),
             #[cfg(target_arch = "x86_64")]
             V4::try_new().map(Self::Avx512),
             #[cfg(target_arch = "x86_64")]
             V3::try_new().map(Self::Avx2),
             Some(Self::Portable),
+            #[cfg(test)]
+            Some(Self::PortableWide),
         ];
         sets.into_iter().flatten().collect()
     }
@@ -34,14 +39,21 @@ impl Isa {
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16(_) => "AVX-512 with bf16",
+            Self::Avx512Vnni(_) => "AVX-512 with VNNI",
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => "AVX-512",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
             Self::Portable => "portable",
+            #[cfg(test)]
+            Self::PortableWide => "portable, 512 bits",
         }
     }
+}
+
+/// The f32 values in a vector.
+pub(super) const fn lanes_of<S: pulp::Simd>(_: S) -> usize {
+    S::F32_LANES
 }
 
 /// Evaluates `$body` with `$simd` bound to a [`pulp::Simd`], compiled once for each instruction
@@ -51,7 +63,7 @@ macro_rules! vectorize {
     ($isa:expr, |$simd:ident| $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::Isa::Avx512Bf16($simd)
+            $crate::backend::cpu::Isa::Avx512Vnni($simd)
             | $crate::backend::cpu::Isa::Avx512($simd) => $simd.vectorize(
                 #[inline(always)]
                 || $body,
@@ -63,6 +75,11 @@ macro_rules! vectorize {
             ),
             $crate::backend::cpu::Isa::Portable => {
                 let $simd = pulp::Scalar128b;
+                $body
+            }
+            #[cfg(test)]
+            $crate::backend::cpu::Isa::PortableWide => {
+                let $simd = pulp::Scalar512b;
                 $body
             }
         }

@@ -4,8 +4,20 @@
 //! gives the same bytes on one machine.
 
 mod array;
+mod attend;
+mod embed;
+mod exp;
+mod fixed;
+mod gate;
 mod isa;
 mod lanes;
+mod linear;
+mod operand;
+mod rms_norm;
+mod rotate;
+mod scratch;
+mod transformer;
+mod weight;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -49,7 +61,7 @@ impl Memory for Cpu {
         Ok(Tuning {
             batch_rows: 2048,
             chunk_rows: 768,
-            attention_pairs: 48,
+            attention_pairs: attend::PAIRS,
             short_span: 128,
             matrix_budget: 32 << 20,
         })

@@ -1,0 +1,205 @@
+//! Attention with a running maximum and sum. Each lane holds one of a tile's queries, so nothing
+//! is summed across lanes and a query's bytes do not depend on its neighbours.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+use pulp::Simd;
+use rayon::prelude::*;
+
+use super::exp::exp2;
+use super::isa::{lanes_of, vectorize};
+use super::lanes::F32;
+use super::linear::tile;
+use super::operand::Operand;
+use super::scratch::with_scratch;
+use super::{Array, Cpu};
+use crate::backend::{Attention, Heads};
+use crate::error::Result;
+use crate::plan::{AttentionTile, Chunk, Plan};
+
+/// Queries in a tile.
+pub(super) const PAIRS: usize = 16;
+/// Keys between two rescalings. Blocks start at multiples of it, wherever the tile starts.
+const KEYS: usize = 64;
+
+/// One tile, for one key head.
+struct Task<'a> {
+    attention: &'a Attention<Cpu>,
+    tile: AttentionTile,
+    group: usize,
+    /// From the tile's row and the group's first head on.
+    queries: &'a [f32],
+    query_pitch: usize,
+    /// From the key head on. Its value is half a slot further.
+    store: &'a [f32],
+    slot_pitch: usize,
+    path: &'a [u32],
+}
+
+impl Task<'_> {
+    /// Spare lanes repeat the last pair.
+    fn pair(&self, lane: usize) -> usize {
+        self.tile.pairs.start as usize + lane.min(self.tile.pairs.len as usize - 1)
+    }
+
+    /// Writes each pair's context and then its log diagonal. `V` vectors hold the lanes, and `R`
+    /// keys or entries of a value go through the registers at a time.
+    #[inline(always)]
+    fn run<S: Simd, const V: usize, const R: usize>(
+        &self,
+        simd: S,
+        scratch: &mut [f32],
+        results: &mut [f32],
+    ) {
+        let Attention { head_width: width, scale, window, .. } = *self.attention;
+        let (queries, scratch) = scratch.split_at_mut(width * PAIRS);
+        let (contexts, logits) = scratch.split_at_mut(width * PAIRS);
+        contexts.fill(0.0);
+        let mut positions = [0; PAIRS];
+        for (lane, position) in positions.iter_mut().enumerate() {
+            let (row, head) = (self.pair(lane) / self.group, self.pair(lane) % self.group);
+            *position = self.tile.position as usize + row;
+            let query = &self.queries[row * self.query_pitch + head * width..][..width];
+            for (lanes, value) in queries.chunks_exact_mut(PAIRS).zip(query) {
+                lanes[lane] = value * (scale * LOG2_E);
+            }
+        }
+        let queries: &[[S::f32s; V]] = bytemuck::cast_slice(queries);
+        let own: [S::f32s; V] = bytemuck::cast(positions.map(|position| position as f32));
+
+        let zero = F32::splat(simd, 0.0);
+        // Finite, so that a block without any of a lane's keys leaves that lane as it is.
+        let mut largest = [F32::splat(simd, f32::MIN); V];
+        let (mut totals, mut diagonal) = ([zero; V], [0.0; PAIRS]);
+        let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[PAIRS - 1] + 1);
+        for block in (first / KEYS * KEYS..end).step_by(KEYS) {
+            let start = block.max(first);
+            let slots = &self.path[start..end.min(block + KEYS)];
+            let lines: &mut [[S::f32s; V]] = bytemuck::cast_slice_mut(logits);
+            for (slots, lines) in slots.chunks(R).zip(lines.chunks_exact_mut(R)) {
+                let mut keys = [self.store; R];
+                for (at, key) in keys.iter_mut().enumerate() {
+                    *key = &key[slots[at.min(slots.len() - 1)] as usize * self.slot_pitch..];
+                }
+                for (line, logits) in lines.iter_mut().zip(tile(simd, keys, queries)) {
+                    line.iter_mut().zip(logits).for_each(|(raw, logit)| *raw = logit.raw);
+                }
+            }
+            for (lane, &position) in positions.iter().enumerate() {
+                if (start..start + slots.len()).contains(&position) {
+                    diagonal[lane] = logits[(position - start) * PAIRS + lane];
+                }
+            }
+
+            let lines: &mut [[S::f32s; V]] = bytemuck::cast_slice_mut(logits);
+            let (lines, mut shrink) = (&mut lines[..slots.len()], [zero; V]);
+            let (reach, masked) =
+                (simd.splat_f32s(window as f32), simd.splat_f32s(f32::NEG_INFINITY));
+            for v in 0..V {
+                let before = largest[v];
+                for (position, line) in (start..).zip(&mut *lines) {
+                    let back = simd.sub_f32s(own[v], simd.splat_f32s(position as f32));
+                    let near = simd.select_f32s(simd.less_than_f32s(back, reach), line[v], masked);
+                    line[v] = simd.select_f32s(simd.less_than_f32s(back, zero.raw), masked, near);
+                    largest[v].raw = simd.max_f32s(largest[v].raw, line[v]);
+                }
+                shrink[v] = exp2(before - largest[v]);
+                let mut total = zero;
+                for line in &mut *lines {
+                    let weight = exp2(F32 { simd, raw: line[v] } - largest[v]);
+                    (line[v], total) = (weight.raw, total + weight);
+                }
+                totals[v] = totals[v].mul_add(shrink[v], total);
+            }
+
+            let contexts: &mut [[S::f32s; V]] = bytemuck::cast_slice_mut(contexts);
+            for (contexts, at) in
+                contexts.chunks_exact_mut(R).zip((self.slot_pitch / 2..).step_by(R))
+            {
+                let mut sums = [[zero; V]; R];
+                for (&slot, weights) in slots.iter().zip(&*lines) {
+                    let value = &self.store[slot as usize * self.slot_pitch + at..][..R];
+                    for (sums, &entry) in sums.iter_mut().zip(value) {
+                        for (sum, &raw) in sums.iter_mut().zip(weights) {
+                            *sum = F32::splat(simd, entry).mul_add(F32 { simd, raw }, *sum);
+                        }
+                    }
+                }
+                for (context, sums) in contexts.iter_mut().zip(sums) {
+                    for v in 0..V {
+                        context[v] = F32 { simd, raw: context[v] }.mul_add(shrink[v], sums[v]).raw;
+                    }
+                }
+            }
+        }
+
+        let [largest, totals]: [[f32; PAIRS]; 2] =
+            [largest, totals].map(|lanes| bytemuck::cast(lanes.map(|lanes| lanes.raw)));
+        for (lane, result) in results.chunks_exact_mut(width + 1).enumerate() {
+            let inverse = 1.0 / totals[lane];
+            for (value, lanes) in result.iter_mut().zip(contexts.chunks_exact(PAIRS)) {
+                *value = lanes[lane] * inverse;
+            }
+            result[width] = (diagonal[lane] - largest[lane]) * LN_2 - totals[lane].ln();
+        }
+    }
+}
+
+pub(super) fn attend(
+    cpu: &Cpu,
+    plan: &Plan,
+    chunk: &Chunk,
+    attention: &Attention<Cpu>,
+    Heads { queries, keys: store }: &Heads<Cpu>,
+    context: &mut Operand,
+    log_diagonal: Option<&mut Array<f32>>,
+) -> Result<()> {
+    let (heads, kv_heads) = (plan.dimensions.heads, plan.dimensions.kv_heads);
+    let (group, width, rows) = (heads / kv_heads, attention.head_width, chunk.rows.len());
+    let (query_pitch, slot_pitch) = (heads * width, 2 * kv_heads * width);
+
+    // As `[key head][row][head in the group]`, in which each task's results are one stretch.
+    let mut results = std::mem::take(&mut context.staging);
+    results.resize(rows * heads * (width + 1))?;
+    let mut tiles = plan[plan.tiles][chunk.tiles.clone()].to_vec();
+    tiles.sort_unstable_by_key(|tile| (tile.row, tile.pairs.start));
+    let (mut rest, mut tasks) = (&mut results[..], Vec::with_capacity(kv_heads * tiles.len()));
+    for (key_head, &tile) in (0..kv_heads).flat_map(|it| std::iter::repeat(it).zip(&tiles)) {
+        assert!(tile.pairs.len as usize <= PAIRS);
+        let row = tile.row as usize - chunk.rows.start;
+        let queries = &queries[row * query_pitch + key_head * group * width..];
+        let (store, path) = (&store[key_head * width..], &plan[plan.paths][tile.path as usize..]);
+        let results;
+        (results, rest) = rest.split_at_mut(tile.pairs.len as usize * (width + 1));
+        let task = Task { attention, tile, group, queries, query_pitch, store, slot_pitch, path };
+        tasks.push((task, results));
+    }
+    tasks.into_par_iter().with_max_len(8).try_for_each(|(task, results)| {
+        with_scratch((2 * width + KEYS) * PAIRS, |scratch| {
+            vectorize!(cpu.isa, |simd| match lanes_of(simd) {
+                16 => task.run::<_, 1, 8>(simd, scratch, results),
+                8 => task.run::<_, 2, 4>(simd, scratch, results),
+                _ => task.run::<_, 4, 2>(simd, scratch, results),
+            });
+        })
+    })?;
+
+    let all: &[f32] = &results;
+    let result = |row: usize, head: usize| {
+        &all[((head / group * rows + row) * group + head % group) * (width + 1)..][..=width]
+    };
+    if let Some(log_diagonal) = log_diagonal {
+        log_diagonal.resize(plan.rows() * heads)?;
+        let lines = log_diagonal[chunk.rows.start * heads..].par_chunks_mut(heads).take(rows);
+        lines.enumerate().with_min_len(64).for_each(|(row, line)| {
+            line.iter_mut().enumerate().for_each(|(head, it)| *it = result(row, head)[width]);
+        });
+    }
+    cpu.write_operand(context, query_pitch, (0..rows).into_par_iter(), |row, _, values| {
+        for (head, values) in values.chunks_exact_mut(width).enumerate() {
+            values.copy_from_slice(&result(row, head)[..width]);
+        }
+    })?;
+    context.staging = results;
+    Ok(())
+}
