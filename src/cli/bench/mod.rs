@@ -1,0 +1,124 @@
+//! `gramlens bench`: how fast a model scores, and where the time goes.
+
+mod measure;
+mod report;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use serde_json::json;
+
+use self::report::Report;
+use super::SUCCESS;
+use super::arguments::{ModelArguments, SpecArguments};
+use super::input::Input;
+use crate::backend::cpu::Cpu;
+use crate::request::Request;
+use crate::selftest::Outline;
+use crate::spec::Device;
+
+/// Measure the speed of scoring, warm and without loading
+#[derive(clap::Args)]
+#[command(mut_arg("model", |it| it.required(false).required_unless_present_any(NO_MODEL)))]
+#[command(mut_arg("model", |it| it.conflicts_with_all(NO_MODEL)))]
+pub(super) struct Arguments {
+    /// Requests, as for score [default: random tokens, 63 with six variants]
+    input: Option<PathBuf>,
+
+    /// Random weights instead of a model: llama-3.1-8b, llama-3.2-1b, smollm2-135m or tiny
+    #[arg(long, value_name = "NAME")]
+    shape: Option<String>,
+
+    /// How many random requests to make
+    #[arg(long, value_name = "N", default_value = "128", conflicts_with = "input")]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    requests: u32,
+
+    /// Write the random requests to a file, for another program to score, and measure nothing
+    #[arg(long, value_name = "FILE", conflicts_with = "input")]
+    write_requests: Option<PathBuf>,
+
+    /// Time only the eigenvalues, of many matrices with N rows
+    #[arg(long, value_name = "N", conflicts_with_all = ["input", "shape"])]
+    eigenvalues: Option<usize>,
+
+    /// How long to repeat each measurement
+    #[arg(long, value_name = "N", default_value = "3")]
+    seconds: u16,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    model: ModelArguments,
+
+    #[command(flatten)]
+    spec: SpecArguments,
+}
+
+const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
+
+/// Each request with the line where it starts.
+fn read(path: &Path) -> Result<Vec<(usize, Request)>> {
+    let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
+    while let Some(entry) = input.next_entry()? {
+        requests.push((entry.line, entry.request().with_context(|| format!("line {}", entry.line))?));
+    }
+    ensure!(!requests.is_empty(), "{} has no requests to time", path.display());
+    Ok(requests)
+}
+
+/// Random requests of the paper's shape, as JSON. A batch of 32 has about 1,900 rows.
+fn random_requests(count: u32, vocabulary: usize) -> Vec<String> {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    let draw = |_| {
+        let sequences = Outline::PAPER.draw(rng, vocabulary as u32);
+        let tokens: Vec<_> = sequences.iter().map(|sequence| &sequence.tokens).collect();
+        let response_start = Outline::PAPER.tokens - 20;
+        json!({"tokens": tokens[0], "variants": tokens[1..], "response_start": response_start})
+    };
+    (0..count).map(draw).map(|request| request.to_string()).collect()
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<u8> {
+    let seconds = f64::from(arguments.seconds);
+    let given = arguments.input.as_deref().map(read).transpose()?;
+    let engine = match &arguments.shape {
+        Some(shape) => arguments.model.load_random(shape)?,
+        None => arguments.model.load()?,
+    };
+    let spec = arguments.spec.spec(engine.layer_count())?;
+    let random = || random_requests(arguments.requests, engine.description.vocabulary);
+    if let Some(path) = &arguments.write_requests {
+        let written = std::fs::write(path, random().join("\n") + "\n");
+        return written.map(|()| SUCCESS).with_context(|| format!("cannot write {}", path.display()));
+    }
+    let numbered = match given {
+        Some(requests) => requests,
+        None => {
+            let parse = |(line, json): (usize, String)| Ok((line, Request::from_json(&json)?));
+            (1..).zip(random()).map(parse).collect::<Result<_>>()?
+        }
+    };
+    let encoded = numbered.iter().map(|(line, request)| {
+        engine.encode(request, &spec).with_context(|| format!("line {line}"))
+    });
+    let encoded = encoded.collect::<Result<Vec<_>>>()?;
+    let requests: Vec<_> = numbered.into_iter().map(|(_, request)| request).collect();
+
+    let precision = arguments.model.precision;
+    let report = Report {
+        model: arguments.shape.clone().or(arguments.model.model.clone()).unwrap_or_default(),
+        device: engine.describe_device(),
+        precision: precision.to_string(),
+        figures: measure::measure(&engine, &requests, &encoded, &spec, seconds)?,
+        peak_flops_per_second: (engine.device() == Device::Cpu)
+            .then(|| Cpu::new(precision).peak_flops()),
+    };
+    let text = if arguments.json { json!(report).to_string() + "\n" } else { report.to_string() };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(SUCCESS)
+}
