@@ -206,3 +206,6 @@ impl<T: Pod> Index<List<T>> for Plan {
         &self.arena[list]
     }
 }
+
+#[cfg(test)]
+mod tests;

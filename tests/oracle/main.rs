@@ -1,0 +1,78 @@
+//! Both backends against the results that reference.py stored for tiny seeded checkpoints.
+
+#[allow(dead_code)]
+#[path = "../gpu-sim/harness.rs"]
+mod harness;
+mod tolerance;
+
+use std::fs;
+
+use gramlens::{Device, Engine, Precision, Request, Span, Spec};
+use serde_json::{Value, json};
+
+fn directory(model: &str) -> String {
+    format!("{}/tests/data/models/{model}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn lines<T>(model: &str, file: &str, parse: impl Fn(&str) -> T) -> Vec<T> {
+    fs::read_to_string(format!("{}/{file}", directory(model))).unwrap().lines().map(parse).collect()
+}
+
+fn expected(model: &str, file: &str) -> Vec<Value> {
+    lines(model, file, |line| serde_json::from_str(line).unwrap())
+}
+
+fn assert_equals_the_oracle(model: &str, device: Device) {
+    let requests = lines(model, "requests.jsonl", |line| Request::from_json(line).unwrap());
+    let response = Spec::default().span(Span::Response).ridge(0.001);
+    let runs = [("expected.jsonl", Spec::default()), ("expected-response-ridge.jsonl", response)];
+    for precision in [Precision::Exact, Precision::Fast] {
+        let builder = Engine::builder(directory(model)).device(device).precision(precision);
+        let engine = builder.load().unwrap();
+        for (file, spec) in &runs {
+            let results = engine.score_all(&requests, spec).unwrap();
+            let actual: Vec<_> = results.into_iter().map(|it| json!(it.unwrap())).collect();
+            let found =
+                tolerance::mismatches(&expected(model, file), &actual, &precision.to_string());
+            assert!(found.is_empty(), "{model}, {file}, {precision}: {found:?}");
+        }
+    }
+}
+
+macro_rules! models {
+    ($($model:ident)*) => {$(
+        mod $model {
+            fn name() -> String {
+                stringify!($model).replace('_', "-")
+            }
+
+            #[test]
+            fn cpu_equals_the_oracle() {
+                super::assert_equals_the_oracle(&name(), gramlens::Device::Cpu);
+            }
+
+            #[test]
+            fn simulated_cuda_equals_the_oracle() {
+                let body = || super::assert_equals_the_oracle(&name(), gramlens::Device::Cuda(0));
+                super::harness::simulate(&[], body).assert_finished();
+            }
+        }
+    )*};
+}
+
+models! {
+    llama llama_f16_sharded llama_f32 llama_beyond_f16 llama_wide
+    mistral qwen2 qwen3 gemma3_text gemma3_multimodal
+}
+
+#[test]
+fn comparison_refuses_a_small_error_and_a_missing_value() {
+    let right = expected("llama", "expected.jsonl");
+    assert!(tolerance::mismatches(&right, &right, "exact").is_empty());
+    let value = right[1]["hidden_score"][2].as_f64().unwrap();
+    for (wrong_value, precision) in [(json!(value + 0.001), "exact"), (Value::Null, "fast")] {
+        let mut wrong = right.clone();
+        wrong[1]["hidden_score"][2] = wrong_value;
+        assert!(!tolerance::mismatches(&right, &wrong, precision).is_empty());
+    }
+}
