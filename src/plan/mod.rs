@@ -179,7 +179,7 @@ impl Plan {
             sequences: arena.push(&sequences),
             requests: arena.push(&stretches),
             short: Short::new(&short, &mut arena),
-            long: Long::new(&long, dimensions.width, wanted, tuning, &mut arena),
+            long: Long::new(&long, dimensions.width, wanted, &mut arena),
             arena,
         }
     }

@@ -5,7 +5,7 @@ mod short;
 
 use std::ops::Range;
 
-use self::long::LongRecorder;
+pub(crate) use self::long::LongRecorder;
 use self::short::ShortRecorder;
 use crate::backend::{Backend, Measures, Outcome, Queue, Stage, States};
 use crate::error::Result;

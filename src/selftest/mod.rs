@@ -4,13 +4,14 @@
 mod attention;
 mod case;
 mod inputs;
+mod long;
 mod operands;
 mod rows;
 
 #[cfg(test)]
 mod tests {
     use super::case::testing::on_cpu;
-    use super::{attention, rows};
+    use super::{attention, long, rows};
     use crate::spec::Precision::{Exact, Fast};
 
     #[test]
@@ -25,5 +26,10 @@ mod tests {
         for precision in [Exact, Fast] {
             on_cpu(precision, &attention::cases(precision));
         }
+    }
+
+    #[test]
+    fn cpu_long_spans_equal_dense_solvers() {
+        on_cpu(Exact, &long::cases());
     }
 }

@@ -12,6 +12,7 @@ mod gate;
 mod isa;
 mod lanes;
 mod linear;
+mod long;
 mod operand;
 mod rms_norm;
 mod rotate;

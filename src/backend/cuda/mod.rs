@@ -1,5 +1,6 @@
 //! The CUDA backend. Each kernel in `kernels/` is launched from the file here that has its name.
 
+mod long;
 mod runtime;
 mod wrappers;
 
