@@ -6,7 +6,7 @@ mod short;
 use std::ops::Range;
 
 pub(crate) use self::long::LongRecorder;
-use self::short::ShortRecorder;
+pub(crate) use self::short::ShortRecorder;
 use crate::backend::{Backend, Measures, Outcome, Queue, Stage, States};
 use crate::error::Result;
 

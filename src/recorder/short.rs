@@ -1,26 +1,46 @@
 //! Records the Gram statistics of short spans.
 
-use std::marker::PhantomData;
-
-use crate::backend::{Backend, Measures, Queue, States};
+use super::wave;
+use crate::backend::{Measures, Queue, ShortSpans, ShortWave, Stage, States};
 use crate::error::Result;
 
-pub(super) struct ShortRecorder<B: Backend>(PhantomData<B>);
+pub(crate) struct ShortRecorder<B: ShortSpans> {
+    wave: ShortWave<B>,
+    scratch: B::Array<[f64; 2]>,
+}
 
-impl<B: Backend> ShortRecorder<B> {
+impl<B: ShortSpans> ShortRecorder<B> {
     pub fn new() -> Self {
-        Self(PhantomData)
+        Self { wave: ShortWave::default(), scratch: Default::default() }
     }
 
     /// Called for each layer in turn. After the last one, every layer's measures are queued.
     pub fn record(
         &mut self,
-        _queue: &mut Queue<B>,
-        _batch: &B::Batch,
-        _layer: usize,
-        _states: &States<B>,
-        _measures: &mut B::Array<Measures>,
+        queue: &mut Queue<B>,
+        batch: &B::Batch,
+        layer: usize,
+        states: &States<B>,
+        measures: &mut B::Array<Measures>,
     ) -> Result<()> {
+        let (short, wanted) = (&batch.short, &batch.wanted);
+        if short.entries == 0 {
+            return Ok(());
+        }
+        let bytes = (short.entries + 2 * short.longest * short.spans.len()) * size_of::<f64>();
+        self.wave.layers = wave(layer, wanted.layers(), bytes, batch.tuning.matrix_budget);
+        queue.run(Stage::Gram, |backend| backend.gram(batch, layer, states, &mut self.wave))?;
+        if layer + 1 < self.wave.layers.end {
+            return Ok(());
+        }
+        if wanted.hidden {
+            queue.run(Stage::Cholesky, |backend| backend.cholesky(batch, &self.wave, measures))?;
+        }
+        if wanted.entropy {
+            queue.run(Stage::Eigenvalues, |backend| {
+                backend.eigenvalues(batch, &self.wave, &mut self.scratch, measures)
+            })?;
+        }
         Ok(())
     }
 }

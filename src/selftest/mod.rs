@@ -5,8 +5,10 @@ mod attention;
 mod case;
 mod inputs;
 mod long;
+mod measures;
 mod operands;
 mod rows;
+mod short;
 
 #[cfg(test)]
 mod tests {

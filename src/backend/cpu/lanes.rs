@@ -64,3 +64,56 @@ lanes! {
     F64, f64, f64s, F64_LANES, splat_f64s, mul_add_e_f64s,
     Add::add = add_f64s, Sub::sub = sub_f64s, Mul::mul = mul_f64s, Div::div = div_f64s
 }
+
+/// Those of AVX-512.
+pub(super) const MOST_F64_LANES: usize = 8;
+
+pub(super) fn f64_lanes<S: Simd>(_: S) -> usize {
+    S::F64_LANES
+}
+
+impl<S: Simd> F64<S> {
+    #[inline(always)]
+    pub fn from_fn(simd: S, value: impl Fn(usize) -> f64) -> Self {
+        let mut vector = Self::splat(simd, 0.0);
+        for lane in 0..Self::LANES {
+            *vector.lane_mut(lane) = value(lane);
+        }
+        vector
+    }
+
+    /// Reads the start of `values`.
+    #[inline(always)]
+    pub fn widen(simd: S, values: &[f32]) -> Self {
+        let values = &values[..Self::LANES];
+        Self::from_fn(simd, |lane| values[lane].into())
+    }
+
+    #[inline(always)]
+    pub fn lane(&self, lane: usize) -> f64 {
+        bytemuck::cast_slice(std::slice::from_ref(&self.raw))[lane]
+    }
+
+    #[inline(always)]
+    pub fn lane_mut(&mut self, lane: usize) -> &mut f64 {
+        &mut bytemuck::cast_slice_mut(std::slice::from_mut(&mut self.raw))[lane]
+    }
+
+    /// `addend - self * factor`, fused where that is fast.
+    #[inline(always)]
+    pub fn negate_mul_add(self, factor: Self, addend: Self) -> Self {
+        Self { raw: self.simd.negate_mul_add_e_f64s(self.raw, factor.raw, addend.raw), ..self }
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        Self { raw: self.simd.sqrt_f64s(self.raw), ..self }
+    }
+
+    /// `if self > bound { then } else { otherwise }`, lane by lane.
+    #[inline(always)]
+    pub fn if_above(self, bound: Self, then: Self, otherwise: Self) -> Self {
+        let above = self.simd.greater_than_f64s(self.raw, bound.raw);
+        Self { raw: self.simd.select_f64s(above, then.raw, otherwise.raw), ..self }
+    }
+}

@@ -5,19 +5,27 @@
 
 mod array;
 mod attend;
+mod attention_score;
+mod cholesky;
+mod eigenvalues;
 mod embed;
 mod exp;
 mod fixed;
 mod gate;
+mod gram;
+mod householder;
 mod isa;
 mod lanes;
 mod linear;
 mod long;
+mod normalize;
 mod operand;
 mod rms_norm;
 mod rotate;
 mod scratch;
+mod statistics;
 mod transformer;
+mod triangles;
 mod weight;
 
 use std::sync::Arc;
@@ -63,6 +71,7 @@ impl Memory for Cpu {
             batch_rows: 2048,
             chunk_rows: 768,
             attention_pairs: attend::PAIRS,
+            // Eight such triangles, one for each lane of AVX-512, take half a MiB of L2 cache.
             short_span: 128,
             matrix_budget: 32 << 20,
         })
