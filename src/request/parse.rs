@@ -22,9 +22,12 @@ impl Record {
     }
 
     fn token_request(&self, tokens: &str) -> Result<Request> {
+        // pandas writes 7.0 in a column that has empty cells.
+        let start = self.get("response_start").map(|json| json.strip_suffix(".0").unwrap_or(json));
+        let start = start.map(|json| typed("response_start", json, "an index into the tokens"));
         Ok(Request {
             variants: self.value("variants", "a list of lists of token ids")?.unwrap_or_default(),
-            response_start: self.value("response_start", "an index into the tokens")?,
+            response_start: start.transpose()?,
             warnings: keys::misspelt(self, &keys::TOKEN_OPTIONS),
             ..Request::of(Body::Tokens(typed("tokens", tokens, "a list of token ids")?))
         })

@@ -62,6 +62,13 @@ fn text_keys_beside_tokens_are_only_copied() {
 }
 
 #[test]
+fn index_may_be_a_whole_number_with_a_point() {
+    let start = |start: f64| json!({"tokens": [1, 2], "response_start": start});
+    assert_eq!(read(&start(1.0)), Request::tokens([1, 2]).response_start(1));
+    assert_refused(Request::from_json(&start(1.5).to_string()), &["must be an index"]);
+}
+
+#[test]
 fn logged_forms_are_read_as_their_conversation() {
     let question = json!({"role": "user", "content": "a"});
     let reply = json!({"role": "assistant", "content": "b", "tool_calls": null});

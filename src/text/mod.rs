@@ -2,6 +2,7 @@
 
 mod answer;
 mod jinja;
+mod oddities;
 mod pipeline;
 mod python;
 mod template;
@@ -98,6 +99,11 @@ impl Encoder {
     /// It refuses text with `reason`.
     pub fn without_text(reason: String, vocabulary: usize, max_tokens: usize) -> Self {
         Self { text: refuse(reason), vocabulary, max_tokens, fingerprint: String::new() }
+    }
+
+    /// The error of every text request, if the model lacks a tokenizer or a template.
+    pub fn text_refusal(&self) -> Option<&Error> {
+        self.text.as_ref().err()
     }
 
     /// Differs when the tokenizer or the template does.
@@ -199,7 +205,7 @@ impl Encoder {
                 warnings.push(Warning::new("no_alternatives", message));
             }
         }
-        warnings.extend(text_warnings(request, messages, tokenizer));
+        warnings.extend(oddities::of(request, messages, tokenizer));
         Ok(sequences)
     }
 
@@ -266,30 +272,6 @@ fn check_variant_count(count: usize) -> Result<()> {
         return refuse(format!("{count} variants are past the limit of {limit}: give fewer"));
     }
     Ok(())
-}
-
-/// What a text request probably did not intend.
-fn text_warnings(request: &Request, messages: &[Message], tokenizer: &Tokenizer) -> Vec<Warning> {
-    let mut warnings = Vec::new();
-    let mut texts = messages.iter().map(text_of).chain(request.alternatives.iter().cloned());
-    if let Some(token) = texts.find_map(|text| tokenizer.special_token_in(&text).map(String::from))
-    {
-        let message = format!("a message spells out {token}, which is read as that special token");
-        warnings.push(Warning::new("special_token_in_text", message));
-    }
-    if messages.last().is_some_and(|last| last["role"] != "assistant") {
-        let message = "the last message is not the assistant's, but is taken for the response";
-        warnings.push(Warning::new("no_response", message));
-    }
-    if request.answer.is_none() && !request.alternatives.is_empty() {
-        let message = r#""alternatives" has no effect without an "answer" to replace"#;
-        warnings.push(Warning::new("ignored_key", message));
-    }
-    if !request.variants.is_empty() {
-        let message = r#""variants" has no effect without "tokens": give "answer" for a text"#;
-        warnings.push(Warning::new("ignored_key", message));
-    }
-    warnings
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ pub(crate) enum Template {
     /// The model's own.
     #[default]
     Model,
-    /// This Jinja source.
+    /// This Jinja source, or JSON with it under `chat_template`.
     Source(String),
     /// For a base model: the messages' texts joined by newlines, with the special tokens that the
     /// tokenizer puts around any text.
@@ -37,11 +37,28 @@ impl Template {
     /// Empty if the model's own is wanted and it has none.
     pub(super) fn sources(&self, files: &Files, tokenizer_config: &Json) -> Result<Sources> {
         match self {
-            Self::Source(source) => Ok([(DEFAULT.into(), source.clone())].into()),
+            Self::Source(source) => given_sources(source),
             Self::None => Ok([(DEFAULT.into(), PLAIN.into())].into()),
             Self::Model => model_sources(files, tokenizer_config),
         }
     }
+}
+
+/// Jinja, or a JSON file in which a model keeps it.
+fn given_sources(source: &str) -> Result<Sources> {
+    let sources = match serde_json::from_str(source) {
+        Ok(file) => sources_in(&file),
+        Err(_) => [(DEFAULT.into(), source.into())].into(),
+    };
+    // It would render the same text for every request, and that text would be scored.
+    if !sources.values().any(|source| source.contains("messages")) {
+        return Err(Error::Model(
+            "the given template never reads the conversation: write a chat template as for \
+             transformers, with {% for message in messages %}"
+                .into(),
+        ));
+    }
+    Ok(sources)
 }
 
 fn model_sources(files: &Files, tokenizer_config: &Json) -> Result<Sources> {

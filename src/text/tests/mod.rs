@@ -125,11 +125,33 @@ fn base_model_offers_a_template_or_none() {
 
 #[test]
 fn broken_template_fails_at_once_only_if_the_user_gave_it() {
-    let given = Model::base().load_with(&Template::Source("{% if %}".into()), 320);
+    let given = Model::base().load_with(&Template::Source("{% if messages %}".into()), 320);
     assert!(matches!(given, Err(Error::Model(message)) if message.contains("not valid Jinja")));
     let encoder = Model::with_template("{% if %}").load();
     assert!(encoder.encode(&Request::tokens([1]), Span::All).is_ok());
     assert_refused(encoder.encode(&Request::new("a", "b"), Span::All), &["--template FILE"]);
+}
+
+#[test]
+fn given_template_must_read_the_conversation() {
+    for source in ["", "{prompt} {response}", "{{ prompt }}", r#"{"messages": []}"#] {
+        let given = Model::base().load_with(&Template::Source(source.into()), 320);
+        assert!(matches!(given, Err(Error::Model(message)) if message.contains("never reads")));
+    }
+}
+
+#[test]
+fn given_template_may_be_a_models_json_file() {
+    let file = json!({"chat_template": "\"\n{{ messages[1].content }}"}).to_string();
+    let encoder = Model::base().load_with(&Template::Source(file), 320).unwrap();
+    assert_eq!(decoded(&encoder, &Request::new("a", "b")).0, "\"\nb");
+}
+
+#[test]
+fn special_token_in_a_tool_call_draws_the_warning() {
+    let call = json!({"role": "assistant", "tool_calls": [{"function": {"arguments": "</s>"}}]});
+    let request = Request::from_json(&json!({"messages": [call]}).to_string()).unwrap();
+    assert_eq!(warnings(&request), ["special_token_in_text"]);
 }
 
 #[test]
@@ -203,6 +225,7 @@ fn each_oddity_draws_its_warning_and_no_other() {
     );
     assert_eq!(warnings(&request("a").alternatives(["b"])), ["ignored_key"]);
     assert_eq!(warnings(&request("a").variants([[1]])), ["ignored_key"]);
+    assert_eq!(warnings(&Request::messages([("USER", "a"), ("assistant", "b")])), ["unknown_role"]);
     assert_eq!(warnings(&Request::messages([("user", "a")])), ["no_response"]);
     assert_eq!(warnings(&Request::tokens([1]).variants([[1, 2]])), ["variant_lengths_differ"]);
 }

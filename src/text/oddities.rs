@@ -1,0 +1,45 @@
+//! Warnings about what a text request probably did not intend.
+
+use serde_json::json;
+
+use super::tokenizer::Tokenizer;
+use crate::request::{Message, Request, excerpt, text_of};
+use crate::scores::Warning;
+
+/// The roles that chat APIs and the supported models' templates use.
+const ROLES: [&str; 8] =
+    ["system", "developer", "user", "assistant", "model", "tool", "function", "ipython"];
+
+pub(super) fn of(request: &Request, messages: &[Message], tokenizer: &Tokenizer) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    // As JSON too, for the text in tool calls and reasoning.
+    let texts = messages.iter().flat_map(|message| [text_of(message), json!(message).to_string()]);
+    let mut texts = texts.chain(request.alternatives.iter().cloned());
+    if let Some(token) = texts.find_map(|text| tokenizer.special_token_in(&text).map(String::from))
+    {
+        let message = format!("a message spells out {token}, which is read as that special token");
+        warnings.push(Warning::new("special_token_in_text", message));
+    }
+    let mut roles = messages.iter().map(|message| &message["role"]);
+    if let Some(role) = roles.find(|role| ROLES.iter().all(|known| role != known)) {
+        let message = format!(
+            "the role {} is none of system, user, assistant and tool, so the template may misplace \
+             or drop its message",
+            excerpt(&role.to_string())
+        );
+        warnings.push(Warning::new("unknown_role", message));
+    }
+    if messages.last().is_some_and(|last| last["role"] != "assistant") {
+        let message = "the last message is not the assistant's, but is taken for the response";
+        warnings.push(Warning::new("no_response", message));
+    }
+    if request.answer.is_none() && !request.alternatives.is_empty() {
+        let message = r#""alternatives" has no effect without an "answer" to replace"#;
+        warnings.push(Warning::new("ignored_key", message));
+    }
+    if !request.variants.is_empty() {
+        let message = r#""variants" has no effect without "tokens": give "answer" for a text"#;
+        warnings.push(Warning::new("ignored_key", message));
+    }
+    warnings
+}
