@@ -141,7 +141,7 @@ impl Input {
             }
             for piece in pieces {
                 if self.count == 0
-                    && let Some(kind) = other_format(&piece.bytes)
+                    && let Some(kind) = other_format(&self.name, &piece.bytes)
                 {
                     bail!("{} {kind}", self.name);
                 }
@@ -154,12 +154,16 @@ impl Input {
 }
 
 /// What an input is that begins so, and its cure, if none of its lines could be a request.
-fn other_format(first: &[u8]) -> Option<&'static str> {
+fn other_format(name: &str, first: &[u8]) -> Option<&'static str> {
     let is_column = |field: &str| {
         let name = field.trim_matches(['"', ' ']).to_lowercase();
         ["id", "prompt", "question", "response", "answer", "messages", "tokens"].contains(&&*name)
     };
-    let text = || String::from_utf8_lossy(first);
+    let is_table = || {
+        [".csv", ".tsv"].iter().any(|ending| name.to_lowercase().ends_with(ending))
+            || first.starts_with(b"sep=")
+            || String::from_utf8_lossy(first).split([',', ';', '\t']).any(is_column)
+    };
     match first {
         [0x1f, 0x8b, ..] | [b'(', 0xb5, b'/', 0xfd, ..] => {
             Some("is compressed: decompress it first")
@@ -168,10 +172,10 @@ fn other_format(first: &[u8]) -> Option<&'static str> {
             Some("is a Parquet, Excel or ZIP file: export it as JSON Lines")
         }
         [b'{', 0, ..] | [b'[', 0, ..] | [0, b'{' | b'[', ..] => {
-            Some("seems to be UTF-16 without a byte order mark: save it as UTF-8")
+            Some("seems to be UTF-32, or UTF-16 without a byte order mark: save it as UTF-8")
         }
         [b'{' | b'[', ..] => None,
-        _ if first.starts_with(b"sep=") || text().split([',', ';', '\t']).any(is_column) => Some(
+        _ if is_table() => Some(
             "is CSV or a table like it, but requests are JSON Lines: convert it, for example with \
              pandas.read_csv(IN, dtype=str).to_json(OUT, orient=\"records\", lines=True)",
         ),

@@ -59,6 +59,13 @@ impl Open {
         }
     }
 
+    /// Whether a `{` here cannot be part of this record: it is whole, or it is an element of an
+    /// array that has lost its last brace.
+    fn is_over(&self, in_array: bool) -> bool {
+        let is_object = self.piece.bytes[0] == b'{' && !self.in_string;
+        is_object && (self.depth == 0 || in_array && self.depth == 1 && self.last == b',')
+    }
+
     /// At the end of a line: whether this looks like an object that is laid out over several.
     fn goes_on(&self) -> bool {
         let is_open = self.piece.bytes[0] == b'{' && self.depth > 0 && !self.in_string;
@@ -99,6 +106,10 @@ impl Splitter {
     }
 
     fn step(&mut self, byte: u8) {
+        let in_array = self.layout == Layout::Array;
+        if byte == b'{' && self.open.as_ref().is_some_and(|open| open.is_over(in_array)) {
+            self.close();
+        }
         match (self.layout, byte) {
             (Layout::Unknown, b'[') => self.layout = Layout::Bracket,
             (Layout::Unknown, _) if byte.is_ascii_whitespace() => {}
@@ -139,6 +150,10 @@ impl Splitter {
             self.close();
         }
         match &mut self.open {
+            // A laid-out array after a title or a comment.
+            Some(open) if ends_line(byte) && open.piece.bytes == b"[" => {
+                (self.open, self.layout) = (None, Layout::Array);
+            }
             Some(open) if ends_line(byte) && !open.goes_on() => self.close(),
             Some(open) => {
                 open.wrapped |= ends_line(byte);
@@ -200,6 +215,19 @@ mod tests {
     }
 
     #[test]
+    fn files_joined_without_a_line_end_keep_their_records_apart() {
+        assert_eq!(split("{\"a\": \"}{\"}{}\n"), ["1:{\"a\": \"}{\"}", "1:{}"]);
+    }
+
+    #[test]
+    fn element_without_its_last_brace_swallows_no_other() {
+        assert_eq!(
+            split(r#"[{"a": [1, {}], {"b": {}}]"#),
+            [r#"1:{"a": [1, {}],"#, r#"1:{"b": {}}"#]
+        );
+    }
+
+    #[test]
     fn object_may_be_laid_out_over_lines() {
         let object = "{\n  \"a\": [\n    {\"b\": \"}\"}\n  ]\n}";
         let expected = [format!("1:{object}"), format!("6:{object}")];
@@ -213,6 +241,12 @@ mod tests {
         let pieces = split(&format!(" [ {object},\n7, \"a,b\", [1, 2],{{}}\n]\n"));
         assert_eq!(pieces, [&format!("1:{object}"), "2:7", "2:\"a,b\"", "2:[1, 2]", "2:{}"]);
         assert_eq!(split("[]"), [""; 0]);
+    }
+
+    #[test]
+    fn text_around_an_array_costs_none_of_its_elements() {
+        let pieces = split("```json\r\n[\r\n {},\r\n {}\r\n]\r\n```");
+        assert_eq!(pieces, ["1:```json", "3:{}", "4:{}", "6:```"]);
     }
 
     #[test]
