@@ -1,5 +1,9 @@
 //! A model as the one transformer block reads it. A family is a set of values here, not a type.
 
+use std::hash::Hasher;
+
+use serde_json::json;
+
 /// The MLP's gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activation {
@@ -51,4 +55,24 @@ pub(crate) struct Description {
     pub qkv_bias: bool,
     pub output_bias: bool,
     pub mlp_bias: bool,
+}
+
+impl Description {
+    /// An identity of the values that shape the scores and that the tensors do not show.
+    /// Resumable results store it, so a value added here must not change it for older models.
+    pub fn fingerprint(&self) -> String {
+        let block = |&BlockKind { window, rope }| {
+            json!([window, self.ropes[rope].frequencies, self.ropes[rope].amplitude])
+        };
+        let values = json!([
+            [self.heads, self.kv_heads, self.max_tokens],
+            [self.norm_epsilon, self.norm_offset, self.embedding_scale, self.query_scale],
+            [self.qkv_bias, self.output_bias, self.mlp_bias, self.head_norms, self.post_norms],
+            self.activation == Activation::Silu,
+            self.blocks.iter().map(block).collect::<Vec<_>>(),
+        ]);
+        let mut hash = fnv::FnvHasher::default();
+        hash.write(values.to_string().as_bytes());
+        format!("{:016x}", hash.finish())
+    }
 }

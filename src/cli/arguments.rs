@@ -37,7 +37,7 @@ pub(super) struct ModelArguments {
 
     /// A Jinja chat template to use, or none to join the messages with newlines
     #[arg(long, value_name = "FILE|none")]
-    template: Option<PathBuf>,
+    pub template: Option<PathBuf>,
 }
 
 impl ModelArguments {
@@ -60,7 +60,7 @@ impl ModelArguments {
         };
         let engine = builder.load()?;
         if self.device == Device::Auto {
-            terminal::say(engine.describe_device());
+            terminal::say(format_args!("running on {}", engine.describe_device()));
         }
         Ok(engine)
     }

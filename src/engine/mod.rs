@@ -41,7 +41,7 @@ use crate::text::Encoder;
 pub struct Engine {
     pub(crate) description: Description,
     pub(crate) pass: Box<dyn Pass>,
-    encoder: Encoder,
+    pub(crate) encoder: Encoder,
     device: Device,
     /// The fingerprint of the tensors.
     weights: String,
@@ -118,9 +118,9 @@ impl Engine {
         self.pass.describe_device()
     }
 
-    /// Differs when the weights, the tokenizer or the template do.
+    /// Differs when the weights, the config, the tokenizer or the template do.
     pub(crate) fn fingerprint(&self) -> String {
-        format!("{}{}", self.weights, self.encoder.fingerprint())
+        format!("{}{}{}", self.weights, self.description.fingerprint(), self.encoder.fingerprint())
     }
 }
 

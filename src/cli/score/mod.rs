@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use self::output::Output;
 use self::resume::Settings;
@@ -76,22 +76,29 @@ impl Tally {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut input = Input::open(arguments.input.as_deref())?;
-    let path = arguments.output.as_deref();
-    output::check(path, &input, arguments.resume)?;
+    output::check(arguments, &input)?;
     let engine = Arc::new(arguments.model.load()?);
     let spec = arguments.spec.spec(engine.layer_count())?;
 
     let settings = Settings::new(&engine, arguments.model.precision, &spec);
-    let (mut tally, mut kept_bytes) = (Tally::default(), 0);
-    if let Some(path) = path.filter(|_| arguments.resume) {
-        kept_bytes = resume::skip_finished(path, &settings, &mut input, &mut tally)?;
+    let mut output = Output::open(arguments, &spec, settings)?;
+    let mut tally = Tally::default();
+    if let (Output::File(results), true) = (&mut output, arguments.resume) {
+        tally = resume::skip_finished(results, &mut input, &engine, &spec)?;
         terminal::say(format_args!("resuming after {}", requests(tally.results)));
     }
-    let mut output = Output::open(path, &spec, settings, kept_bytes)?;
+    let earlier = tally.results;
 
     let started = Instant::now();
     let mut counter = Counter::new(!output.is_table());
     pipeline::run(&engine, &spec, input, |outcomes| {
+        // A forgotten --template is a run that failed to start, though only a request shows it.
+        if let Some(refusal) = engine.encoder.text_refusal()
+            && outcomes.iter().all(|outcome| outcome.scores.as_ref().err() == Some(refusal))
+            && let Some(path) = output.about_to_replace()
+        {
+            bail!("{refusal}. The earlier {} is kept", path.display());
+        }
         for Outcome { entry, scores } in outcomes {
             tally.add(scores.as_ref().err().map(|error| located(entry, error)));
         }
@@ -103,12 +110,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 
     let seconds = started.elapsed().as_secs_f64();
     let (scored, all) = (tally.results - tally.errors, requests(tally.results));
-    match tally.first_error {
-        None => terminal::say(format_args!("scored {all} in {seconds:.1} s")),
-        Some(error) => {
-            terminal::say(format_args!("scored {scored} of {all}; first error: {error}"))
-        }
-    }
+    terminal::say(match tally.first_error {
+        None => format!("scored {} in {seconds:.1} s", requests(tally.results - earlier)),
+        Some(error) => format!("scored {scored} of {all}; first error: {error}"),
+    });
     Ok(if tally.errors == 0 { SUCCESS } else { FAILURE })
 }
 

@@ -1,16 +1,16 @@
 //! Where results go, and their form as JSON Lines.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, IsTerminal, Write};
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use same_file::Handle;
 use serde_json::{Value, json};
 
 use super::resume::{self, Settings};
 use super::table::Table;
-use super::{Outcome, located};
+use super::{Arguments, Outcome, located};
 use crate::cli::Usage;
 use crate::cli::input::{Entry, Input};
 use crate::spec::Spec;
@@ -25,7 +25,7 @@ pub(super) fn head(entry: &Entry) -> String {
     format!(r#"{{"id":{id},{others}"#)
 }
 
-fn json_line(Outcome { entry, scores }: &Outcome) -> String {
+pub(super) fn json_line(Outcome { entry, scores }: &Outcome) -> String {
     let own = match scores {
         Ok(scores) => json!(scores),
         Err(error) => json!({"error": located(entry, error)}),
@@ -37,21 +37,29 @@ fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Refuses an output that would destroy the input, or that cannot be resumed. It writes nothing.
-pub(super) fn check(path: Option<&Path>, input: &Input, resume: bool) -> Result<()> {
-    let path = path.filter(|path| !is_stdout(path));
-    if resume && path.is_none_or(|path| path.exists() && !path.is_file()) {
+/// Refuses an output that would destroy an input, or that cannot be written or resumed. It writes
+/// nothing, so it can come before the model is loaded.
+pub(super) fn check(arguments: &Arguments, input: &Input) -> Result<()> {
+    let path = arguments.output.as_deref().filter(|path| !is_stdout(path));
+    if arguments.resume && path.is_none_or(|path| path.exists() && !path.is_file()) {
         bail!(Usage("--resume reads earlier results, so it needs -o with a regular file".into()));
     }
-    let handles = match path {
+    // Opening anything but a regular file, such as a named pipe, may block.
+    let identity = |path: &Path| path.is_file().then(|| Handle::from_path(path).ok()).flatten();
+    let written = match path {
         Some(path) => {
-            let written = [path.to_owned(), resume::settings_path(path)];
-            // Opening anything but a regular file, such as a named pipe, may block.
-            written.iter().filter(|path| path.is_file()).map(Handle::from_path).collect()
+            let (name, folder) = (path.display(), path.parent().unwrap_or(path));
+            ensure!(!path.is_dir(), "cannot write {name}: it is a directory, so name a file in it");
+            ensure!(
+                Path::new(".").join(folder).is_dir(),
+                "cannot write {name}: make its directory"
+            );
+            [identity(path), identity(&resume::settings_path(path))]
         }
-        None => vec![Handle::stdout()],
+        None => [Handle::stdout().ok(), None],
     };
-    if handles.iter().flatten().any(|handle| input.is(handle)) {
+    let template = arguments.model.template.as_deref().and_then(identity);
+    if written.iter().flatten().any(|file| input.is(file) || template.as_ref() == Some(file)) {
         bail!(Usage("the output would overwrite the input: choose another file".into()));
     }
     Ok(())
@@ -64,28 +72,25 @@ pub(super) enum Output {
 }
 
 impl Output {
-    /// A file keeps its first `kept_bytes`.
-    pub fn open(
-        path: Option<&Path>,
-        spec: &Spec,
-        settings: Settings,
-        kept_bytes: u64,
-    ) -> Result<Self> {
-        Ok(match path {
+    pub fn open(arguments: &Arguments, spec: &Spec, settings: Settings) -> Result<Self> {
+        Ok(match arguments.output.as_deref() {
             None if io::stdout().is_terminal() => Self::Table(Table::new(spec)),
-            Some(path) if !is_stdout(path) => {
-                let file = OpenOptions::new().append(true).create(true).open(path);
-                let file = file.with_context(|| format!("cannot write {}", path.display()))?;
-                let is_regular = file.metadata()?.is_file();
-                let start = is_regular.then_some((kept_bytes, settings));
-                Self::File(ResultsFile { path: path.into(), file, start })
-            }
+            Some(path) if !is_stdout(path) => Self::File(
+                ResultsFile::open(path, arguments.resume, settings)
+                    .with_context(|| format!("cannot write {}", path.display()))?,
+            ),
             _ => Self::Stdout,
         })
     }
 
     pub fn is_table(&self) -> bool {
         matches!(self, Self::Table(_))
+    }
+
+    /// The file whose earlier contents the next write would destroy.
+    pub fn about_to_replace(&self) -> Option<&Path> {
+        let Self::File(ResultsFile { path, file, cut: Some(0), .. }) = self else { return None };
+        file.metadata().is_ok_and(|file| file.len() > 0).then_some(path)
     }
 
     /// Nothing stays in a buffer: a reader may be waiting, and the process may be killed.
@@ -115,20 +120,33 @@ impl Output {
 }
 
 pub(super) struct ResultsFile {
-    path: PathBuf,
-    file: File,
-    /// The length to cut a regular file to, and the settings to put beside it. That waits for the
-    /// first write, so a run that fails sooner leaves an earlier run's results as they are.
-    start: Option<(u64, Settings)>,
+    pub path: PathBuf,
+    pub file: File,
+    pub settings: Settings,
+    /// The length to cut a regular file to. That waits for the first write, so a run that fails
+    /// sooner leaves an earlier run's results as they are.
+    pub cut: Option<u64>,
 }
 
 impl ResultsFile {
+    fn open(path: &Path, read: bool, settings: Settings) -> Result<Self> {
+        let file =
+            OpenOptions::new().read(read).write(true).create(true).truncate(false).open(path)?;
+        let is_regular = file.metadata()?.is_file();
+        // A file system without locks is no reason to stop.
+        if is_regular && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            bail!("another run is writing it: wait for that one, or choose another file");
+        }
+        Ok(Self { path: path.into(), file, settings, cut: is_regular.then_some(0) })
+    }
+
     fn write(&mut self, text: &str) -> io::Result<()> {
-        if let Some((kept_bytes, settings)) = self.start.take() {
-            self.file.set_len(kept_bytes)?;
+        if let Some(length) = self.cut.take() {
+            self.file.set_len(length)?;
+            self.file.seek(SeekFrom::Start(length))?;
             // After the cut, so that no kill leaves old results with new settings.
-            if kept_bytes == 0 {
-                settings.save_beside(&self.path);
+            if length == 0 || !resume::settings_path(&self.path).exists() {
+                self.settings.save_beside(&self.path);
             }
         }
         self.file.write_all(text.as_bytes())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
 use super::Outcome;
@@ -35,10 +35,20 @@ pub(super) fn run(
 ) -> Result<()> {
     // Waiting for a full batch makes a file's batches, and so a GPU's bytes, the same in every run.
     let waits_for_batch = input.is_regular_file();
-    let (groups, reader) = spawn_reader(Arc::clone(engine), spec.clone(), input);
+    let (sender, groups) = mpsc::sync_channel(QUEUE);
+    let sender = Arc::new(sender);
+    let alarm = Arc::downgrade(&sender);
+    let reader = spawn_reader(Arc::clone(engine), spec.clone(), input, sender);
     let (results, to_write) = mpsc::sync_channel::<Vec<Outcome>>(QUEUE);
     let (scored, written) = thread::scope(|scope| {
-        let writer = scope.spawn(move || to_write.iter().try_for_each(|ready| write(&ready)));
+        let writer = scope.spawn(move || {
+            let written = to_write.into_iter().try_for_each(|ready| write(&ready));
+            // The scoring may be waiting on an idle pipe. If it is busy, its next result stops it.
+            if let (Err(_), Some(alarm)) = (&written, alarm.upgrade()) {
+                let _ = alarm.try_send(Err(anyhow!("the output has failed")));
+            }
+            written
+        });
         let waiting = Waiting { entries: VecDeque::new(), bytes: 0, results };
         (score(engine, spec, &groups, waits_for_batch, waiting), writer.join())
     });
@@ -53,9 +63,9 @@ fn spawn_reader(
     engine: Arc<Engine>,
     spec: Spec,
     mut input: Input,
-) -> (Receiver<Group>, JoinHandle<()>) {
-    let (sender, groups) = mpsc::sync_channel(QUEUE);
-    let reader = thread::spawn(move || {
+    groups: Arc<SyncSender<Group>>,
+) -> JoinHandle<()> {
+    thread::spawn(move || {
         let encode = |entry: Entry| {
             let encoded = entry.request().and_then(|request| engine.encode(&request, &spec));
             (entry, encoded)
@@ -64,12 +74,11 @@ fn spawn_reader(
             let group: Group =
                 input.next_entries().map(|entries| entries.into_par_iter().map(encode).collect());
             let is_last = !group.as_ref().is_ok_and(|group| !group.is_empty());
-            if sender.send(group).is_err() || is_last {
+            if groups.send(group).is_err() || is_last {
                 break;
             }
         }
-    });
-    (groups, reader)
+    })
 }
 
 fn score(

@@ -1,17 +1,18 @@
 //! Continuing a results file.
 //!
 //! Results repeat their requests' keys, so the file itself says which input it came from. What it
-//! cannot say, the model and the options, is in a small file beside it.
+//! cannot say, the model and the options, is in a small file beside it. If that is lost, an
+//! earlier result that comes out the same again is proof enough.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
-use super::output::head;
-use super::{Tally, located};
+use super::output::{ResultsFile, head, json_line};
+use super::{Outcome, Tally, located};
 use crate::cli::input::{Entry, Input};
 use crate::cli::terminal;
 use crate::engine::Engine;
@@ -56,12 +57,7 @@ impl Settings {
         }
     }
 
-    fn check_against(&self, results: &Path) -> Result<()> {
-        let path = settings_path(results);
-        let read = || anyhow::Ok(serde_json::from_slice::<Value>(&fs::read(&path)?)?);
-        let earlier = read().with_context(|| {
-            format!("its model and options are unknown without {}", path.display())
-        })?;
+    fn check_against(&self, earlier: &Value) -> Result<()> {
         let mut settings = self.0.as_object().into_iter().flatten();
         match settings.find(|(key, value)| earlier[key] != **value) {
             None => Ok(()),
@@ -83,38 +79,75 @@ fn shown(setting: &Value) -> String {
     }
 }
 
-/// Reads past the requests that the file has results for, and gives the length of those results.
+/// Reads past the requests that the file has results for, and marks those results to be kept.
 /// The file is left as it is.
 pub(super) fn skip_finished(
-    path: &Path,
-    settings: &Settings,
+    results: &mut ResultsFile,
     input: &mut Input,
-    tally: &mut Tally,
-) -> Result<u64> {
-    let skipped = match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
-        Err(error) => Err(error.into()),
-        Ok(file) if file.metadata()?.len() == 0 => Ok(0),
-        Ok(file) => settings.check_against(path).and_then(|()| skip(file, input, tally)),
-    };
-    skipped.map_err(|cause| {
-        let path = path.display();
+    engine: &Engine,
+    spec: &Spec,
+) -> Result<Tally> {
+    let kept = verified(results, input, engine, spec).map_err(|cause| {
+        let path = results.path.display();
         anyhow!(
             "cannot resume {path}: {cause:#}. Run as before, or without --resume to start again"
         )
-    })
+    })?;
+    results.cut = Some(kept.length);
+    Ok(kept.tally)
 }
 
-fn skip(results: File, input: &mut Input, tally: &mut Tally) -> Result<u64> {
+/// The whole lines of a results file.
+#[derive(Default)]
+struct Kept {
+    tally: Tally,
+    length: u64,
+    /// The last request that has scores, and its line.
+    witness: Option<(Entry, Vec<u8>)>,
+}
+
+fn verified(
+    results: &ResultsFile,
+    input: &mut Input,
+    engine: &Engine,
+    spec: &Spec,
+) -> Result<Kept> {
+    if results.file.metadata()?.len() == 0 {
+        return Ok(Kept::default());
+    }
+    let path = settings_path(&results.path);
+    let earlier = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
+    if let Some(earlier) = &earlier {
+        results.settings.check_against(earlier)?;
+    }
+    let mut kept = skip(BufReader::new(&results.file), input)?;
+    let is_repeated = |(entry, line): (Entry, Vec<u8>)| {
+        let scores = entry.request().and_then(|request| engine.score(&request, spec));
+        json_line(&Outcome { entry, scores }).as_bytes() == line
+    };
+    ensure!(
+        earlier.is_some() || kept.witness.take().is_some_and(is_repeated),
+        "{} is missing, and this model with these options does not repeat its last scores",
+        path.display()
+    );
+    Ok(kept)
+}
+
+fn skip(mut results: impl BufRead, input: &mut Input) -> Result<Kept> {
     #[derive(serde::Deserialize)]
     struct Earlier {
         error: Option<String>,
     }
 
-    let (mut results, mut line, mut length) = (BufReader::new(results), Vec::new(), 0);
-    // A line without its end was being written when the run was killed.
-    while results.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-        let number = tally.results + 1;
+    let mut kept = Kept::default();
+    loop {
+        let mut line = Vec::new();
+        results.read_until(b'\n', &mut line)?;
+        // A line without its end was being written when the run was killed.
+        if !line.ends_with(b"\n") {
+            return Ok(kept);
+        }
+        let number = kept.tally.results + 1;
         let Earlier { error } =
             serde_json::from_slice(&line).map_err(|_| anyhow!("its line {number} is damaged"))?;
         let entry =
@@ -124,11 +157,12 @@ fn skip(results: File, input: &mut Input, tally: &mut Tally) -> Result<u64> {
             "its line {number} is not the result for line {} of this input",
             entry.line
         );
-        tally.add(error);
-        length += line.len() as u64;
-        line.clear();
+        kept.length += line.len() as u64;
+        if error.is_none() {
+            kept.witness = Some((entry, line));
+        }
+        kept.tally.add(error);
     }
-    Ok(length)
 }
 
 fn is_result_of(entry: &Entry, line: &[u8], error: Option<&str>) -> bool {
