@@ -1,4 +1,6 @@
 //! A hub on localhost with one repository, answering with the real one's statuses and headers.
+//!
+//! The tests of the command include this file too, so it uses nothing of the crate.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
@@ -6,8 +8,6 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::json;
-
-use crate::checkpoint::files::tests::Contents;
 
 pub const ID: &str = "owner/model";
 pub const MAIN: &str = "1111111111111111111111111111111111111111";
@@ -47,7 +47,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn serve(files: Contents) -> Self {
+    pub fn serve(files: &[(&str, &[u8])]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let files = files.iter().map(|&(name, bytes)| (name.into(), bytes.into())).collect();

@@ -1,0 +1,16 @@
+//! The `gramlens` command from end to end, on tiny checkpoints and without the network.
+//!
+//! The tests named `hub_*` fetch a real model: `cargo test --test cli hub_ -- --ignored`.
+
+#![cfg(all(feature = "cli", target_os = "linux"))]
+
+mod harness;
+#[cfg(feature = "hub")]
+mod hub;
+mod input;
+mod limits;
+mod options;
+mod output;
+mod results;
+mod resume;
+mod terminal;

@@ -1,0 +1,68 @@
+//! What a person at a terminal sees.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use crate::harness::*;
+
+/// A pseudo-terminal: the end that a person sees, and the end for a program.
+fn terminal() -> (File, File) {
+    let screen = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: `screen` is open, neither call takes a pointer, and the descriptor that the second
+    // returns is checked and has no other owner.
+    let program = unsafe {
+        assert_eq!(libc::unlockpt(screen.as_raw_fd()), 0);
+        let peer = libc::ioctl(screen.as_raw_fd(), libc::TIOCGPTPEER, flags);
+        assert!(peer >= 0);
+        File::from_raw_fd(peer)
+    };
+    (screen, program)
+}
+
+/// What appears on a terminal that is the command's standard output.
+fn shown(scratch: &Scratch, words: &str, status: i32) -> String {
+    let (mut screen, program) = terminal();
+    let reader = std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        // A terminal ends with an error once the other end is closed.
+        let _ = screen.read_to_end(&mut bytes);
+        String::from_utf8(bytes).unwrap().replace("\r\n", "\n")
+    });
+    Run::of(scratch.score_command(words).stdout(program)).ends(status, &[]);
+    reader.join().unwrap()
+}
+
+#[test]
+fn terminal_gets_a_table_of_the_deepest_layer() {
+    let scratch = Scratch::new();
+    let odd = r#"{"id": "\u001b[2J", "prompt": "a", "response": "Lima", "answer": "Lima"}"#;
+    let json = scratch.score_file(requests(1) + odd + "\n{}", "").ends(1, &[]);
+    let table = shown(&scratch, "in", 1);
+    let rows: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(rows[0], [["id", "answer", "tokens"], STATISTICS].concat());
+
+    let result = &records(&json)[0];
+    let mut expected = vec!["1".into(), "40".into(), result["token_count"].to_string()];
+    for name in STATISTICS {
+        let [raw, normalized] =
+            [result, &result["normalized"]].map(|it| it[name][2].as_f64().unwrap());
+        expected.extend([format!("{raw:.3}"), format!("({normalized:+.2})")]);
+    }
+    assert_eq!(rows[1], expected);
+    assert_has(
+        &table,
+        &["give \"alternatives\"", "line 3: a request needs", "Layer 2.", "-o FILE"],
+    );
+    assert!(!table.contains('\x1b'));
+    assert!(table.lines().take(3).all(|line| line.chars().count() <= 80), "{table}");
+
+    assert_eq!(shown(&scratch, "in -o -", 1), json);
+}
+
+#[test]
+fn forgotten_input_is_an_error_not_a_wait() {
+    let (scratch, (_screen, keyboard)) = (Scratch::new(), terminal());
+    Run::of(scratch.score_command("").stdin(keyboard)).fails(2, &["no input"]);
+}
