@@ -10,7 +10,8 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::{input, terminal};
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineBuilder};
+use crate::error::Error;
 use crate::spec::{Device, Precision, Span, Spec, Statistic};
 
 const PRECISIONS: [(&str, Precision); 2] = [("exact", Precision::Exact), ("fast", Precision::Fast)];
@@ -20,8 +21,8 @@ const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Respons
 #[command(next_help_heading = "Model")]
 pub(super) struct ModelArguments {
     /// A Hugging Face id, or a directory with config.json and safetensors files
-    #[arg(short, long, value_name = "ID|DIR")]
-    pub model: String,
+    #[arg(short, long, value_name = "ID|DIR", required = true)]
+    pub model: Option<String>,
 
     /// The branch, tag or commit of a Hugging Face model
     #[arg(long)]
@@ -29,7 +30,7 @@ pub(super) struct ModelArguments {
 
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
-    device: Device,
+    pub device: Device,
 
     /// exact is as accurate as float32; fast rounds the inputs of weight products to 16 bits
     #[arg(long, default_value = "exact", ignore_case = true, value_parser = one_of(PRECISIONS))]
@@ -41,9 +42,17 @@ pub(super) struct ModelArguments {
 }
 
 impl ModelArguments {
-    /// Loads the model, and tells of downloads and of the device that `auto` chose.
     pub fn load(&self) -> Result<Engine> {
-        let mut builder = Engine::builder(&self.model)
+        self.load_with(self.model.as_deref().unwrap_or_default(), EngineBuilder::load)
+    }
+
+    /// Tells of downloads, and of the device that `auto` chose.
+    pub fn load_with(
+        &self,
+        model: &str,
+        load: fn(EngineBuilder) -> Result<Engine, Error>,
+    ) -> Result<Engine> {
+        let mut builder = Engine::builder(model)
             .device(self.device)
             .precision(self.precision)
             .on_download(terminal::download_progress());
@@ -58,7 +67,7 @@ impl ModelArguments {
                     .with_context(|| format!("cannot read the template {}", path.display()))?,
             ),
         };
-        let engine = builder.load()?;
+        let engine = load(builder)?;
         if self.device == Device::Auto {
             terminal::say(format_args!("running on {}", engine.describe_device()));
         }

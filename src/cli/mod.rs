@@ -1,6 +1,7 @@
 //! The `gramlens` command: arguments and all printing, one module for each subcommand.
 
 mod arguments;
+mod bench;
 mod input;
 mod score;
 mod terminal;
@@ -37,6 +38,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Score(score::Arguments),
+    Bench(bench::Arguments),
 }
 
 /// A mistake in the command line that its parser cannot see.
@@ -56,6 +58,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
     };
     status.unwrap_or_else(|error| {
         // The reader has all that it wants, as `head` does.

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use super::Engine;
+use crate::backend::Backend;
+use crate::backend::cpu::Cpu;
+use crate::backend::cuda::Cuda;
 use crate::checkpoint::{Description, Files, Progress, Tensors};
-use crate::decoder::Pass;
+use crate::decoder::{Decoder, Pass};
 use crate::error::{Error, Result};
 use crate::spec::{Device, Precision};
 use crate::text::{Encoder, Template};
@@ -92,13 +95,12 @@ impl EngineBuilder {
 
 /// A backend that has no model yet.
 pub(crate) enum Opened {
-    Cpu(crate::backend::cpu::Cpu),
-    Cuda(usize, Box<crate::backend::cuda::Cuda>),
+    Cpu(Cpu),
+    Cuda(usize, Box<Cuda>),
 }
 
 impl Opened {
     pub fn open(device: Device, precision: Precision) -> Result<Self> {
-        use crate::backend::{cpu::Cpu, cuda::Cuda};
         match device {
             Device::Cpu => Ok(Self::Cpu(Cpu::new(precision))),
             Device::Cuda(ordinal) => {
@@ -115,8 +117,8 @@ impl Opened {
         encoder: Encoder,
         tensors: Option<&Tensors>,
     ) -> Result<Engine> {
-        let (device, pass): (_, Result<Box<dyn Pass>>) = match self {
-            Self::Cpu(_cpu) => (Device::Cpu, Err(Error::Device("no CPU operations".into()))),
+        let (device, pass) = match self {
+            Self::Cpu(cpu) => (Device::Cpu, load_pass(cpu, &description, tensors)),
             Self::Cuda(ordinal, _cuda) => {
                 (Device::Cuda(ordinal), Err(Error::Device("no CUDA operations".into())))
             }
@@ -131,4 +133,12 @@ impl Opened {
         let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
         Ok(Engine { description, encoder, pass, device, weights })
     }
+}
+
+fn load_pass<B: Backend>(
+    backend: B,
+    description: &Description,
+    tensors: Option<&Tensors>,
+) -> Result<Box<dyn Pass>> {
+    Ok(Box::new(Decoder::load(backend, description, tensors)?))
 }

@@ -29,7 +29,7 @@ struct Shape {
     poisoned: Option<usize>,
 }
 
-const PAPER: Outline = Outline { tokens: 63, common: 30, variants: 6, own: 4, span_start: 0 };
+const PAPER: Outline = Outline::PAPER;
 const BRIEF: Outline = Outline { tokens: 21, common: 5, variants: 2, own: 3, span_start: 0 };
 const LONG: Outline = Outline { tokens: 230, ..BRIEF };
 

@@ -25,6 +25,9 @@ pub(crate) struct Outline {
 }
 
 impl Outline {
+    /// The paper's requests: 32 of them come to about 1,900 rows.
+    pub const PAPER: Self = Self { tokens: 63, common: 28, variants: 6, own: 4, span_start: 0 };
+
     pub fn draw(self, rng: &mut Rng, vocabulary: u32) -> Vec<Sequence> {
         let mut tokens: Vec<u32> = (0..self.tokens as u32).map(|at| at % vocabulary).collect();
         tokens[self.common..].fill_with(|| rng.u32(..vocabulary));

@@ -12,7 +12,7 @@ use crate::plan::{Dimensions, Wanted};
 /// Only the order of the sums differs from the plain loops.
 const TOLERANCE: f64 = 1e-12;
 
-const PAPER: Outline = Outline { tokens: 63, common: 30, variants: 6, own: 4, span_start: 0 };
+const PAPER: Outline = Outline::PAPER;
 const MIXED: [Outline; 6] = [
     PAPER,
     Outline { tokens: 1, common: 0, variants: 0, own: 1, span_start: 0 },

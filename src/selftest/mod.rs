@@ -10,6 +10,8 @@ mod operands;
 mod rows;
 mod short;
 
+pub(crate) use inputs::Outline;
+
 #[cfg(test)]
 mod tests {
     use super::case::testing::on_cpu;

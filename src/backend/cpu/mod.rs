@@ -20,6 +20,7 @@ mod linear;
 mod long;
 mod normalize;
 mod operand;
+mod peak;
 mod rms_norm;
 mod rotate;
 mod scratch;

@@ -97,7 +97,8 @@ pub(super) fn measure(
     let rows: usize = batches.iter().map(|it| engine.plan(it, &nothing, tuning).rows()).sum();
     let [full, bare] = [&wanted, &nothing].map(|wanted| engine.plan(batches[0], wanted, tuning));
     let pass = |plan| engine.pass.start(std::sync::Arc::clone(plan))?().map(drop);
-    let score = |requests| engine.score_all(requests, spec)?.into_iter().try_for_each(|it| it.map(drop));
+    let score =
+        |requests| engine.score_all(requests, spec)?.into_iter().try_for_each(|it| it.map(drop));
 
     pass(&full)?;
     let [all] = median_seconds(seconds, [&|| score(requests)])?;

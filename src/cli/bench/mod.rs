@@ -15,6 +15,7 @@ use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::Input;
 use crate::backend::cpu::Cpu;
+use crate::engine::EngineBuilder;
 use crate::request::Request;
 use crate::selftest::Outline;
 use crate::spec::Device;
@@ -65,7 +66,8 @@ const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
 fn read(path: &Path) -> Result<Vec<(usize, Request)>> {
     let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
     while let Some(entry) = input.next_entry()? {
-        requests.push((entry.line, entry.request().with_context(|| format!("line {}", entry.line))?));
+        requests
+            .push((entry.line, entry.request().with_context(|| format!("line {}", entry.line))?));
     }
     ensure!(!requests.is_empty(), "{} has no requests to time", path.display());
     Ok(requests)
@@ -87,14 +89,16 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let seconds = f64::from(arguments.seconds);
     let given = arguments.input.as_deref().map(read).transpose()?;
     let engine = match &arguments.shape {
-        Some(shape) => arguments.model.load_random(shape)?,
+        Some(shape) => arguments.model.load_with(shape, EngineBuilder::load_random)?,
         None => arguments.model.load()?,
     };
     let spec = arguments.spec.spec(engine.layer_count())?;
     let random = || random_requests(arguments.requests, engine.description.vocabulary);
     if let Some(path) = &arguments.write_requests {
         let written = std::fs::write(path, random().join("\n") + "\n");
-        return written.map(|()| SUCCESS).with_context(|| format!("cannot write {}", path.display()));
+        return written
+            .map(|()| SUCCESS)
+            .with_context(|| format!("cannot write {}", path.display()));
     }
     let numbered = match given {
         Some(requests) => requests,
