@@ -178,7 +178,7 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     Ok(relative_error(&contexts, &expected).max(relative_error(&log_diagonal, &expected_diagonal)))
 }
 
-pub(super) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
     let tolerance = tolerance(precision);
     let attend = SHAPES.map(|shape| {
         Case::new(format!("attend/{}", shape.name), tolerance, move |backend, repeat| {

@@ -44,7 +44,7 @@ pub(super) fn relative_error(actual: &[f64], expected: &[f64]) -> f64 {
 }
 
 #[cfg(test)]
-pub(super) mod testing {
+pub(crate) mod testing {
     use super::Case;
     use crate::backend::Memory;
     use crate::backend::cpu::{Cpu, Isa};
@@ -52,7 +52,7 @@ pub(super) mod testing {
     use crate::simulator::simulate;
     use crate::spec::Precision;
 
-    fn assert_passes<B: Memory>(backend: &B, cases: &[Case<B>]) {
+    pub fn assert_passes<B: Memory>(backend: &B, cases: &[Case<B>]) {
         assert!(!cases.is_empty());
         let failures = cases.iter().filter_map(|case| match case.error(backend) {
             Ok(error) if error <= case.tolerance => None,

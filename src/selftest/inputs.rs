@@ -43,14 +43,14 @@ impl Outline {
 }
 
 /// Every statistic at so many layers.
-pub(super) fn everything(layers: usize, ridge: f64) -> Wanted {
+pub(crate) fn everything(layers: usize, ridge: f64) -> Wanted {
     Wanted { blocks: (0..layers).collect(), hidden: true, entropy: true, attention: true, ridge }
 }
 
 pub(super) const VOCABULARY: u32 = 97;
 
 /// A plan for one request of each outline.
-pub(super) fn plan(
+pub(crate) fn plan(
     outlines: &[Outline],
     dimensions: Dimensions,
     wanted: &Wanted,

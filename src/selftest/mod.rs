@@ -1,13 +1,13 @@
 //! Every operation beside a plain loop, on seeded inputs. One list of cases serves the tests,
 //! `gramlens selftest` and the criterion benches.
 
-mod attention;
-mod case;
-mod inputs;
+pub(crate) mod attention;
+pub(crate) mod case;
+pub(crate) mod inputs;
 mod long;
 mod measures;
 mod operands;
-mod rows;
+pub(crate) mod rows;
 mod short;
 
 pub(crate) use inputs::Outline;

@@ -169,7 +169,7 @@ fn gate<B: Transformer>(backend: &B, shape: Shape, by: Activation, repeat: Repea
     Ok(relative_error(&units, &expected))
 }
 
-pub(super) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
     type Check<B> = fn(&B, Shape, Repeat) -> Result<f64>;
     let rounded = tolerance(precision);
     let operations: [(&str, f64, Check<B>); 6] = [

@@ -1,15 +1,32 @@
 //! The CUDA backend. Each kernel in `kernels/` is launched from the file here that has its name.
 
+mod attend;
+mod embed;
+mod gate;
+mod heads;
+mod linear;
 mod long;
+mod matrix;
+mod operand;
+mod randomize;
+mod rms_norm;
+mod rotate;
 mod runtime;
+mod split_f16;
+mod transformer;
 mod wrappers;
 
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
+
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) use runtime::ARCHITECTURES;
 pub(crate) use wrappers::WRAPPER_TOLERANCE;
 
+use self::matrix::Staging;
 use self::runtime::{Buffer, Event, Gpu, Pinned, Ptr};
 use super::{Item, Memory, Outcome};
 use crate::error::Result;
@@ -22,6 +39,8 @@ pub(crate) struct Cuda {
     precision: Precision,
     /// Those of finished batches.
     idle: Mutex<Vec<Transfer>>,
+    /// What weights travel through, the least recently used first.
+    stagings: Mutex<VecDeque<Staging>>,
 }
 
 /// The memory that one batch travels through. Dropping it waits for the device.
@@ -57,7 +76,8 @@ pub(crate) struct Pending(Batch);
 
 impl Cuda {
     pub fn open(ordinal: usize, precision: Precision) -> Result<Self> {
-        Ok(Self { gpu: Gpu::open(ordinal)?, ordinal, precision, idle: Mutex::default() })
+        let (idle, stagings) = Default::default();
+        Ok(Self { gpu: Gpu::open(ordinal)?, ordinal, precision, idle, stagings })
     }
 
     /// The error of each inline PTX wrapper, to compare with [`WRAPPER_TOLERANCE`].
@@ -84,7 +104,7 @@ impl Memory for Cuda {
         Ok(Tuning {
             batch_rows: 4096,
             chunk_rows: 8192,
-            attention_pairs: 64,
+            attention_pairs: attend::PAIRS,
             short_span: 128,
             matrix_budget: self.gpu.free_memory()? / 16,
         })

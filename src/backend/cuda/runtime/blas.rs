@@ -13,12 +13,18 @@ use super::context::{Context, OrExplain, out_of_memory};
 use super::{Buffer, Gpu, Ptr, library};
 use crate::error::{Error, Result};
 
-/// The type of both inputs of a product.
+/// The type of both inputs of a product. Kernels take it as a number: see `kernels/quad.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Element {
     Bf16,
     F16,
     F32,
+}
+
+impl Element {
+    pub(crate) fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
 }
 
 /// `product[rows][outputs] = operand[rows][inputs] · weight[outputs][inputs]ᵀ`, summed in f32.

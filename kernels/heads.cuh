@@ -1,0 +1,16 @@
+// What `rotate` leaves for `attend`, as in src/backend/cuda/heads.rs.
+#pragma once
+
+#include "common.cuh"
+
+// A head is stored as `parts` runs of SIZE bf16 values, the high part and perhaps the low one.
+// SIZE is the kernel's: `head_width`, padded with zeros to a power of two.
+struct Heads {
+    // [row of the chunk][head]. Scaled, so that a product with a key is a logit in base 2.
+    uint16_t* queries;
+    // [slot][key head]
+    uint16_t *keys, *values;
+    int heads, kv_heads, head_width, parts;
+    // Of the chunk.
+    size_t first_row;
+};

@@ -1,0 +1,60 @@
+//! Attention, with its log diagonal.
+
+use super::heads::Layout;
+use super::operand::Operand;
+use super::runtime::{Buffer, Ptr};
+use super::{Batch, Cuda};
+use crate::backend::{Attention, Heads, Memory};
+use crate::error::Result;
+use crate::plan::{Chunk, Dimensions};
+
+/// By head size and parts.
+const KERNELS: [[&str; 2]; 4] = [
+    ["attend_32x1", "attend_32x2"],
+    ["attend_64x1", "attend_64x2"],
+    ["attend_128x1", "attend_128x2"],
+    ["attend_256x1", "attend_256x2"],
+];
+const THREADS: usize = 128;
+/// The (row, head) pairs of a tile.
+pub(super) const PAIRS: usize = 64;
+
+/// As `Shape` in the kernel has it. At most 97.5 KiB, which every supported chip offers.
+fn shared_bytes(layout: &Layout) -> usize {
+    let width = layout.size * layout.parts;
+    let keys = (8192 / width).min(64);
+    (PAIRS + 2 * keys) * (width + 8) * size_of::<half::bf16>()
+}
+
+pub(super) fn attend(
+    cuda: &Cuda,
+    batch: &Batch,
+    chunk: &Chunk,
+    attention: &Attention<Cuda>,
+    store: &Heads<Cuda>,
+    context: &mut Operand,
+    log_diagonal: Option<&mut Buffer<f32>>,
+) -> Result<()> {
+    let Dimensions { heads, kv_heads, .. } = batch.dimensions;
+    assert!(batch.tuning.attention_pairs <= PAIRS && attention.window > 0);
+    let layout = Layout::new(cuda, batch, chunk, attention);
+    let log_diagonal = match log_diagonal {
+        Some(buffer) => cuda.reserve(buffer, batch.rows() * heads).map(|()| buffer.ptr())?,
+        None => Ptr::null(),
+    };
+    context.write_in_pieces(cuda, [chunk.rows.len(), heads * attention.head_width], |context| {
+        let launch = (cuda.gpu.kernel(KERNELS[layout.instance()][layout.parts - 1]))
+            .grid([chunk.tiles.len() * kv_heads, 1, 1])
+            .block(THREADS)
+            .shared(shared_bytes(&layout))
+            .arg(batch.ptr(batch.tiles).add(chunk.tiles.start))
+            .arg(batch.ptr(batch.paths))
+            .arg(layout.view(store))
+            .arg(i32::try_from(attention.window).unwrap_or(i32::MAX))
+            .arg(context)
+            .arg(log_diagonal);
+        // SAFETY: the chunk is the batch's, so its tiles keep to its rows and their paths to the
+        // batch's slots. The heads, the context and the log diagonal have room for those.
+        unsafe { launch.launch() }
+    })
+}

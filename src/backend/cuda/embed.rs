@@ -1,0 +1,29 @@
+//! The embedding.
+
+use super::matrix::DeviceMatrix;
+use super::operand::row_threads;
+use super::runtime::Buffer;
+use super::{Batch, Cuda};
+use crate::backend::Memory;
+use crate::error::Result;
+
+pub(super) fn embed(
+    cuda: &Cuda,
+    batch: &Batch,
+    table: &DeviceMatrix,
+    scale: f32,
+    residual: &mut Buffer<f32>,
+) -> Result<()> {
+    assert!(batch[batch.tokens].iter().all(|&token| (token as usize) < table.rows));
+    let (rows, width) = (batch.rows(), table.columns);
+    cuda.reserve(residual, rows * width)?;
+    let launch = (cuda.gpu.kernel("embed").grid([rows, 1, 1]).block(row_threads(width)))
+        .arg(batch.ptr(batch.tokens))
+        .arg(table.values.ptr())
+        .arg(table.element as u32)
+        .arg(width as i32)
+        .arg(scale)
+        .arg(residual.ptr());
+    // SAFETY: every token has a row in the table, and the residual has room.
+    unsafe { launch.launch() }
+}

@@ -1,0 +1,45 @@
+//! The rotary embedding, and the store of keys and values.
+
+use std::f32::consts::LOG2_E;
+
+use super::heads::Layout;
+use super::operand::{Product, QUAD};
+use super::rms_norm::NormView;
+use super::{Batch, Cuda};
+use crate::backend::{Attention, Heads};
+use crate::error::Result;
+use crate::plan::{Chunk, Dimensions};
+
+const KERNELS: [&str; 4] = ["rotate_32", "rotate_64", "rotate_128", "rotate_256"];
+const THREADS: usize = 128;
+
+pub(super) fn rotate(
+    cuda: &Cuda,
+    batch: &Batch,
+    chunk: &Chunk,
+    attention: &Attention<Cuda>,
+    qkv: &Product,
+    store: &mut Heads<Cuda>,
+) -> Result<()> {
+    let Dimensions { heads, kv_heads, .. } = batch.dimensions;
+    let Attention { head_width, ref turns, ref head_norms, scale, .. } = *attention;
+    let last = batch[batch.positions][chunk.rows.clone()].iter().copied().fold(0, u32::max);
+    assert!((last as usize + 1) * head_width <= turns.capacity());
+    let layout = Layout::new(cuda, batch, chunk, attention);
+    layout.reserve(cuda, store)?;
+
+    let norm = |at: usize| NormView::new(head_norms.as_ref().map(|norms| &norms[at]), head_width);
+    let (rows, lanes) = (chunk.rows.len(), (heads + kv_heads) * layout.size / (2 * QUAD));
+    let launch = (cuda.gpu.kernel(KERNELS[layout.instance()]))
+        .grid([rows, lanes.div_ceil(THREADS), 1])
+        .block(THREADS)
+        .arg(qkv.view(rows, (heads + 2 * kv_heads) * head_width))
+        .arg(batch.ptr(batch.positions))
+        .arg(turns.ptr())
+        .arg(norm(0))
+        .arg(norm(1))
+        .arg(scale * LOG2_E)
+        .arg(layout.view(store));
+    // SAFETY: every position has its turns, and each view was made for this chunk's shape.
+    unsafe { launch.launch() }
+}

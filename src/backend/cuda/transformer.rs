@@ -1,0 +1,91 @@
+//! Hands each of the transformer's operations to the file that launches it.
+
+use super::heads::Keys;
+use super::linear::Weight;
+use super::matrix::DeviceMatrix;
+use super::operand::{Operand, Product};
+use super::runtime::Buffer;
+use super::{Batch, Cuda, attend, embed, gate, linear, rms_norm, rotate};
+use crate::backend::{Attention, Heads, Matrix, Norm, Residual, Transformer, Update};
+use crate::checkpoint::{Activation, Element};
+use crate::error::Result;
+use crate::plan::Chunk;
+
+impl Transformer for Cuda {
+    type Table = DeviceMatrix;
+    type Weight = Weight;
+    type Operand = Operand;
+    type Product = Product;
+    type Queries = Buffer<half::bf16>;
+    type Keys = Keys;
+
+    fn table(&self, matrix: &Matrix) -> Result<DeviceMatrix> {
+        DeviceMatrix::new(self, matrix, matrix.element.into())
+    }
+
+    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>) -> Result<Weight> {
+        Weight::new(self, matrix, bias)
+    }
+
+    fn operand(&self, element: Element) -> Operand {
+        Operand::new(self, element)
+    }
+
+    fn embed(
+        &self,
+        batch: &Batch,
+        table: &DeviceMatrix,
+        scale: f32,
+        residual: &mut Buffer<f32>,
+    ) -> Result<()> {
+        embed::embed(self, batch, table, scale, residual)
+    }
+
+    fn rms_norm(
+        &self,
+        residual: Residual<Self>,
+        update: Option<Update<Self>>,
+        output: Option<(&Norm<Self>, &mut Operand)>,
+    ) -> Result<()> {
+        rms_norm::rms_norm(self, residual, update, output)
+    }
+
+    fn linear(&self, input: &Operand, weight: &Weight, product: &mut Product) -> Result<()> {
+        linear::linear(self, input, weight, product)
+    }
+
+    fn gate(
+        &self,
+        input: &Operand,
+        weight: &Weight,
+        activation: Activation,
+        scratch: &mut Product,
+        output: &mut Operand,
+    ) -> Result<()> {
+        linear::linear(self, input, weight, scratch)?;
+        gate::gate(self, scratch, activation, output)
+    }
+
+    fn rotate(
+        &self,
+        batch: &Batch,
+        chunk: &Chunk,
+        attention: &Attention<Self>,
+        qkv: &Product,
+        heads: &mut Heads<Self>,
+    ) -> Result<()> {
+        rotate::rotate(self, batch, chunk, attention, qkv, heads)
+    }
+
+    fn attend(
+        &self,
+        batch: &Batch,
+        chunk: &Chunk,
+        attention: &Attention<Self>,
+        heads: &Heads<Self>,
+        context: &mut Operand,
+        log_diagonal: Option<&mut Buffer<f32>>,
+    ) -> Result<()> {
+        attend::attend(self, batch, chunk, attention, heads, context, log_diagonal)
+    }
+}
