@@ -2,41 +2,57 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::{FAILURE, SUCCESS};
-use crate::selftest::{self, Verdict};
+use super::{FAILURE, SUCCESS, Usage};
+use crate::backend::cpu::Isa;
+use crate::selftest::{Check, each_check};
 use crate::spec::Device;
 
 /// Check every operation against a plain loop, and a whole pass against the CPU
 #[derive(clap::Args)]
 pub(super) struct Arguments {
+    /// Run only the checks that have this in their name
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: Device,
-
-    /// Run only the checks that have this in their name
-    filter: Option<String>,
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let (mut out, mut written) = (io::stdout().lock(), Ok(()));
-    let (mut checks, mut failures, mut last_setting) = (0, 0, String::new());
-    let filter = arguments.filter.as_deref().unwrap_or_default();
-    selftest::run(arguments.device, filter, &mut |Verdict { setting, name, error, tolerance }| {
+#[derive(Default)]
+struct Tally {
+    checks: usize,
+    passed: usize,
+    setting: String,
+}
+
+impl Tally {
+    fn run(&mut self, Check { setting, name, tolerance, body, .. }: Check) -> io::Result<()> {
+        if setting != self.setting {
+            self.setting = setting.into();
+            writeln!(io::stdout(), "{setting}")?;
+        }
+        let error = body(&mut |operation| operation());
         let passed = error.as_ref().is_ok_and(|error| *error <= tolerance);
-        (checks, failures) = (checks + 1, failures + usize::from(!passed));
-        let mut text = if setting == last_setting { String::new() } else { format!("{setting}\n") };
-        setting.clone_into(&mut last_setting);
+        (self.checks, self.passed) = (self.checks + 1, self.passed + usize::from(passed));
         let found = error.map_or_else(|error| error.to_string(), |it| format!("error {it:7.1e}"));
         let word = if passed { "ok" } else { "FAILED" };
-        text += &format!("  {word:<7}{name:<40} {found}, tolerance {tolerance:.1e}");
-        if written.is_ok() {
-            written = writeln!(out, "{text}");
+        writeln!(io::stdout(), "  {word:<7}{name:<48} {found}, tolerance {tolerance:.1e}")
+    }
+}
+
+pub(super) fn run(Arguments { filter, device }: &Arguments) -> Result<u8> {
+    let (mut tally, mut written) = (Tally::default(), Ok(()));
+    each_check(*device, &Isa::available(), &mut |check| {
+        if written.is_ok() && check.name.contains(filter) {
+            written = tally.run(check);
         }
     })?;
     written?;
-    anyhow::ensure!(checks > 0, super::Usage(format!("no check has {filter:?} in its name")));
-    writeln!(out, "{} of {checks} checks passed", checks - failures)?;
-    Ok(if failures == 0 { SUCCESS } else { FAILURE })
+    let Tally { checks, passed, .. } = tally;
+    ensure!(checks > 0, Usage(format!("no check has {filter:?} in its name")));
+    writeln!(io::stdout(), "{passed} of {checks} checks passed")?;
+    Ok(if passed == checks { SUCCESS } else { FAILURE })
 }

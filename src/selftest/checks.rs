@@ -1,0 +1,73 @@
+//! All the cases for a device, with their backends bound.
+
+use super::case::{Case, Repeat};
+use super::{attention, long, measures, pass, rows, short};
+use crate::backend::Backend;
+use crate::backend::cpu::{Cpu, Isa};
+use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
+use crate::engine::Opened;
+use crate::error::Result;
+use crate::spec::{Device, Precision};
+
+pub(crate) struct Check<'a> {
+    /// The hardware and the precision, for people.
+    pub setting: &'a str,
+    /// `device/precision/operation/shape`.
+    pub name: &'a str,
+    pub tolerance: f64,
+    /// As [`Case::body`].
+    pub body: &'a dyn Fn(Repeat) -> Result<f64>,
+    /// Gives the device's seconds for some work.
+    pub time: &'a dyn Fn(&mut dyn FnMut() -> Result<()>) -> Result<f64>,
+}
+
+type Visit<'a> = &'a mut dyn FnMut(Check);
+
+/// The device's seconds from the start of some work to its end.
+pub(crate) fn time<B: Backend>(backend: &B, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+    let start = backend.mark()?;
+    work()?;
+    backend.seconds(&start, &backend.mark()?)
+}
+
+fn visit_backend<B: Backend>(
+    device: &str,
+    open: impl Fn(Precision) -> Result<B> + Copy + Send + Sync + 'static,
+    mut cases: Vec<Case<B>>,
+    visit: Visit,
+) -> Result<()> {
+    for precision in [Precision::Exact, Precision::Fast] {
+        cases.extend(rows::cases(precision).into_iter().chain(attention::cases(precision)));
+        // The statistics are the same in both.
+        if precision == Precision::Exact {
+            cases.extend([measures::cases(), short::cases(), long::cases()].into_iter().flatten());
+        }
+        let whole = move |_: &B, _: Repeat| pass::error(open(precision)?);
+        cases.push(Case::new("pass/tiny", pass::tolerance(precision), whole));
+
+        let backend = open(precision)?;
+        let setting = &format!("{}, {precision}", backend.describe());
+        for Case { name, tolerance, body } in cases.drain(..) {
+            let name = &format!("{device}/{precision}/{name}");
+            let (body, time) = (&|it: Repeat| body(&backend, it), &|it: &mut _| time(&backend, it));
+            visit(Check { setting, name, tolerance, body, time });
+        }
+    }
+    Ok(())
+}
+
+/// On the CPU, the checks come once for each of `sets`.
+pub(crate) fn each_check(device: Device, sets: &[Isa], visit: Visit) -> Result<()> {
+    match Opened::open(device, Precision::Exact)? {
+        Opened::Cpu(_) => sets.iter().try_for_each(|&isa| {
+            visit_backend("cpu", move |precision| Ok(Cpu::with(isa, precision)), Vec::new(), visit)
+        }),
+        Opened::Cuda(ordinal, cuda) => {
+            let wrappers = cuda.check_wrappers()?.into_iter().map(|(name, error)| {
+                Case::new(format!("ptx/{name}"), WRAPPER_TOLERANCE, move |_, _| Ok(error))
+            });
+            let open = move |precision| Cuda::open(ordinal, precision);
+            visit_backend("cuda", open, wrappers.collect(), visit)
+        }
+    }
+}
