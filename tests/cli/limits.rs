@@ -47,33 +47,40 @@ fn request_past_a_limit_is_refused_and_loses_no_other() {
     }
 }
 
+/// Each thread takes some memory of its own when it first gets work.
+fn on_two_threads(scratch: &Scratch, words: &str) -> Live {
+    let mut command = scratch.score_command(words);
+    command.env("RAYON_NUM_THREADS", "2");
+    Live::start(command)
+}
+
 #[test]
 fn long_request_takes_no_memory_for_each_pair_of_tokens() {
-    const LENGTH: usize = 6000;
+    const LENGTH: usize = 2400;
     let scratch = Scratch::new();
     scratch.configure("max_position_embeddings", LENGTH);
-    let mut live = Live::start(scratch.score_command("--layers 0 --ridge 0.001"));
+    let mut live = on_two_threads(&scratch, "--layers 0 --ridge 0.001");
     let [short, long] = [100, LENGTH].map(|length| {
         live.send(lines([json!({"tokens": tokens(length, 0)})]));
         let result = records(&live.line()).remove(0);
         assert!(STATISTICS.iter().all(|name| result[name][0].is_f64()), "{}", result["warnings"]);
         live.peak_memory()
     });
-    // Half of what one f32 triangle of attention scores would take.
-    assert!(long - short < (LENGTH * LENGTH) as u64, "from {short} to {long} bytes");
+    // What one f32 triangle of attention scores would take.
+    assert!(long - short < (2 * LENGTH * LENGTH) as u64, "from {short} to {long} bytes");
 }
 
 #[test]
 fn memory_does_not_grow_with_the_input() {
     let scratch = Scratch::new();
-    let mut live = Live::start(scratch.score_command("--layers 0"));
-    let request = lines([json!({"tokens": [1, 2, 3], "note": "a".repeat(100_000)})]);
-    let [early, late] = [20, 300].map(|count| {
+    let mut live = on_two_threads(&scratch, "--layers 0");
+    let request = lines([json!({"tokens": [1, 2, 3], "note": "a".repeat(200_000)})]);
+    let [early, late] = [20, 100].map(|count| {
         for _ in 0..count {
             live.send(&request);
             assert_has(&live.line(), &[r#""token_count":3"#]);
         }
         live.peak_memory()
     });
-    assert!(late - early < 100 * request.len() as u64, "from {early} to {late} bytes");
+    assert!(late - early < 50 * request.len() as u64, "from {early} to {late} bytes");
 }

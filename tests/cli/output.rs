@@ -101,7 +101,7 @@ fn second_run_cannot_write_into_the_firsts_file() {
 fn closed_pipe_ends_quietly() {
     let scratch = Scratch::new();
     // More than a pipe holds, in case another test's child has the reading end for a moment.
-    scratch.write("in", requests(150));
+    scratch.write("in", format!(r#"{{"tokens": [1], "note": "{}"}}"#, "a".repeat(1 << 20)));
     let (_, writer) = io::pipe().unwrap();
     let run = Run::of(scratch.score_command("in").stdout(writer));
     assert_eq!((run.status, &*run.stderr), (Some(0), ""));

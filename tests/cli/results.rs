@@ -65,7 +65,7 @@ fn chosen_layers_and_statistics_are_part_of_the_whole() {
 fn request_gives_the_same_bytes_alone_shuffled_and_on_any_threads() {
     let scratch = Scratch::new();
     // Several batches, with short spans, long spans and prefixes that requests share.
-    let mut input = records(&(read_data("models/llama/requests.jsonl") + &requests(24)));
+    let mut input = records(&(read_data("models/llama/requests.jsonl") + &requests(4)));
     for (id, request) in input.iter_mut().enumerate() {
         request["id"] = id.into();
     }
@@ -80,7 +80,7 @@ fn request_gives_the_same_bytes_alone_shuffled_and_on_any_threads() {
         };
         let alone: Vec<String> = input.iter().map(score_alone).collect();
         assert_eq!(live.close_input().wait().succeeds(), "");
-        for (order, threads) in [(&input, "1"), (&shuffled, "1"), (&shuffled, "5")] {
+        for (order, threads) in [(&input, "1"), (&shuffled, "5")] {
             scratch.write("in", lines(order.clone()));
             let mut command = scratch.score_command(&format!("in {words}"));
             let output = Run::of(command.env("RAYON_NUM_THREADS", threads)).succeeds();

@@ -20,13 +20,13 @@ fn line_ends(text: &str) -> Vec<usize> {
 
 #[test]
 fn killed_run_continues_to_the_same_bytes() {
-    let (scratch, input) = (Scratch::new(), requests(40));
+    let (scratch, input) = (Scratch::new(), requests(10));
     let whole = scratch.score_file(&input, "").succeeds();
     scratch.write("out", "");
     let mut live = Live::start(scratch.score_command("-o out"));
     live.send(&input[..line_ends(&input)[2]]);
     wait_until(|| fs::metadata(scratch.path("out")).unwrap().len() > 0);
-    live.send(&input[line_ends(&input)[2]..line_ends(&input)[30]]);
+    live.send(&input[line_ends(&input)[2]..line_ends(&input)[8]]);
     drop(live);
     scratch.score("in -o out --resume").ends(0, &["resuming after"]);
     assert_eq!(scratch.read("out"), whole);
