@@ -26,6 +26,7 @@ pub(crate) const REACH_ABOVE: f64 = 12.0;
 /// Some problems at some layers, which are factorised together. A *job* is one problem at one layer.
 #[derive(Clone, Debug)]
 pub(crate) struct Jobs {
+    /// Not empty.
     pub problems: Range<usize>,
     pub layers: Range<usize>,
 }
@@ -33,6 +34,12 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub fn problems<'a>(&self, plan: &'a Plan) -> &'a [Problem] {
         &plan[plan.long.problems][self.problems.clone()]
+    }
+
+    /// Their part of [`Long::rows`](crate::plan::long::Long::rows).
+    pub fn rows(&self, plan: &Plan) -> Range<usize> {
+        let problems = self.problems(plan);
+        problems[0].shared.range().start..problems[problems.len() - 1].border.range().end
     }
 
     /// What one layer's matrices take, for one statistic.

@@ -14,7 +14,7 @@ pub(crate) use inputs::Outline;
 
 #[cfg(test)]
 mod tests {
-    use super::case::testing::on_cpu;
+    use super::case::testing::{on_cpu, on_simulator};
     use super::{attention, long, rows};
     use crate::spec::Precision::{Exact, Fast};
 
@@ -35,5 +35,10 @@ mod tests {
     #[test]
     fn cpu_long_spans_equal_dense_solvers() {
         on_cpu(Exact, &long::cases());
+    }
+
+    #[test]
+    fn simulated_long_spans_equal_dense_solvers() {
+        on_simulator(Exact, &long::cases());
     }
 }

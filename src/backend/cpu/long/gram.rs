@@ -9,8 +9,7 @@ use rayon::prelude::*;
 use super::Layout;
 use crate::backend::States;
 use crate::backend::cpu::Cpu;
-use crate::plan::Plan;
-use crate::plan::long::{PADDING, Problem, TILE};
+use crate::plan::long::{PADDING, TILE};
 
 /// So many terms of each sum are widened to f64 at a time.
 const DEPTH: usize = 192;
@@ -21,12 +20,10 @@ fn state<'a>(states: &States<'a, Cpu>, row: u32) -> &'a [f32] {
     &states.values[row as usize * states.pitch..][..states.pitch]
 }
 
-/// Writes the squared norms of these problems' rows, which are consecutive in the plan's list.
-pub(super) fn norms(plan: &Plan, problems: &[Problem], states: &States<Cpu>, norms: &mut [f64]) {
-    let (Some(first), Some(last)) = (problems.first(), problems.last()) else { return };
-    let range = first.shared.range().start..last.border.range().end;
-    let rows = plan[plan.long.rows][range.clone()].par_iter().with_min_len(TILE);
-    rows.zip(&mut norms[range]).filter(|(row, _)| **row != PADDING).for_each(|(&row, norm)| {
+/// Writes the squared norm of each row.
+pub(super) fn norms(rows: &[u32], states: &States<Cpu>, norms: &mut [f64]) {
+    let rows = rows.par_iter().zip(norms).with_min_len(TILE);
+    rows.filter(|(row, _)| **row != PADDING).for_each(|(&row, norm)| {
         let mut sums = [0.0; 8];
         for values in state(states, row).as_chunks::<8>().0 {
             for (sum, &value) in sums.iter_mut().zip(values) {

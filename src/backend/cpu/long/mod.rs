@@ -111,7 +111,8 @@ impl LongSpans for Cpu {
         let [mut hidden, mut entropy] = [&mut matrices.hidden, &mut matrices.entropy]
             .map(|array| array.get_mut(start..).unwrap_or_default());
         let norms = &mut matrices.norms[index * plan.long.rows.len()..];
-        gram::norms(plan, jobs.problems(plan), states, norms);
+        let rows = jobs.rows(plan);
+        gram::norms(&plan[plan.long.rows][rows.clone()], states, &mut norms[rows]);
 
         let tasks = jobs.problems(plan).iter().map(|problem| {
             let layout = Layout { plan, problem };

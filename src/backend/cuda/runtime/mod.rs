@@ -19,6 +19,7 @@ use blas::Blas;
 pub(crate) use blas::{Element, Gemm};
 use context::{Context, OrExplain};
 pub(crate) use event::Event;
+pub(crate) use launch::Launch;
 use launch::Module;
 pub(crate) use memory::{Buffer, Pinned, Ptr};
 
