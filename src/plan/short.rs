@@ -13,7 +13,7 @@ use super::trie::Trie;
 use super::{Arena, GramSpan, List, Stretch};
 
 /// The nodes of a band, and the most columns of a tile.
-const TILE: usize = 32;
+pub(crate) const TILE: usize = 32;
 /// The side of a tile's squares: what one tensor-core instruction makes.
 const SQUARE: usize = 8;
 

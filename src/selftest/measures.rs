@@ -156,12 +156,17 @@ pub(super) fn cases<B: Measuring>() -> Vec<Case<B>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::case::testing::on_cpu;
     use super::cases;
+    use crate::selftest::case::testing::{on_cpu, on_simulator};
     use crate::spec::Precision;
 
     #[test]
     fn the_cpu_equals_plain_loops() {
         on_cpu(Precision::Exact, &cases());
+    }
+
+    #[test]
+    fn simulated_cuda_equals_plain_loops() {
+        on_simulator(Precision::Exact, &cases());
     }
 }

@@ -1,19 +1,26 @@
 //! The CUDA backend. Each kernel in `kernels/` is launched from the file here that has its name.
 
 mod attend;
+mod attention_score;
+mod cholesky;
+mod eigenvalues;
 mod embed;
 mod gate;
+mod gram;
 mod heads;
 mod linear;
 mod long;
 mod matrix;
+mod normalize;
 mod operand;
 mod randomize;
 mod rms_norm;
 mod rotate;
 mod runtime;
 mod split_f16;
+mod statistics;
 mod transformer;
+mod triangles;
 mod wrappers;
 
 #[cfg(all(test, target_os = "linux"))]
@@ -105,7 +112,7 @@ impl Memory for Cuda {
             batch_rows: 4096,
             chunk_rows: 8192,
             attention_pairs: attend::PAIRS,
-            short_span: 128,
+            short_span: triangles::longest_span(self.gpu.shared_limit()),
             matrix_budget: self.gpu.free_memory()? / 16,
         })
     }

@@ -163,13 +163,31 @@ pub(super) fn cases<B: ShortSpans>() -> Vec<Case<B>> {
 mod tests {
     use super::plain::Kind;
     use super::*;
+    use crate::backend::Memory;
     use crate::backend::cpu::{Cpu, Isa};
-    use crate::selftest::case::testing::on_cpu;
+    use crate::backend::cuda::Cuda;
+    use crate::selftest::case::testing::{on_cpu, on_simulator};
+    use crate::simulator::simulate;
     use crate::spec::Precision::Exact;
 
     #[test]
     fn the_cpu_equals_plain_loops() {
         on_cpu(Exact, &cases());
+    }
+
+    #[test]
+    fn simulated_cuda_equals_plain_loops() {
+        on_simulator(Exact, &cases());
+    }
+
+    #[test]
+    fn the_longest_short_span_fits_a_simulated_consumer_chip() {
+        let outcome = simulate(&[("GPU_SIM_CHIP", "sm_89")], || {
+            let (cuda, shape) = (Cuda::open(0, Exact).unwrap(), shapes::longest());
+            assert!((150..160).contains(&cuda.tuning().unwrap().short_span));
+            assert!(recorded(&cuda, &shape, &mut |record| record()).unwrap() <= shape.tolerance);
+        });
+        outcome.assert_finished();
     }
 
     #[test]

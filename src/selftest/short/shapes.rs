@@ -49,6 +49,10 @@ pub(super) fn mixed() -> Shape {
     Shape { name: "mixed", outlines, layers: 1, ..small() }
 }
 
+pub(super) fn longest() -> Shape {
+    Shape { name: "longest", outlines: vec![single(usize::MAX)], width: 272, layers: 1, ..small() }
+}
+
 pub(super) fn smollm2() -> Shape {
     let outlines = vec![PAPER];
     Shape { name: "smollm2", outlines, width: 576, layers: 4, kind: Kind::HugeFirst, ..small() }
@@ -70,7 +74,7 @@ pub(super) fn all() -> Vec<Shape> {
         alone("one-row", 1, 16),
         alone("two-rows", 2, 3),
         alone("square", 9, 9),
-        alone("longest", usize::MAX, 400),
+        longest(),
         Shape { name: "bushy", outlines: vec![Outline { variants: 40, ..BRIEF }], ..small() },
         Shape { name: "waves", layers: 5, matrix_budget: 20_000, ..small() },
         Shape { name: "no-budget", matrix_budget: 0, ..small() },
