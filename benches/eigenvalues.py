@@ -98,6 +98,7 @@ def peer_rate(size: int, count: int, device: torch.device) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64)
+    parser.add_argument("--matrices", type=int, default=7168)
     add_binary_options(parser)
     parser.add_argument("--peer-device", help="default: --device")
     args = parser.parse_args()
@@ -105,6 +106,7 @@ def main() -> None:
     if device.index is not None:
         torch.cuda.set_device(device)
     command = [*args.gramlens, "bench", "--eigenvalues", str(args.size), "--device", args.device]
+    command += ["--matrices", str(args.matrices)]
     ours, theirs = [], []
     for _ in range(ROUNDS):
         report = json.loads(subprocess.check_output([*command, "--json"]))

@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod input;
 mod score;
+mod selftest;
 mod terminal;
 
 use std::ffi::OsString;
@@ -39,6 +40,7 @@ struct Cli {
 enum Command {
     Score(score::Arguments),
     Bench(bench::Arguments),
+    Selftest(selftest::Arguments),
 }
 
 /// A mistake in the command line that its parser cannot see.
@@ -59,6 +61,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Selftest(arguments) => selftest::run(&arguments),
     };
     status.unwrap_or_else(|error| {
         // The reader has all that it wants, as `head` does.

@@ -119,8 +119,8 @@ impl Opened {
     ) -> Result<Engine> {
         let (device, pass) = match self {
             Self::Cpu(cpu) => (Device::Cpu, load_pass(cpu, &description, tensors)),
-            Self::Cuda(ordinal, _cuda) => {
-                (Device::Cuda(ordinal), Err(Error::Device("no CUDA operations".into())))
+            Self::Cuda(ordinal, cuda) => {
+                (Device::Cuda(ordinal), load_pass(*cuda, &description, tensors))
             }
         };
         let pass = pass.map_err(|error| match error {

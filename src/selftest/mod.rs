@@ -3,14 +3,18 @@
 
 pub(crate) mod attention;
 pub(crate) mod case;
+mod checks;
 pub(crate) mod inputs;
 mod long;
 mod measures;
 mod operands;
+mod pass;
 pub(crate) mod rows;
 mod short;
 
+pub(crate) use checks::{Check, each_check, time};
 pub(crate) use inputs::Outline;
+pub(crate) use short::eigenvalue_case;
 
 #[cfg(test)]
 mod tests {

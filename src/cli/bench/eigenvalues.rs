@@ -23,11 +23,19 @@ pub(super) struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, size, matrices, matrices_per_second: rate } = self;
-        writeln!(f, "{rate:.0} matrices a second, in batches of {matrices} of size {size}, on {device}")
+        writeln!(
+            f,
+            "{rate:.0} matrices a second, in batches of {matrices} of size {size}, on {device}"
+        )
     }
 }
 
-fn measure_on<B: Backend>(backend: &B, size: usize, matrices: usize, seconds: f64) -> Result<Report> {
+fn measure_on<B: Backend>(
+    backend: &B,
+    size: usize,
+    matrices: usize,
+    seconds: f64,
+) -> Result<Report> {
     let (case, mut median) = (eigenvalue_case::<B>(size, matrices), [0.0]);
     let error = (case.body)(backend, &mut |solve| {
         solve()?;
@@ -40,7 +48,12 @@ fn measure_on<B: Backend>(backend: &B, size: usize, matrices: usize, seconds: f6
     Ok(Report { device: backend.describe(), size, matrices, matrices_per_second })
 }
 
-pub(super) fn measure(device: Device, size: usize, matrices: usize, seconds: f64) -> Result<Report> {
+pub(super) fn measure(
+    device: Device,
+    size: usize,
+    matrices: usize,
+    seconds: f64,
+) -> Result<Report> {
     match Opened::open(device, Precision::Exact)? {
         Opened::Cpu(cpu) => measure_on(&cpu, size, matrices, seconds),
         Opened::Cuda(_, cuda) => measure_on(&*cuda, size, matrices, seconds),

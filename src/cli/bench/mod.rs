@@ -1,13 +1,17 @@
 //! `gramlens bench`: how fast a model scores, and where the time goes.
 
+mod eigenvalues;
 mod measure;
 mod report;
 
+use std::fmt::Display;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use serde::Serialize;
 use serde_json::json;
 
 use self::report::Report;
@@ -43,7 +47,12 @@ pub(super) struct Arguments {
 
     /// Time only the eigenvalues, of many matrices with N rows
     #[arg(long, value_name = "N", conflicts_with_all = ["input", "shape"])]
-    eigenvalues: Option<usize>,
+    eigenvalues: Option<NonZeroUsize>,
+
+    /// How many such matrices to solve at once; a batch of 32 requests at 32 layers has the default
+    #[arg(long, value_name = "N", default_value = "7168", requires = "eigenvalues")]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    matrices: u32,
 
     /// How long to repeat each measurement
     #[arg(long, value_name = "N", default_value = "3")]
@@ -87,6 +96,10 @@ fn random_requests(count: u32, vocabulary: usize) -> Vec<String> {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let seconds = f64::from(arguments.seconds);
+    if let Some(size) = arguments.eigenvalues {
+        let (device, matrices) = (arguments.model.device, arguments.matrices as usize);
+        return print(eigenvalues::measure(device, size.get(), matrices, seconds)?, arguments.json);
+    }
     let given = arguments.input.as_deref().map(read).transpose()?;
     let engine = match &arguments.shape {
         Some(shape) => arguments.model.load_with(shape, EngineBuilder::load_random)?,
@@ -122,7 +135,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         peak_flops_per_second: (engine.device() == Device::Cpu)
             .then(|| Cpu::new(precision).peak_flops()),
     };
-    let text = if arguments.json { json!(report).to_string() + "\n" } else { report.to_string() };
+    print(report, arguments.json)
+}
+
+fn print(report: impl Display + Serialize, json: bool) -> Result<u8> {
+    let text = if json { json!(report).to_string() + "\n" } else { report.to_string() };
     io::stdout().write_all(text.as_bytes())?;
     Ok(SUCCESS)
 }
