@@ -1,5 +1,5 @@
-// matrix_entropy of short spans: the eigenvalues of tridiagonal matrices, by the root-free iteration
-// of Pal, Walker and Kahan. One thread: one matrix, because each step needs the one before.
+// matrix_entropy of short spans: the eigenvalues of tridiagonal matrices, by the root-free
+// iteration of Pal, Walker and Kahan. One thread: one matrix, as each step needs the one before.
 //
 // A sweep runs from the first row to the last, which splits off when it has converged. So the lanes
 // of a warp are always at one row. A floor under the couplings carries a sweep through a matrix

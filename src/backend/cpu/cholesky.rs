@@ -55,7 +55,7 @@ fn scores<S: Simd>(simd: S, sources: &[Source], ridge: f64) -> Vec<(f64, f64)> {
 #[inline(always)]
 fn factorise<S: Simd>(simd: S, matrices: &mut Triangles<S>) -> Vec<F64<S>> {
     let Triangles { size, ref mut entries } = *matrices;
-    let mut pivots = Vec::with_capacity(size);
+    let mut pivots = vec![F64::splat(simd, 0.0); size];
     for first in (0..size).step_by(ROWS) {
         for column in 0..size.min(first + ROWS) {
             // A row that is above the diagonal or past the end repeats its neighbour's work.
@@ -74,7 +74,7 @@ fn factorise<S: Simd>(simd: S, matrices: &mut Triangles<S>) -> Vec<F64<S>> {
             let inverse = if column < first {
                 entries[diagonal]
             } else {
-                pivots.push(sums[0]);
+                pivots[column] = sums[0];
                 F64::splat(simd, 1.0) / sums[0].sqrt()
             };
             for i in 0..ROWS {

@@ -13,8 +13,8 @@ use crate::backend::States;
 use crate::plan::Plan;
 use crate::plan::short::{Band, meets, pieces};
 
-/// Twelve sums and four factors fill the sixteen registers of AVX2.
-const ROWS: usize = 4;
+/// Nine sums and their factors stay in the sixteen registers of AVX2. Twelve sums spill.
+const ROWS: usize = 3;
 const COLUMNS: usize = 3;
 
 /// Writes one layer's entries, from the start of `entries`.

@@ -3,9 +3,11 @@
 use crate::backend::{Measures, Outcome};
 use crate::plan::Plan;
 
+type Field = fn(&Measures) -> f64;
+
 pub(super) fn run(plan: &Plan, measures: &[Measures], outcomes: &mut [Outcome]) {
     let wanted = &plan.wanted;
-    let fields: [Option<fn(&Measures) -> f64>; 3] = [
+    let fields: [Option<Field>; 3] = [
         wanted.hidden.then_some(|it| it.hidden),
         wanted.entropy.then_some(|it| it.entropy),
         wanted.attention.then_some(|it| it.attention),

@@ -79,6 +79,7 @@ impl<S: Simd> Triangles<S> {
             for (to, source) in rows.iter_mut().zip(sources) {
                 *to = source.row(row).unwrap_or(to);
             }
+            #[allow(clippy::needless_range_loop, reason = "it indexes each of the rows")]
             for column in 0..row + 1 {
                 entries.push(F64::from_fn(simd, |lane| rows[lane][column]));
             }
