@@ -22,8 +22,8 @@ struct Reduction : Job {
 };
 
 constexpr int REFLECTOR_WARPS = 16;
-// The rows that a warp has in flight.
-constexpr int ROWS_AT_ONCE = 8;
+// The rows that a warp has in flight, and the block.
+constexpr int ROWS_AT_ONCE = 8, ROWS_A_ROUND = REFLECTOR_WARPS * ROWS_AT_ONCE;
 // A column whose squares sum to less is taken as cleared, before underflow can spoil its reflector.
 constexpr double NEGLIGIBLE = 1e-280;
 
@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(REFLECTOR_WARPS * WARP)
     for (int column = 0; column <= TILE; ++column) {
         const int last = column - 1, turn = column % 2;
         double sum = 0;
-        for (int start = warp() * ROWS_AT_ONCE; start < rows; start += REFLECTOR_WARPS * ROWS_AT_ONCE) {
+        for (int start = warp() * ROWS_AT_ONCE; start < rows; start += ROWS_A_ROUND) {
             const double* from = column ? panel.row(start)
                                         : job.tile(job.top + start / TILE, step).row(start % TILE);
             double entries[ROWS_AT_ONCE];
@@ -76,7 +76,8 @@ extern "C" __global__ void __launch_bounds__(REFLECTOR_WARPS * WARP)
         sum = 0;
 #pragma unroll
         for (int part = 0; part < REFLECTOR_WARPS; ++part) sum += scratch.sums[turn][part][lane()];
-        const double squares = __shfl_sync(ALL_LANES, sum, column), old = scratch.heads[turn][column];
+        const double squares = __shfl_sync(ALL_LANES, sum, column);
+        const double old = scratch.heads[turn][column];
         const bool is_clear = squares < NEGLIGIBLE;
         head = is_clear ? old : -copysign(sqrt(old * old + squares), old);
         scale = is_clear ? 0 : 1 / (old - head);
@@ -127,7 +128,8 @@ extern "C" __global__ void __launch_bounds__(SQUARE_THREADS, 3) band_multiply(Jo
 constexpr int WEIGHT_WARPS = 8;
 
 // One block: turns a job's Y into W. Shared memory: a tile.
-extern "C" __global__ void __launch_bounds__(WEIGHT_WARPS * WARP) band_weights(Jobs jobs, int step) {
+extern "C" __global__ void __launch_bounds__(WEIGHT_WARPS * WARP)
+    band_weights(Jobs jobs, int step) {
     const Reduction job(jobs, step);
     if (job.is_done()) return;
     const Staged middle = Staged::at(0);

@@ -30,7 +30,8 @@ extern "C" __global__ void __launch_bounds__(SQUARE_THREADS) cholesky_panel(Jobs
 }
 
 // One warp: one tile right of the panel.
-extern "C" __global__ void __launch_bounds__(SQUARE_THREADS, 3) cholesky_update(Jobs jobs, int step) {
+extern "C" __global__ void __launch_bounds__(SQUARE_THREADS, 3)
+    cholesky_update(Jobs jobs, int step) {
     const Job job(jobs);
     const int row = step + 1 + square_row(), column = step + 1 + square_column();
     if (!job.problem.factorised || step >= job.core || !job.has(row, column)) return;

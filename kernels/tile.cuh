@@ -30,8 +30,8 @@ struct Transposed {
     }
 };
 
-// A tile in shared memory. Even rows are 16 bytes apart in the banks, and each odd row 64 bytes from
-// the even one before it. So neither a row for each lane nor a fragment has a bank conflict.
+// A tile in shared memory. Even rows are 16 bytes apart in the banks, and each odd row 64 bytes
+// from the even one before it. So neither a row for each lane nor a fragment has a bank conflict.
 struct Staged {
     static constexpr int PITCH = TILE + 2, ODD_ROWS = TILE / 2 * PITCH + 8;
     static constexpr int LEN = ODD_ROWS + TILE / 2 * PITCH;
@@ -60,7 +60,9 @@ struct Tile {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
 #pragma unroll
-            for (int j = 0; j < 4; ++j) visit(sums[i][j], 8 * i + lane() / 4, 8 * j + lane() % 4 * 2);
+            for (int j = 0; j < 4; ++j) {
+                visit(sums[i][j], 8 * i + lane() / 4, 8 * j + lane() % 4 * 2);
+            }
         }
     }
 
@@ -184,7 +186,8 @@ __device__ __forceinline__ void solve(Staged tile, Staged factor) {
     }
 #pragma unroll
     for (int column = 0; column < TILE; column += 2) {
-        store(tile.row(lane()) + column, make_double2(row.entries[column], row.entries[column + 1]));
+        const double2 pair = make_double2(row.entries[column], row.entries[column + 1]);
+        store(tile.row(lane()) + column, pair);
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) const REACH_BELOW: f64 = 26.0;
 /// How far they reach above log T. Beyond both ends the sum is continued in closed form.
 pub(crate) const REACH_ABOVE: f64 = 12.0;
 
-/// Some problems at some layers, which are factorised together. A *job* is one problem at one layer.
+/// Some problems at some layers, to be factorised together. A *job* is one problem at one layer.
 #[derive(Clone, Debug)]
 pub(crate) struct Jobs {
     /// Not empty.

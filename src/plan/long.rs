@@ -155,3 +155,47 @@ fn next_group(spans: &[&GramSpan]) -> (usize, usize) {
     }
     (count, shared)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each problem's core, shared rows and members. A request is so many variants of a sequence,
+    /// which differ in their last `own` rows. All requests have the same prefix.
+    fn problems(width: usize, len: u32, own: u32, requests: &[u32]) -> Vec<[u32; 3]> {
+        let requests = requests.iter().enumerate();
+        let owners = requests.flat_map(|(request, &count)| (0..count).map(move |_| request));
+        let paths = owners.zip(1..).map(|(request, variant)| {
+            (request, (0..len - own).chain(variant * len..variant * len + own).collect::<Vec<_>>())
+        });
+        let paths: Vec<_> = paths.collect();
+        let spans = paths.iter().enumerate().map(|(index, (request, rows))| GramSpan {
+            index,
+            request: *request,
+            stretch: (0..rows.len()).into(),
+            rows,
+        });
+        let wanted =
+            Wanted { blocks: vec![0], hidden: true, entropy: true, attention: false, ridge: 0.0 };
+        let arena = &mut Arena::default();
+        let long = Long::new(&spans.collect::<Vec<_>>(), width, &wanted, arena);
+        arena[long.problems].iter().map(|it| [it.core, it.shared.len, it.members.len]).collect()
+    }
+
+    #[test]
+    fn variants_share_a_problem_while_their_own_rows_fit_a_tile() {
+        assert_eq!(problems(4096, 2000, 32, &[7]), [[1968, 1968, 7]]);
+        assert_eq!(problems(4096, 2000, 32, &[9]), [[1968, 1968, 7], [1968, 1968, 2]]);
+        assert_eq!(problems(4096, 2000, 33, &[2]), [[1999, 1999, 1]; 2]);
+    }
+
+    #[test]
+    fn requests_never_share_a_problem() {
+        assert_eq!(problems(4096, 2000, 4, &[2, 3]), [[1996, 1996, 2], [1996, 1996, 3]]);
+    }
+
+    #[test]
+    fn no_core_is_larger_than_the_width() {
+        assert_eq!(problems(576, 32_768, 4, &[7]), [[576, 32_764, 7]]);
+    }
+}

@@ -17,6 +17,9 @@ use crate::recorder::LongRecorder;
 const TOLERANCE: f64 = 1e-9;
 /// A pivot that the jitter shapes is 10⁻¹² of its entry, so rounding is 10⁻⁴ of it on both sides.
 const JITTER_TOLERANCE: f64 = 1e-3;
+/// A member whose trace is 10⁶ times the others' spreads the nodes 1.1 apart, and the trapezoid
+/// rule's error is 2.2 exp(−2π²/1.1).
+const SPREAD_TOLERANCE: f64 = 5e-8;
 /// What a field holds until it is written.
 const UNWRITTEN: f64 = -7.0;
 
@@ -30,6 +33,8 @@ enum Twist {
     OwnTimes(f32),
     /// So is a row that all spans share.
     SharedTimes(f32),
+    /// Each row is a third smaller than the one before, so eigenvalues lie below all the nodes.
+    Fading,
     AllZero,
     /// There are only five different rows.
     Repeated,
@@ -110,6 +115,8 @@ const SHAPES: &[Shape] = &[
     Shape { name: "entropy-only", hidden: false, ..NARROW },
     Shape { name: "huge-first", requests: &[request(70, 2, 4)], twist: Twist::HugeFirst, ..NARROW },
     Shape { name: "wide-huge-first", twist: Twist::HugeFirst, ..WIDE },
+    Shape { name: "fading", twist: Twist::Fading, ..NARROW },
+    Shape { name: "huge-own", twist: Twist::OwnTimes(7e3), tolerance: SPREAD_TOLERANCE, ..NARROW },
     Shape { name: "large-own", twist: Twist::OwnTimes(30.0), ..NARROW },
     Shape {
         name: "repeated",
@@ -179,6 +186,11 @@ impl Shape {
             Twist::HugeFirst => scale(0, 2, 3e3),
             Twist::OwnTimes(factor) => scale(rows[rows.len() - 1], self.width, factor),
             Twist::SharedTimes(factor) => scale(rows[5], self.width, factor),
+            Twist::Fading => {
+                for (row, &position) in plan[plan.positions].iter().enumerate() {
+                    scale(row as u32, self.width, 1.5f32.powi(-(position as i32)));
+                }
+            }
             Twist::AllZero => states.fill(0.0),
             Twist::Repeated => {
                 (5 * pitch..states.len()).for_each(|at| states[at] = states[at - 5 * pitch])

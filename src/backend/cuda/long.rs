@@ -3,13 +3,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::operand::WARP;
 use super::runtime::{Buffer, Launch, Ptr};
 use super::{Batch, Cuda};
 use crate::backend::{ALIGN, Jobs, LongSpans, Matrices, Measures, NODES, States};
 use crate::error::Result;
 use crate::plan::long::{Member, Problem, TILE};
 
-const WARP: usize = 32;
 /// The warps in a block of the kernels that give each warp a tile.
 const SQUARE_WARPS: usize = 4;
 const REFLECTOR_WARPS: usize = 16;
