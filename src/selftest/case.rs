@@ -2,8 +2,10 @@
 
 use crate::error::Result;
 
+pub(crate) type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
+
 /// Runs the operation under test: once to check it, or many times to time it.
-pub(crate) type Repeat<'a> = &'a mut dyn FnMut(&mut dyn FnMut() -> Result<()>) -> Result<()>;
+pub(crate) type Repeat<'a> = &'a mut dyn FnMut(Work) -> Result<()>;
 
 type Body<B> = dyn Fn(&B, Repeat) -> Result<f64> + Send + Sync;
 

@@ -1,6 +1,6 @@
 //! All the cases for a device, with their backends bound.
 
-use super::case::{Case, Repeat};
+use super::case::{Case, Repeat, Work};
 use super::{attention, long, measures, pass, rows, short};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
@@ -18,13 +18,13 @@ pub(crate) struct Check<'a> {
     /// As [`Case::body`].
     pub body: &'a dyn Fn(Repeat) -> Result<f64>,
     /// Gives the device's seconds for some work.
-    pub time: &'a dyn Fn(&mut dyn FnMut() -> Result<()>) -> Result<f64>,
+    pub time: &'a dyn Fn(Work) -> Result<f64>,
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Check);
 
 /// The device's seconds from the start of some work to its end.
-pub(crate) fn time<B: Backend>(backend: &B, work: &mut dyn FnMut() -> Result<()>) -> Result<f64> {
+pub(crate) fn time<B: Backend>(backend: &B, work: Work) -> Result<f64> {
     let start = backend.mark()?;
     work()?;
     backend.seconds(&start, &backend.mark()?)
@@ -49,7 +49,8 @@ fn visit_backend<B: Backend>(
         let setting = &format!("{}, {precision}", backend.describe());
         for Case { name, tolerance, body } in cases.drain(..) {
             let name = &format!("{device}/{precision}/{name}");
-            let (body, time) = (&|it: Repeat| body(&backend, it), &|it: &mut _| time(&backend, it));
+            let body = &|repeat: Repeat| body(&backend, repeat);
+            let time = &|work: Work| time(&backend, work);
             visit(Check { setting, name, tolerance, body, time });
         }
     }
