@@ -187,7 +187,7 @@ fn refused_allocation_is_out_of_memory_and_leaves_the_device_usable() {
 fn all_of_the_chips_shared_memory_can_be_had() {
     simulate(&[("GPU_SIM_CHIP", "sm_90")], || {
         let gpu = open();
-        assert_eq!((gpu.shared_limit(), gpu.multiprocessors()), (227 << 10, 132));
+        assert_eq!(gpu.shared_limit(), 227 << 10);
         let launch = gpu.kernel("cost_ldmatrix").block(32).shared(gpu.shared_limit());
         // SAFETY: the last row ends at 31 × 468 × 16 + 16 bytes, just under the limit.
         unsafe { launch.arg(468i32).launch() }.unwrap();

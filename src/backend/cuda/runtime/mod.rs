@@ -33,7 +33,6 @@ pub(crate) struct Gpu {
     blas: Blas,
     name: String,
     shared_limit: usize,
-    multiprocessors: usize,
 }
 
 impl Gpu {
@@ -66,7 +65,6 @@ impl Gpu {
             shared_limit: attribute(
                 Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
             )?,
-            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         })
     }
 
@@ -77,10 +75,6 @@ impl Gpu {
     /// The most shared memory that one thread block can ask for, in bytes.
     pub(crate) fn shared_limit(&self) -> usize {
         self.shared_limit
-    }
-
-    pub(crate) fn multiprocessors(&self) -> usize {
-        self.multiprocessors
     }
 
     /// Bytes that no process has allocated.
