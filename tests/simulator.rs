@@ -6,6 +6,7 @@ mod faults;
 #[path = "gpu-sim/harness.rs"]
 mod harness;
 // These two are private to the library, so they are compiled here once more.
+#[allow(dead_code, unused_imports)]
 #[path = "../src/backend/cuda/runtime/mod.rs"]
 mod runtime;
 #[path = "../src/backend/cuda/wrappers.rs"]
