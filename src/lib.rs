@@ -8,6 +8,9 @@ pub mod cli;
 mod decoder;
 mod engine;
 mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod limits;
 mod plan;
 mod recorder;
