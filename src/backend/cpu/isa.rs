@@ -56,6 +56,14 @@ pub(super) const fn lanes_of<S: pulp::Simd>(_: S) -> usize {
     S::F32_LANES
 }
 
+/// Makes a closure a plain `FnOnce`. Any other is called through a shim that may not be inlined,
+/// and then runs without the instruction set, many times slower.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) fn once<T, F: FnOnce() -> T>(closure: F) -> F {
+    closure
+}
+
 /// Evaluates `$body` with `$simd` bound to a [`pulp::Simd`], compiled once for each instruction
 /// set. Only inlined code gets the instructions, so what `$body` calls is `#[inline(always)]`, and
 /// rayon goes outside.
@@ -64,15 +72,15 @@ macro_rules! vectorize {
         match $isa {
             #[cfg(target_arch = "x86_64")]
             $crate::backend::cpu::Isa::Avx512Vnni($simd)
-            | $crate::backend::cpu::Isa::Avx512($simd) => $simd.vectorize(
+            | $crate::backend::cpu::Isa::Avx512($simd) => $simd.vectorize($crate::backend::cpu::isa::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::Isa::Avx2($simd) => $simd.vectorize(
+            $crate::backend::cpu::Isa::Avx2($simd) => $simd.vectorize($crate::backend::cpu::isa::once(
                 #[inline(always)]
                 || $body,
-            ),
+            )),
             $crate::backend::cpu::Isa::Portable => {
                 let $simd = pulp::Scalar128b;
                 $body
