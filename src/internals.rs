@@ -20,7 +20,8 @@ pub fn each_operation(device: Device, visit: &mut dyn FnMut(&str, Timer)) -> Res
             operation()?;
             if std::mem::take(&mut first) {
                 visit(name, &mut |count| {
-                    time(&mut || (0..count).try_for_each(|_| operation())).map(Duration::from_secs_f64)
+                    time(&mut || (0..count).try_for_each(|_| operation()))
+                        .map(Duration::from_secs_f64)
                 });
             }
             Ok(())

@@ -1,4 +1,10 @@
 //! Hallucination statistics from inside a language model, in one fused pass on CUDA or the CPU.
+//!
+//! Load an [`Engine`], and give it [`Request`]s and a [`Spec`]. It returns [`Scores`].
+
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+// Some of the engine serves only the command. The default build checks for dead code.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod backend;
 mod checkpoint;
@@ -16,6 +22,7 @@ mod plan;
 mod recorder;
 mod request;
 mod scores;
+#[cfg(any(test, feature = "cli"))]
 mod selftest;
 mod sequence;
 mod spec;

@@ -70,6 +70,9 @@ impl ModelArguments {
         let engine = load(builder)?;
         if self.device == Device::Auto {
             terminal::say(format_args!("running on {}", engine.describe_device()));
+            if let Some(reason) = &engine.passed_over {
+                terminal::say(format_args!("not on the GPU, because {reason}"));
+            }
         }
         Ok(engine)
     }

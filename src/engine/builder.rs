@@ -95,19 +95,21 @@ impl EngineBuilder {
 
 /// A backend that has no model yet.
 pub(crate) enum Opened {
-    Cpu(Cpu),
+    /// With the reason, if a GPU was passed over.
+    Cpu(Cpu, Option<Error>),
     Cuda(usize, Box<Cuda>),
 }
 
 impl Opened {
     pub fn open(device: Device, precision: Precision) -> Result<Self> {
         match device {
-            Device::Cpu => Ok(Self::Cpu(Cpu::new(precision))),
+            Device::Cpu => Ok(Self::Cpu(Cpu::new(precision), None)),
             Device::Cuda(ordinal) => {
                 Ok(Self::Cuda(ordinal, Cuda::open(ordinal, precision)?.into()))
             }
-            Device::Auto => Self::open(Device::Cuda(0), precision)
-                .or_else(|_| Self::open(Device::Cpu, precision)),
+            Device::Auto => Self::open(Device::Cuda(0), precision).or_else(|reason| {
+                Ok(Self::Cpu(Cpu::new(precision), Cuda::has_driver().then_some(reason)))
+            }),
         }
     }
 
@@ -117,10 +119,10 @@ impl Opened {
         encoder: Encoder,
         tensors: Option<&Tensors>,
     ) -> Result<Engine> {
-        let (device, pass) = match self {
-            Self::Cpu(cpu) => (Device::Cpu, load_pass(cpu, &description, tensors)),
+        let (device, pass, passed_over) = match self {
+            Self::Cpu(cpu, reason) => (Device::Cpu, load_pass(cpu, &description, tensors), reason),
             Self::Cuda(ordinal, cuda) => {
-                (Device::Cuda(ordinal), load_pass(*cuda, &description, tensors))
+                (Device::Cuda(ordinal), load_pass(*cuda, &description, tensors), None)
             }
         };
         let pass = pass.map_err(|error| match error {
@@ -131,7 +133,7 @@ impl Opened {
             other => other,
         })?;
         let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
-        Ok(Engine { description, encoder, pass, device, weights })
+        Ok(Engine { description, encoder, pass, device, passed_over, weights })
     }
 }
 

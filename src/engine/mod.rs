@@ -43,6 +43,8 @@ pub struct Engine {
     pub(crate) pass: Box<dyn Pass>,
     pub(crate) encoder: Encoder,
     device: Device,
+    /// Why [`Device::Auto`] took the CPU on a machine with an NVIDIA driver.
+    pub(crate) passed_over: Option<Error>,
     /// The fingerprint of the tensors.
     weights: String,
 }

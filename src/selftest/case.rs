@@ -25,10 +25,6 @@ impl<B> Case<B> {
     ) -> Self {
         Self { name: name.into(), tolerance, body: Box::new(body) }
     }
-
-    pub fn error(&self, backend: &B) -> Result<f64> {
-        (self.body)(backend, &mut |operation| operation())
-    }
 }
 
 /// The largest difference, as a share of the largest expected magnitude. Values that are not
@@ -56,10 +52,13 @@ pub(crate) mod testing {
 
     pub fn assert_passes<B: Memory>(backend: &B, cases: &[Case<B>]) {
         assert!(!cases.is_empty());
-        let failures = cases.iter().filter_map(|case| match case.error(backend) {
-            Ok(error) if error <= case.tolerance => None,
-            result => Some(format!("{}: {result:?}, tolerance {:e}", case.name, case.tolerance)),
-        });
+        let failures =
+            cases.iter().filter_map(|case| match (case.body)(backend, &mut |work| work()) {
+                Ok(error) if error <= case.tolerance => None,
+                result => {
+                    Some(format!("{}: {result:?}, tolerance {:e}", case.name, case.tolerance))
+                }
+            });
         let failures: Vec<_> = failures.collect();
         assert!(failures.is_empty(), "on {}:\n{}", backend.describe(), failures.join("\n"));
     }

@@ -18,6 +18,7 @@ pub(crate) struct Check<'a> {
     /// As [`Case::body`].
     pub body: &'a dyn Fn(Repeat) -> Result<f64>,
     /// Gives the device's seconds for some work.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     pub time: &'a dyn Fn(Work) -> Result<f64>,
 }
 
@@ -60,7 +61,7 @@ fn visit_backend<B: Backend>(
 /// On the CPU, the checks come once for each of `sets`.
 pub(crate) fn each_check(device: Device, sets: &[Isa], visit: Visit) -> Result<()> {
     match Opened::open(device, Precision::Exact)? {
-        Opened::Cpu(_) => sets.iter().try_for_each(|&isa| {
+        Opened::Cpu(..) => sets.iter().try_for_each(|&isa| {
             visit_backend("cpu", move |precision| Ok(Cpu::with(isa, precision)), Vec::new(), visit)
         }),
         Opened::Cuda(ordinal, cuda) => {

@@ -17,7 +17,9 @@ fn counters(passes: usize, layers: usize, variants: usize, length: usize) -> BTr
         // The simulated process gets here from the first call, whichever call started it.
         let [passes, layers, variants, length]: [usize; 4] =
             serde_json::from_str(&env::var("CASE").unwrap()).unwrap();
-        let (engine, rng) = (load(MODEL, Device::Cuda(0), Precision::Fast), &mut Rng::with_seed(1));
+        let rng = &mut Rng::with_seed(1);
+        // f16 weights take the most buffers.
+        let engine = load(&format!("{MODEL}-f16-sharded"), Device::Cuda(0), Precision::Exact);
         let requests = [request(rng, 12, variants as u32), request(rng, length, variants as u32)];
         for _ in 0..passes {
             score_all(&engine, &requests, &Spec::default().layers(0..layers).ridge(0.1));

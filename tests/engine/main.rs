@@ -19,7 +19,8 @@ fn load(directory: &str, device: Device, precision: Precision) -> Engine {
 
 /// All requests begin alike, and the variants differ in the third token from the end.
 fn request(rng: &mut Rng, length: usize, variants: u32) -> Request {
-    let tokens: Vec<u32> = (0..length).map(|at| if at < 4 { 7 } else { rng.u32(8..300) }).collect();
+    let tokens: Vec<u32> =
+        (0..length).map(|at| if at < 4 { at as u32 } else { rng.u32(8..300) }).collect();
     let variant = |step| {
         let mut tokens = tokens.clone();
         tokens[length - 3] += step;

@@ -72,15 +72,19 @@ macro_rules! vectorize {
         match $isa {
             #[cfg(target_arch = "x86_64")]
             $crate::backend::cpu::Isa::Avx512Vnni($simd)
-            | $crate::backend::cpu::Isa::Avx512($simd) => $simd.vectorize($crate::backend::cpu::isa::once(
-                #[inline(always)]
-                || $body,
-            )),
+            | $crate::backend::cpu::Isa::Avx512($simd) => {
+                $simd.vectorize($crate::backend::cpu::isa::once(
+                    #[inline(always)]
+                    || $body,
+                ))
+            }
             #[cfg(target_arch = "x86_64")]
-            $crate::backend::cpu::Isa::Avx2($simd) => $simd.vectorize($crate::backend::cpu::isa::once(
-                #[inline(always)]
-                || $body,
-            )),
+            $crate::backend::cpu::Isa::Avx2($simd) => {
+                $simd.vectorize($crate::backend::cpu::isa::once(
+                    #[inline(always)]
+                    || $body,
+                ))
+            }
             $crate::backend::cpu::Isa::Portable => {
                 let $simd = pulp::Scalar128b;
                 $body

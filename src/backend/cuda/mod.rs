@@ -87,6 +87,10 @@ impl Cuda {
         Ok(Self { gpu: Gpu::open(ordinal)?, ordinal, precision, idle, stagings })
     }
 
+    pub fn has_driver() -> bool {
+        Gpu::has_driver()
+    }
+
     /// The error of each inline PTX wrapper, to compare with [`WRAPPER_TOLERANCE`].
     pub fn check_wrappers(&self) -> Result<Vec<(&'static str, f64)>> {
         wrappers::check_wrappers(&self.gpu)

@@ -55,7 +55,7 @@ pub(super) fn measure(
     seconds: f64,
 ) -> Result<Report> {
     match Opened::open(device, Precision::Exact)? {
-        Opened::Cpu(cpu) => measure_on(&cpu, size, matrices, seconds),
+        Opened::Cpu(cpu, _) => measure_on(&cpu, size, matrices, seconds),
         Opened::Cuda(_, cuda) => measure_on(&*cuda, size, matrices, seconds),
     }
 }

@@ -68,6 +68,10 @@ impl Gpu {
         })
     }
 
+    pub(crate) fn has_driver() -> bool {
+        library::require_driver().is_ok()
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
