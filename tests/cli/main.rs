@@ -1,6 +1,6 @@
 //! The `gramlens` command from end to end, on tiny checkpoints and without the network.
 //!
-//! The tests named `hub_*` fetch a real model: `cargo test --release --test cli hub_ -- --ignored`.
+//! The tests named `hub_*` fetch a real model: `cargo test --test cli hub_ -- --ignored`.
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
@@ -8,6 +8,7 @@ mod harness;
 #[cfg(feature = "hub")]
 mod hub;
 mod input;
+mod instruments;
 mod limits;
 mod options;
 mod output;

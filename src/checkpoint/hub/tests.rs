@@ -210,7 +210,7 @@ fn shards_without_text_tensors_are_not_fetched() {
 
 #[test]
 #[ignore = "downloads 270 MB from the hub"]
-fn real_model_downloads_into_an_empty_cache() {
+fn hub_model_downloads_into_an_empty_cache() {
     const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
     let cache = TempDir::new().unwrap();
     for is_first in [true, false] {
