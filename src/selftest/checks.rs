@@ -31,8 +31,10 @@ pub(crate) fn time<B: Backend>(backend: &B, work: Work) -> Result<f64> {
     backend.seconds(&start, &backend.mark()?)
 }
 
+/// The reference is the backend that the others' whole passes are compared with.
 fn visit_backend<B: Backend>(
     device: &str,
+    is_reference: bool,
     open: impl Fn(Precision) -> Result<B> + Copy + Send + Sync + 'static,
     mut cases: Vec<Case<B>>,
     visit: Visit,
@@ -43,8 +45,10 @@ fn visit_backend<B: Backend>(
         if precision == Precision::Exact {
             cases.extend([measures::cases(), short::cases(), long::cases()].into_iter().flatten());
         }
-        let whole = move |_: &B, _: Repeat| pass::error(open(precision)?);
-        cases.push(Case::new("pass/tiny", pass::tolerance(precision), whole));
+        if !is_reference {
+            let whole = move |_: &B, _: Repeat| pass::error(open(precision)?);
+            cases.push(Case::new("pass/tiny", pass::tolerance(precision), whole));
+        }
 
         let backend = open(precision)?;
         let setting = &format!("{}, {precision}", backend.describe());
@@ -62,14 +66,15 @@ fn visit_backend<B: Backend>(
 pub(crate) fn each_check(device: Device, sets: &[Isa], visit: Visit) -> Result<()> {
     match Opened::open(device, Precision::Exact)? {
         Opened::Cpu(..) => sets.iter().try_for_each(|&isa| {
-            visit_backend("cpu", move |precision| Ok(Cpu::with(isa, precision)), Vec::new(), visit)
+            let open = move |precision| Ok(Cpu::with(isa, precision));
+            visit_backend("cpu", matches!(isa, Isa::Portable), open, Vec::new(), visit)
         }),
         Opened::Cuda(ordinal, cuda) => {
             let wrappers = cuda.check_wrappers()?.into_iter().map(|(name, error)| {
                 Case::new(format!("ptx/{name}"), WRAPPER_TOLERANCE, move |_, _| Ok(error))
             });
             let open = move |precision| Cuda::open(ordinal, precision);
-            visit_backend("cuda", open, wrappers.collect(), visit)
+            visit_backend("cuda", false, open, wrappers.collect(), visit)
         }
     }
 }

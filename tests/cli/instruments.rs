@@ -51,6 +51,8 @@ fn bench_names_what_it_cannot_time() {
     let run = |words| Run::of(&mut scratch.command(&format!("bench {QUICK} {words}")));
     run("").fails(2, &["--model"]);
     run("--model model --shape tiny").fails(2, &["--shape"]);
+    run("--eigenvalues 9 --layers 1").fails(2, &["--layers"]);
+    run("--model model --write-requests out").fails(2, &["--write-requests"]);
     run("--shape huge").fails(1, &["llama-3.1-8b"]);
     scratch.write("in", "\n");
     run("--shape tiny in").fails(1, &["no requests"]);
@@ -60,13 +62,10 @@ fn bench_names_what_it_cannot_time() {
 }
 
 #[test]
-fn selftest_compares_whole_passes_and_refuses_an_empty_choice() {
+fn selftest_runs_the_chosen_checks_and_refuses_an_empty_choice() {
     let scratch = Scratch::new();
     let run = |filter| Run::of(&mut scratch.command(&format!("selftest --device cpu {filter}")));
-    assert_has(
-        &run("pass/").succeeds(),
-        &["portable", "cpu/exact/pass/tiny", "cpu/fast/pass/tiny"],
-    );
+    assert_has(&run("linear/one-row").succeeds(), &["portable", "cpu/exact/", "cpu/fast/"]);
     run("nothing").fails(2, &["no check"]);
     let cuda = Run::of(&mut simulated("selftest --device cuda ptx/")).succeeds();
     assert_has(&cuda, &["cuda/exact/ptx/mma_f64", "checks passed"]);

@@ -5,6 +5,8 @@
 //! Cauchy-Schwarz no product of two blocks then overflows. That leaves a typical entry 12 bits,
 //! where bf16 has 8.
 
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
 use std::ops::Range;
 
 use pulp::Simd;

@@ -20,7 +20,10 @@ use crate::spec::Precision;
 pub(super) const ROWS: usize = 6;
 /// Outputs in a panel.
 pub(super) const PANEL: usize = 64;
-/// Inputs that are summed at a time.
+/// The terms that one f32 adds up before it joins the sum. Longer chains round enough to show in
+/// the small pivots of a repeated word.
+const CHAIN: usize = 96;
+/// Inputs that are multiplied at a time.
 const DEPTH: usize = 6 * fixed::BLOCK;
 /// The most rows in a task. Widening a panel costs about as much as two rows.
 const TASK_ROWS: usize = 64 * ROWS;
@@ -85,16 +88,18 @@ fn multiply<S: Simd, const V: usize>(
     let strips: &[[S::f32s; V]] = bytemuck::cast_slice(widened);
     let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
     for (inputs, sums) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)) {
-        let mut rows = [inputs; ROWS];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = &inputs[index * task.pitch + depth.start..];
-        }
         for (weights, column) in strips.chunks_exact(depth.len()).zip((0..).step_by(strip)) {
-            for (row, totals) in tile(simd, rows, weights).into_iter().enumerate() {
-                let sums = &mut sums[row * PANEL + column..][..strip];
-                for (vector, total) in totals.into_iter().enumerate() {
-                    let sums = &mut sums[vector * S::F32_LANES..];
-                    (F32::load(simd, sums) + total).store(sums);
+            for (weights, start) in weights.chunks(CHAIN).zip(depth.clone().step_by(CHAIN)) {
+                let mut rows = [inputs; ROWS];
+                for (index, row) in rows.iter_mut().enumerate() {
+                    *row = &inputs[index * task.pitch + start..];
+                }
+                for (row, totals) in tile(simd, rows, weights).into_iter().enumerate() {
+                    let sums = &mut sums[row * PANEL + column..][..strip];
+                    for (vector, total) in totals.into_iter().enumerate() {
+                        let sums = &mut sums[vector * S::F32_LANES..];
+                        (F32::load(simd, sums) + total).store(sums);
+                    }
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Leads from the traits for statistics to the file of each operation.
 
 use super::runtime::Buffer;
-use super::triangles::Wave;
+use super::triangles::Class;
 use super::{Batch, Cuda, attention_score, cholesky, eigenvalues, gram, normalize};
 use crate::backend::{Measures, Measuring, Outcome, ShortSpans, ShortWave, States};
 use crate::error::Result;
@@ -44,7 +44,7 @@ impl ShortSpans for Cuda {
         wave: &ShortWave<Self>,
         measures: &mut Buffer<Measures>,
     ) -> Result<()> {
-        cholesky::run(self, batch, Wave::new(batch, wave, measures))
+        Class::all(batch, wave, measures).try_for_each(|class| cholesky::run(self, batch, class))
     }
 
     fn eigenvalues(
@@ -54,6 +54,6 @@ impl ShortSpans for Cuda {
         scratch: &mut Buffer<[f64; 2]>,
         measures: &mut Buffer<Measures>,
     ) -> Result<()> {
-        eigenvalues::run(self, batch, Wave::new(batch, wave, measures), scratch)
+        Class::all(batch, wave, measures).try_for_each(|it| eigenvalues::run(self, it, scratch))
     }
 }

@@ -10,6 +10,7 @@ use crate::plan::short::ShortSpan;
 
 /// A block has a thread for each row.
 const MOST_ROWS: usize = 256;
+const SMALLEST_CLASS: u32 = 64;
 
 /// It points into the batch and the buffers that it was made from, and is used up by one operation.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,34 +26,52 @@ pub(super) struct Wave {
     matrices: u32,
 }
 
-impl Wave {
+/// The matrices of one range of sizes, which run in one launch. Its longest span sizes every thread
+/// block, so a few long spans must not share a launch with many short ones.
+pub(super) struct Class {
+    pub wave: Wave,
+    pub rows: usize,
+}
+
+impl Class {
     /// Checks that the buffers hold every matrix's entries and measures.
-    pub fn new(batch: &Batch, wave: &ShortWave<Cuda>, measures: &mut Buffer<Measures>) -> Self {
+    pub fn all<'a>(
+        batch: &'a Batch,
+        wave: &'a ShortWave<Cuda>,
+        measures: &'a mut Buffer<Measures>,
+    ) -> impl Iterator<Item = Self> + 'a {
         let (short, layers, spans) = (&batch.short, &wave.layers, batch.spans.len());
         assert!(layers.len() * short.entries <= wave.entries.capacity());
         assert!(layers.end * spans <= measures.capacity() && short.longest <= MOST_ROWS);
-        Self {
-            entries: wave.entries.ptr(),
-            spans: batch.ptr(short.spans),
-            lines: batch.ptr(short.lines),
-            measures: measures.ptr().add(layers.start * spans),
-            entries_a_layer: short.entries as u32,
-            measures_a_layer: spans as u32,
-            layers: layers.len() as u32,
-            matrices: (layers.len() * short.spans.len()) as u32,
-        }
+        let class = |span: &ShortSpan| span.lines.len.max(SMALLEST_CLASS).next_power_of_two();
+        let mut first = 0;
+        batch[short.spans].chunk_by(move |a, b| class(a) == class(b)).map(move |members| {
+            let wave = Wave {
+                entries: wave.entries.ptr(),
+                spans: batch.ptr(short.spans).add(first),
+                lines: batch.ptr(short.lines),
+                measures: measures.ptr().add(layers.start * spans),
+                entries_a_layer: short.entries as u32,
+                measures_a_layer: spans as u32,
+                layers: layers.len() as u32,
+                matrices: (layers.len() * members.len()) as u32,
+            };
+            first += members.len();
+            Self { wave, rows: members[0].lines.len as usize }
+        })
     }
 
     pub fn matrices(&self) -> usize {
-        self.matrices as usize
+        self.wave.matrices as usize
     }
 
-    /// A block for each matrix, with the wave as the first argument. It is sized by the batch's
-    /// longest short span, so that many small matrices share a multiprocessor.
-    pub fn kernel<'a>(self, cuda: &'a Cuda, batch: &Batch, name: &'static str) -> Launch<'a> {
-        let rows = batch.short.longest;
+    /// A block for each matrix, with the wave as the first argument.
+    pub fn kernel<'a>(&self, cuda: &'a Cuda, name: &'static str) -> Launch<'a> {
         let launch = cuda.gpu.kernel(name).grid([self.matrices(), 1, 1]);
-        launch.block(rows.next_multiple_of(WARP)).shared(shared_bytes(rows)).arg(self)
+        launch
+            .block(self.rows.next_multiple_of(WARP))
+            .shared(shared_bytes(self.rows))
+            .arg(self.wave)
     }
 }
 

@@ -19,6 +19,7 @@ use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::Input;
 use crate::backend::cpu::Cpu;
+use crate::checkpoint::Description;
 use crate::engine::EngineBuilder;
 use crate::request::Request;
 use crate::selftest::Outline;
@@ -41,12 +42,12 @@ pub(super) struct Arguments {
     #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
     requests: u32,
 
-    /// Write the random requests to a file, for another program to score, and measure nothing
-    #[arg(long, value_name = "FILE", conflicts_with = "input")]
+    /// Write a shape's random requests to a file, for another program to score, and measure nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["input", "model"], requires = "shape")]
     write_requests: Option<PathBuf>,
 
     /// Time only the eigenvalues, of many matrices with N rows
-    #[arg(long, value_name = "N", conflicts_with_all = ["input", "shape"])]
+    #[arg(long, value_name = "N", conflicts_with_all = ["input", "shape", "requests", "write_requests", "SpecArguments"])]
     eigenvalues: Option<NonZeroUsize>,
 
     /// How many such matrices to solve at once; a batch of 32 requests at 32 layers has the default
@@ -100,24 +101,26 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         let (device, matrices) = (arguments.model.device, arguments.matrices as usize);
         return print(eigenvalues::measure(device, size.get(), matrices, seconds)?, arguments.json);
     }
+    if let (Some(path), Some(shape)) = (&arguments.write_requests, &arguments.shape) {
+        let requests = random_requests(arguments.requests, Description::shape(shape)?.vocabulary);
+        std::fs::write(path, requests.join("\n") + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        return Ok(SUCCESS);
+    }
     let given = arguments.input.as_deref().map(read).transpose()?;
     let engine = match &arguments.shape {
         Some(shape) => arguments.model.load_with(shape, EngineBuilder::load_random)?,
         None => arguments.model.load()?,
     };
     let spec = arguments.spec.spec(engine.layer_count())?;
-    let random = || random_requests(arguments.requests, engine.description.vocabulary);
-    if let Some(path) = &arguments.write_requests {
-        let written = std::fs::write(path, random().join("\n") + "\n");
-        return written
-            .map(|()| SUCCESS)
-            .with_context(|| format!("cannot write {}", path.display()));
-    }
     let numbered = match given {
         Some(requests) => requests,
         None => {
             let parse = |(line, json): (usize, String)| Ok((line, Request::from_json(&json)?));
-            (1..).zip(random()).map(parse).collect::<Result<_>>()?
+            (1..)
+                .zip(random_requests(arguments.requests, engine.description.vocabulary))
+                .map(parse)
+                .collect::<Result<_>>()?
         }
     };
     let encoded = numbered.iter().map(|(line, request)| {
