@@ -75,6 +75,12 @@ pub(super) fn all() -> Vec<Shape> {
         alone("two-rows", 2, 3),
         alone("square", 9, 9),
         longest(),
+        Shape {
+            name: "size-classes",
+            outlines: [7, 64, 65, 80].map(single).into(),
+            width: 80,
+            ..small()
+        },
         Shape { name: "bushy", outlines: vec![Outline { variants: 40, ..BRIEF }], ..small() },
         Shape { name: "waves", layers: 5, matrix_budget: 20_000, ..small() },
         Shape { name: "no-budget", matrix_budget: 0, ..small() },
