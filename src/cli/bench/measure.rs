@@ -103,7 +103,9 @@ pub(super) fn measure(
     pass(&full)?;
     let [all] = median_seconds(seconds, [&|| score(requests)])?;
     let [latency_seconds] = median_seconds(seconds / 4.0, [&|| score(&requests[..1])])?;
-    let [with, without] = median_seconds(seconds, [&|| pass(&full), &|| pass(&bare)])?;
+    // A small difference between two times needs several rounds, even where a batch is slow.
+    let rounds = if seconds > 0.0 { seconds.max(6.0 * all / batches.len() as f64) } else { 0.0 };
+    let [with, without] = median_seconds(rounds, [&|| pass(&full), &|| pass(&bare)])?;
     let stages = engine.pass.time(full.clone())?;
 
     let row_flops = row_flops(&engine.description, wanted.depth());
