@@ -114,7 +114,7 @@ fn hub_model_scores_4000_tokens_and_six_variants_within_2_gb() {
 fn hub_model_is_exact_on_a_word_repeated_120_times() {
     let mut live = Live::start(smollm2("--device cpu --layers 0"));
     let prompt = "How many times does the word appear? ".to_owned() + &"apple ".repeat(120);
-    live.send(&lines([json!({"prompt": prompt, "response": "Many."})]));
+    live.send(lines([json!({"prompt": prompt, "response": "Many."})]));
     let found = records(&live.line())[0]["hidden_score"][0].as_f64().unwrap();
     // From tests/oracle/reference.py.
     assert!((found + 3.884206).abs() < 5e-4, "{found}");
