@@ -31,7 +31,7 @@ fn counters(passes: usize, layers: usize, variants: usize, length: usize) -> BTr
 
 #[test]
 fn warm_batch_is_one_upload_one_download_and_one_wait() {
-    for (layers, variants, length) in [(1, 0, 12), (3, 12, 12), (3, 6, 90)] {
+    for (layers, variants, length) in [(1, 0, 12), (2, 12, 12), (2, 6, 90)] {
         let [once, twice] = [1, 2].map(|passes| counters(passes, layers, variants, length));
         let added = |name: &str| twice[name] - once[name];
         let transfers = ["uploads", "downloads", "synchronizations", "allocations"].map(added);
