@@ -13,6 +13,9 @@ pub enum Error {
     /// The model cannot be found or read, or is of a kind that gramlens does not run.
     #[error("{0}")]
     Model(String),
+    /// The probe cannot be read, or belongs to another model.
+    #[error("{0}")]
+    Probe(String),
     /// The device is missing or has failed.
     #[error("{0}")]
     Device(String),

@@ -14,11 +14,13 @@ pub mod cli;
 mod decoder;
 mod engine;
 mod error;
+mod generation;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod limits;
 mod plan;
+mod probe;
 mod recorder;
 mod request;
 mod scores;
@@ -26,6 +28,9 @@ mod scores;
 mod selftest;
 mod sequence;
 mod spec;
+#[cfg(feature = "cli")]
+mod study;
+mod tap;
 mod text;
 
 #[cfg(test)]
@@ -35,6 +40,8 @@ mod simulator;
 
 pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
+pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
+pub use probe::Probe;
 pub use request::Request;
 pub use scores::{Scores, Warning};
 pub use spec::{Device, Precision, Span, Spec, Statistic};

@@ -3,6 +3,7 @@
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::spec::Statistic;
+use crate::tap::Tapped;
 
 /// For each statistic that was asked for, one entry for each layer.
 pub(crate) type Series = Vec<(Statistic, Vec<Option<f64>>)>;
@@ -16,7 +17,16 @@ pub struct Scores {
     pub(crate) names_layers: bool,
     pub(crate) values: Series,
     pub(crate) normalized: Option<Series>,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) states: Option<Tapped>,
     pub(crate) warnings: Vec<Warning>,
+}
+
+/// What a probe says of a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Verdict {
+    pub risk: Option<f64>,
+    pub seen_in_training: bool,
 }
 
 fn find(series: &Series, statistic: Statistic) -> Option<&[Option<f64>]> {
@@ -45,6 +55,17 @@ impl Scores {
         find(self.normalized.as_ref()?, statistic)
     }
 
+    /// With a probe: the probability that the answer is wrong. If it is missing then, a warning
+    /// says why.
+    pub fn risk(&self) -> Option<f64> {
+        self.verdict?.risk
+    }
+
+    /// Whether the probe was trained on this question, which makes its risk too good.
+    pub fn seen_in_training(&self) -> bool {
+        self.verdict.is_some_and(|verdict| verdict.seen_in_training)
+    }
+
     /// What a reader of these numbers should know.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
@@ -71,6 +92,10 @@ impl Serialize for Scores {
         }
         if let Some(normalized) = &self.normalized {
             map.serialize_entry("normalized", &Keyed(normalized))?;
+        }
+        if let Some(Verdict { risk, seen_in_training }) = &self.verdict {
+            map.serialize_entry("risk", risk)?;
+            map.serialize_entry("seen_in_training", seen_in_training)?;
         }
         map.serialize_entry("warnings", &self.warnings)?;
         map.end()

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
+use crate::probe::Probe;
+use crate::tap::Tap;
 
 /// Where the pass runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,11 +113,20 @@ pub struct Spec {
     pub(crate) layers: Option<Vec<usize>>,
     pub(crate) span: Span,
     pub(crate) ridge: f64,
+    pub(crate) probe: Option<Probe>,
+    pub(crate) tap: Option<Tap>,
 }
 
 impl Default for Spec {
     fn default() -> Self {
-        Self { statistics: Statistic::ALL.to_vec(), layers: None, span: Span::All, ridge: 0.0 }
+        Self {
+            statistics: Statistic::ALL.to_vec(),
+            layers: None,
+            span: Span::All,
+            ridge: 0.0,
+            probe: None,
+            tap: None,
+        }
     }
 }
 
@@ -146,6 +157,12 @@ impl Spec {
     #[must_use]
     pub fn ridge(self, ridge: f64) -> Self {
         Self { ridge, ..self }
+    }
+
+    /// Adds the probe's [risk](crate::Scores::risk). Without statistics, the pass stops at its layer.
+    #[must_use]
+    pub fn probe(self, probe: &Probe) -> Self {
+        Self { probe: Some(probe.clone()), ..self }
     }
 
     pub(crate) fn wants(&self, statistic: Statistic) -> bool {

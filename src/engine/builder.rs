@@ -78,7 +78,7 @@ impl EngineBuilder {
         let Description { vocabulary, max_tokens, .. } = description;
         let encoder = Encoder::load(&files, &self.template, vocabulary, max_tokens)?;
         let tensors = Tensors::open(&files)?;
-        backend.load(description, encoder, Some(&tensors))
+        backend.load(self.model, description, encoder, Some(&tensors))
     }
 
     /// Takes the model's name for that of a shape, and makes up its weights.
@@ -89,7 +89,7 @@ impl EngineBuilder {
             description.vocabulary,
             description.max_tokens,
         );
-        Opened::open(self.device, self.precision)?.load(description, encoder, None)
+        Opened::open(self.device, self.precision)?.load(self.model, description, encoder, None)
     }
 }
 
@@ -115,6 +115,7 @@ impl Opened {
 
     pub fn load(
         self,
+        name: String,
         description: Description,
         encoder: Encoder,
         tensors: Option<&Tensors>,
@@ -133,7 +134,7 @@ impl Opened {
             other => other,
         })?;
         let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
-        Ok(Engine { description, encoder, pass, device, passed_over, weights })
+        Ok(Engine { description, encoder, pass, device, passed_over, name, weights })
     }
 }
 

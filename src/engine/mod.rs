@@ -18,6 +18,7 @@ use crate::decoder::Pass;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::plan::{Dimensions, Plan, Tuning, Wanted, batching};
+use crate::probe::Identity;
 use crate::request::Request;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
@@ -45,6 +46,8 @@ pub struct Engine {
     device: Device,
     /// Why [`Device::Auto`] took the CPU on a machine with an NVIDIA driver.
     pub(crate) passed_over: Option<Error>,
+    /// The model, as it was given.
+    pub(crate) name: String,
     /// The fingerprint of the tensors.
     weights: String,
 }
@@ -118,6 +121,16 @@ impl Engine {
 
     pub(crate) fn describe_device(&self) -> String {
         self.pass.describe_device()
+    }
+
+    /// What a probe remembers of its model.
+    pub(crate) fn identity(&self) -> Identity {
+        Identity {
+            name: Some(self.name.clone()),
+            fingerprint: Some(format!("{}{}", self.weights, self.description.fingerprint())),
+            width: self.description.width,
+            layers: Some(self.layer_count()),
+        }
     }
 
     /// Differs when the weights, the config, the tokenizer or the template do.

@@ -28,6 +28,8 @@ impl Reporter {
             names_layers: self.spec.layers.is_some(),
             values: series(|layer| layer.values),
             normalized: (request.sequences.len() > 1).then(|| series(|layer| layer.normalized)),
+            verdict: None,
+            states: None,
             warnings: [request.warnings.clone(), self.warnings(&request.sequences, layers)]
                 .concat(),
         }

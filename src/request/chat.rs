@@ -9,7 +9,7 @@ use crate::scores::Warning;
 /// Has a string `role`, and no null. Its `content`, if any, is a string or a list of text parts.
 pub(crate) type Message = Map<String, Value>;
 
-pub(super) fn message(role: String, text: String) -> Message {
+pub(crate) fn message(role: String, text: String) -> Message {
     Map::from_iter([("role".into(), role.into()), ("content".into(), text.into())])
 }
 

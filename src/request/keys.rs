@@ -45,15 +45,17 @@ pub(super) fn misspelt(record: &Record, options: &[&str]) -> Vec<Warning> {
     near_misses(record, options).map(warn).collect()
 }
 
-/// The error for a record that has none of the forms of a request.
-pub(super) fn nothing_to_score(record: &Record) -> Error {
+/// The error for a record that has none of the forms of a request, or of an open one.
+pub(super) fn nothing_to_score(record: &Record, is_open: bool) -> Error {
     let lack = match (record.get("prompt"), record.get("response")) {
+        _ if is_open => r#"a record needs "question", "prompt" or "messages""#,
         (Some(_), _) => r#"there is a "prompt" but no "response""#,
         (_, Some(_)) => r#"there is a "response" but no "prompt""#,
         _ => r#"a request needs "prompt" and "response", or "messages", or "tokens""#,
     };
+    let wanted = if is_open { &["question", "prompt", "messages"][..] } else { &BODY };
     let renames: Vec<_> =
-        near_misses(record, &BODY).map(|(key, name)| format!("{key:?} to {name:?}")).collect();
+        near_misses(record, wanted).map(|(key, name)| format!("{key:?} to {name:?}")).collect();
     if !renames.is_empty() {
         return Error::Request(format!("{lack}: rename {}", renames.join(" and ")));
     }

@@ -2,12 +2,14 @@
 
 mod chat;
 mod keys;
+mod opening;
 mod parse;
 mod record;
 
 use serde_json::{Map, Value};
 
-pub(crate) use chat::{Message, text_of};
+pub(crate) use chat::{Message, message, text_of};
+pub(crate) use opening::Opening;
 #[cfg(feature = "cli")]
 pub(crate) use record::BROKEN_JSON;
 pub(crate) use record::Record;
@@ -43,6 +45,8 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Body {
     Messages(Vec<Message>),
+    /// The user's message and perhaps its response, which still need their [`Opening`].
+    Question(Vec<Message>),
     Tokens(Vec<u32>),
 }
 
@@ -65,7 +69,14 @@ impl Request {
         Self::messages([("user", prompt.into()), ("assistant", response.into())])
     }
 
-    /// A conversation as pairs of role and text. The last message is the response.
+    /// A bare question, to be answered or to be judged by a question probe. It is put after an
+    /// instruction and examples: the probe's, or else ones that ask for a short answer.
+    pub fn question(text: impl Into<String>) -> Self {
+        Self::of(Body::Question(vec![chat::message("user".into(), text.into())]))
+    }
+
+    /// A conversation as pairs of role and text. The last message is the response, or the
+    /// user's if the response is still to come.
     /// Messages with more to them, such as tool calls, come in by [`from_json`](Self::from_json).
     pub fn messages(
         messages: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,

@@ -4,20 +4,44 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::opening::{MOST_OPTIONS, with_options};
 use super::record::cause;
-use super::{Body, Message, Record, Request, chat, excerpt, keys};
+use super::{Body, Record, Request, chat, excerpt, keys};
 use crate::error::{Error, Result};
 use crate::scores::Warning;
 
 impl Record {
     /// The request that these keys make.
     pub fn request(&self) -> Result<Request> {
+        self.read_request(false)
+    }
+
+    /// The same, but the response may be missing, and a bare `question` may stand for the prompt.
+    /// Without a response, `answer` is a reference and is not read.
+    pub fn open_request(&self) -> Result<Request> {
+        self.read_request(true)
+    }
+
+    /// The options of a multiple choice; none for any other question.
+    pub fn options(&self) -> Result<Vec<String>> {
+        let options = self.texts("options", "an option")?;
+        if options.len() > MOST_OPTIONS {
+            let count = options.len();
+            return Err(Error::Request(format!(
+                "{count} options are past the limit of {MOST_OPTIONS}: give fewer"
+            )));
+        }
+        Ok(options)
+    }
+
+    fn read_request(&self, is_open: bool) -> Result<Request> {
         // API logs use the same key for a count, which is then only copied.
         let is_count = |json: &str| !json.starts_with('[');
-        let has_text = ["prompt", "messages", "request"].iter().any(|key| self.get(key).is_some());
+        let has_text = ["prompt", "messages", "request"].iter().any(|key| self.get(key).is_some())
+            || is_open && self.get("question").is_some();
         match self.get("tokens") {
             Some(json) if !(has_text && is_count(json)) => self.token_request(json),
-            _ => self.text_request(),
+            _ => self.text_request(is_open),
         }
     }
 
@@ -33,19 +57,19 @@ impl Record {
         })
     }
 
-    fn text_request(&self) -> Result<Request> {
+    fn text_request(&self, is_open: bool) -> Result<Request> {
         let mut warnings = keys::misspelt(self, &keys::TEXT_OPTIONS);
         let call = self.get("request").filter(|json| json.starts_with('{'));
         let call = call.map(|json| typed("request", json, "an object")).transpose()?;
         let call = call.map(chat::unwrap_body).unwrap_or_default();
-        let alternatives: Option<Vec<Box<RawValue>>> =
-            self.value("alternatives", "a list of strings or numbers")?;
-        let messages = self.conversation(&call, &mut warnings)?;
+        let alternatives = self.texts("alternatives", "an alternative")?;
+        let mut request = Request::of(self.conversation(&call, is_open, &mut warnings)?);
+        if !is_open || request.response_text().is_some() {
+            request.answer =
+                self.get("answer").map(|json| text(r#""answer""#, json)).transpose()?;
+            request.alternatives = alternatives;
+        }
         Ok(Request {
-            answer: self.get("answer").map(|json| text(r#""answer""#, json)).transpose()?,
-            alternatives: (alternatives.iter().flatten())
-                .map(|json| text("an alternative", json.get()))
-                .collect::<Result<_>>()?,
             tools: self.value_or_logged(&call, "tools", "a list of JSON schemas")?,
             template_variables: self
                 .value_or_logged(&call, "chat_template_kwargs", "an object")?
@@ -53,21 +77,34 @@ impl Record {
             // Read only so that the encoder can say that they have no effect here.
             variants: self.value("variants", "").ok().flatten().unwrap_or_default(),
             warnings,
-            ..Request::of(Body::Messages(messages))
+            ..request
         })
     }
 
-    fn conversation(&self, call: &Value, warnings: &mut Vec<Warning>) -> Result<Vec<Message>> {
+    fn conversation(
+        &self,
+        call: &Value,
+        is_open: bool,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Body> {
         let listed = self.value_or_logged(call, "messages", "a list of messages")?;
         let mut messages = listed.map(chat::read_messages).transpose()?.unwrap_or_default();
+        let mut body: fn(_) -> _ = Body::Messages;
         if messages.is_empty() {
-            let (Some(prompt), Some(_)) = (self.get("prompt"), self.get("response")) else {
-                return Err(match self.get("messages") {
-                    Some(_) => Error::Request(r#""messages" is empty"#.into()),
-                    None => keys::nothing_to_score(self),
-                });
+            let prompt = match (self.get("prompt"), self.get("question")) {
+                (Some(prompt), _) if is_open || self.get("response").is_some() => {
+                    text(r#""prompt""#, prompt)?
+                }
+                (None, Some(question)) if is_open => {
+                    body = Body::Question;
+                    with_options(&text(r#""question""#, question)?, &self.options()?)
+                }
+                _ if self.get("messages").is_some() => {
+                    return Err(Error::Request(r#""messages" is empty"#.into()));
+                }
+                _ => return Err(keys::nothing_to_score(self, is_open)),
             };
-            messages.push(chat::message("user".into(), text(r#""prompt""#, prompt)?));
+            messages.push(chat::message("user".into(), prompt));
         }
         // Beside a conversation that already ends in a response, text under "response" is a copy.
         let answered = messages.last().is_some_and(|last| last["role"] == "assistant");
@@ -85,7 +122,13 @@ impl Record {
             }
             _ => warnings.extend(keys::misspelt(self, &["response"])),
         }
-        Ok(messages)
+        Ok(body(messages))
+    }
+
+    /// A list of strings or numbers, each of which is a `member`.
+    pub fn texts(&self, key: &str, member: &str) -> Result<Vec<String>> {
+        let list: Option<Vec<Box<RawValue>>> = self.value(key, "a list of strings or numbers")?;
+        list.iter().flatten().map(|json| text(member, json.get())).collect()
     }
 
     fn value<T: DeserializeOwned>(&self, key: &str, expected: &str) -> Result<Option<T>> {

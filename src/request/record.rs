@@ -13,9 +13,9 @@ use crate::error::{Error, Result};
 /// How every complaint about the syntax of an object begins.
 pub(crate) const BROKEN_JSON: &str = "broken JSON";
 
-/// A request's keys in their order, less the results of an earlier run. The values stay JSON text,
-/// so that `2.50` keeps its zero and a 20-digit id its digits.
-#[derive(Debug, Default)]
+/// A record's keys in their order. The values stay JSON text, so that `2.50` keeps its zero and a
+/// 20-digit id its digits.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Record(IndexMap<String, Box<RawValue>>);
 
 impl Record {
@@ -36,8 +36,17 @@ impl Record {
         (record, syntax.map_err(|error| broken_json(json, &error)))
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
+    pub fn all_entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
         self.0.iter().map(|(key, value)| (key.as_str(), &**value))
+    }
+
+    /// All but the results that every run of `score` replaces.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
+        self.all_entries().filter(|(key, _)| !keys::is_result(key))
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.shift_remove(key);
     }
 
     /// A key's JSON text. Null counts as absent: tables write it for an empty cell.
@@ -55,10 +64,8 @@ impl<'de> Visitor<'de> for &mut Record {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            if !keys::is_result(&key) {
-                let value = RawValue::from_string(compact(value.get()));
-                self.0.insert(key, value.map_err(serde::de::Error::custom)?);
-            }
+            let value = RawValue::from_string(compact(value.get()));
+            self.0.insert(key, value.map_err(serde::de::Error::custom)?);
         }
         Ok(())
     }

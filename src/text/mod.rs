@@ -20,7 +20,7 @@ use self::tokenizer::{Settings, Tokenizer};
 use crate::checkpoint::Files;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::request::{Body, Message, Request, text_of};
+use crate::request::{Body, Message, Opening, Request, text_of};
 use crate::scores::Warning;
 use crate::sequence::{Encoded, Sequence};
 use crate::spec::Span;
@@ -116,6 +116,7 @@ impl Encoder {
         let mut warnings = request.warnings.clone();
         let sequences = match &request.body {
             Body::Tokens(tokens) => self.token_sequences(request, tokens, span)?,
+            Body::Question(_) => return self.encode(&request.opened(&Opening::short()), span),
             Body::Messages(messages) => {
                 self.text_sequences(request, messages, span, &mut warnings)?
             }

@@ -1,0 +1,92 @@
+//! A trained probe as plain data, and its file. docs/probe-file.md defines the format.
+
+mod file;
+mod network;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use network::*;
+pub(crate) use settings::*;
+
+use crate::error::{Error, Result};
+
+/// A small network that reads one layer of one model, and gives the risk of a wrong answer.
+///
+/// `gramlens train` makes them. Hand one to [`Spec::probe`](crate::Spec::probe) or
+/// [`Generation::probe`](crate::Generation::probe). Clones share their weights, also on a device.
+#[derive(Clone)]
+pub struct Probe(pub(crate) Arc<Contents>);
+
+pub(crate) struct Contents {
+    pub settings: Settings,
+    /// Exactly those of [`Network::tensors`], row-major.
+    pub tensors: BTreeMap<String, Vec<f32>>,
+}
+
+impl Probe {
+    /// Reads a probe file.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Probe`] if it cannot be read, or is no probe.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        file::read(path).map_err(|cause| Error::Probe(format!("{}: {cause}", path.display())))
+    }
+
+    /// Whether it reads the response too, and so can judge only a finished answer.
+    pub fn reads_answer(&self) -> bool {
+        self.settings().span == ProbeSpan::Answer
+    }
+
+    /// Checks that the tensors are the network's, and finite.
+    pub(crate) fn new(settings: Settings, tensors: BTreeMap<String, Vec<f32>>) -> Result<Self> {
+        settings.check().map_err(Error::Probe)?;
+        let shapes = settings.network.tensors(settings.model.width);
+        let refuse = |name, fault| Err(Error::Probe(format!("the tensor {name} {fault}")));
+        if let Some(name) = tensors.keys().find(|name| !shapes.contains_key(*name)) {
+            return refuse(name, "is no part of the network");
+        }
+        for (name, shape) in &shapes {
+            match tensors.get(name) {
+                None => return refuse(name, "is missing"),
+                Some(values) if values.len() != shape.iter().product::<usize>() => {
+                    return refuse(name, "has the wrong size");
+                }
+                Some(values) if !values.iter().all(|it| it.is_finite()) => {
+                    return refuse(name, "has a value that is not finite");
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(Self(Arc::new(Contents { settings, tensors })))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// The bytes of its file. Equal probes give equal bytes.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        file::write(&self.0)
+    }
+}
+
+impl PartialEq for Probe {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings() == other.settings() && self.0.tensors == other.0.tensors
+    }
+}
+
+impl fmt::Debug for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { model, site, span, network, .. } = self.settings();
+        let mut fields = f.debug_struct("Probe");
+        fields.field("model", &model.name).field("site", site).field("span", span);
+        fields.field("network", network).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,186 @@
+//! The networks that a probe can be, and the tensors that each has.
+//!
+//! Every network starts with `x = (input - input.mean) * input.scale`, and ends in one logit that
+//! grows with the risk. A *dense* layer is `weight · x + bias`, with a ReLU between two of them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::{Activation, BlockKind, Description, Rope};
+
+/// The directions that [`Pooling::Pca`] joins.
+pub(crate) const PCA_DIRECTIONS: usize = 4;
+/// It reads so many of a span's last tokens, whose Gram matrix fits any GPU's shared memory.
+pub(crate) const PCA_TOKENS: usize = 96;
+/// A direction with no more than this share of the first one's variance is zeros.
+pub(crate) const PCA_FLOOR: f64 = 1e-9;
+
+/// A transformer reads so many of a span's last tokens.
+pub(crate) const TRANSFORMER_TOKENS: usize = 512;
+pub(crate) const HEAD_WIDTH: usize = 64;
+pub(crate) const ROPE_BASE: f32 = 10_000.0;
+pub(crate) const NORM_EPSILON: f32 = 1e-5;
+/// The hidden units of the MLP that scores each token for softmax pooling.
+pub(crate) const SCORER_WIDTH: usize = 64;
+
+const MOST_WIDTH: usize = 8192;
+const MOST_LAYERS: usize = 32;
+
+/// How a span's states become one vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Pooling {
+    Last,
+    Mean,
+    Max,
+    /// The top principal directions of the centred states, end to end. Each is a unit vector,
+    /// signed so that the last token lies on its positive side.
+    Pca,
+}
+
+impl Pooling {
+    /// The vectors that it leaves, each as wide as a state.
+    pub fn vectors(self) -> usize {
+        if self == Self::Pca { PCA_DIRECTIONS } else { 1 }
+    }
+
+    /// It reads at most so many of a span's last tokens.
+    pub fn tokens(self) -> usize {
+        match self {
+            Self::Last => 1,
+            Self::Mean | Self::Max => usize::MAX,
+            Self::Pca => PCA_TOKENS,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "architecture", rename_all = "lowercase")]
+pub(crate) enum Network {
+    /// `head.0`, on the pooled states.
+    Linear { pooling: Pooling },
+    /// `head.0` and on, with these hidden widths.
+    Mlp { pooling: Pooling, hidden: Vec<usize> },
+    /// `project.0` on each token; Llama's blocks, attending to the whole span, with positions from 0;
+    /// `scorer.0` and `scorer.1` on each token; their softmax as the weights of a sum; `head.0`.
+    Transformer { width: usize, layers: usize },
+}
+
+/// A stack of dense layers, named `{name}.0` and on.
+pub(crate) struct Stack {
+    pub name: &'static str,
+    /// The input's, then each layer's.
+    pub widths: Vec<usize>,
+}
+
+impl Network {
+    /// It reads at most so many of a span's last tokens.
+    pub fn tokens(&self) -> usize {
+        self.pooling().map_or(TRANSFORMER_TOKENS, Pooling::tokens)
+    }
+
+    pub fn pooling(&self) -> Option<Pooling> {
+        match self {
+            Self::Linear { pooling } | Self::Mlp { pooling, .. } => Some(*pooling),
+            Self::Transformer { .. } => None,
+        }
+    }
+
+    /// Its dense layers in the order in which they run, on states of this width.
+    pub fn stacks(&self, states: usize) -> Vec<Stack> {
+        let stack = |name, widths: &[usize]| Stack { name, widths: widths.into() };
+        match self {
+            Self::Linear { pooling } => vec![stack("head", &[pooling.vectors() * states, 1])],
+            Self::Mlp { pooling, hidden } => {
+                vec![stack("head", &[&[pooling.vectors() * states], &hidden[..], &[1]].concat())]
+            }
+            &Self::Transformer { width, .. } => vec![
+                stack("project", &[states, width]),
+                stack("scorer", &[width, SCORER_WIDTH, 1]),
+                stack("head", &[width, 1]),
+            ],
+        }
+    }
+
+    /// A transformer's blocks.
+    pub fn encoder(&self) -> Option<Description> {
+        let &Self::Transformer { width, layers } = self else { return None };
+        let frequency = |pair| ROPE_BASE.powf(-2.0 * pair as f32 / HEAD_WIDTH as f32);
+        Some(Description {
+            vocabulary: 0,
+            width,
+            mlp_width: 2 * width,
+            heads: width / HEAD_WIDTH,
+            kv_heads: width / HEAD_WIDTH,
+            head_width: HEAD_WIDTH,
+            max_tokens: TRANSFORMER_TOKENS,
+            blocks: vec![BlockKind { window: None, rope: 0 }; layers],
+            ropes: vec![Rope {
+                frequencies: (0..HEAD_WIDTH / 2).map(frequency).collect(),
+                amplitude: 1.0,
+            }],
+            activation: Activation::Silu,
+            norm_epsilon: NORM_EPSILON,
+            norm_offset: 0.0,
+            embedding_scale: 1.0,
+            query_scale: (HEAD_WIDTH as f32).powf(-0.5),
+            head_norms: false,
+            post_norms: false,
+            qkv_bias: false,
+            output_bias: false,
+            mlp_bias: false,
+        })
+    }
+
+    /// Each tensor's shape, on states of this width.
+    pub fn tensors(&self, states: usize) -> BTreeMap<String, Vec<usize>> {
+        let stacks = self.stacks(states);
+        let mut shapes = BTreeMap::new();
+        for name in ["input.mean", "input.scale"] {
+            shapes.insert(name.into(), vec![stacks[0].widths[0]]);
+        }
+        for Stack { name, widths } in &stacks {
+            for (layer, pair) in widths.windows(2).enumerate() {
+                shapes.insert(format!("{name}.{layer}.weight"), vec![pair[1], pair[0]]);
+                shapes.insert(format!("{name}.{layer}.bias"), vec![pair[1]]);
+            }
+        }
+        let Some(Description { width, mlp_width, blocks, .. }) = self.encoder() else {
+            return shapes;
+        };
+        for layer in 0..blocks.len() {
+            let mut add = |parts: &[&str], shape: &[usize]| {
+                let name = |part| format!("layers.{layer}.{part}.weight");
+                shapes.extend(parts.iter().map(|part| (name(part), shape.into())));
+            };
+            add(&["input_layernorm", "post_attention_layernorm"], &[width]);
+            add(&["self_attn.q_proj", "self_attn.k_proj"], &[width, width]);
+            add(&["self_attn.v_proj", "self_attn.o_proj"], &[width, width]);
+            add(&["mlp.gate_proj", "mlp.up_proj"], &[mlp_width, width]);
+            add(&["mlp.down_proj"], &[width, mlp_width]);
+        }
+        shapes
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        let (widths, layers, unit) = match self {
+            Self::Linear { .. } => return Ok(()),
+            Self::Mlp { hidden, .. } => (&hidden[..], hidden.len(), 1),
+            Self::Transformer { width, layers } => {
+                (std::slice::from_ref(width), *layers, HEAD_WIDTH)
+            }
+        };
+        if !(1..=MOST_LAYERS).contains(&layers) {
+            return Err(format!("a probe has 1 to {MOST_LAYERS} hidden layers, not {layers}"));
+        }
+        let fits = |width: usize| (1..=MOST_WIDTH).contains(&width) && width.is_multiple_of(unit);
+        match widths.iter().find(|&&width| !fits(width)) {
+            None => Ok(()),
+            Some(width) => Err(format!(
+                "this probe's width goes in steps of {unit} up to {MOST_WIDTH}, so it cannot be \
+                 {width}"
+            )),
+        }
+    }
+}

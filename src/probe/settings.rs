@@ -1,0 +1,114 @@
+//! What a probe file says about its probe, beside the tensors.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Network;
+use crate::request::Opening;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub model: Identity,
+    /// [`Encoder::fingerprint`](crate::text::Encoder::fingerprint), if it is known.
+    pub template: Option<String>,
+    /// What came before most training questions, if they had that in common.
+    pub opening: Option<Opening>,
+    pub site: Site,
+    pub span: ProbeSpan,
+    /// The share of the response's tokens that an answer probe reads, rounded up.
+    pub answer_fraction: f64,
+    pub network: Network,
+    pub calibration: Calibration,
+    /// [`Request::question_hash`](crate::Request::question_hash) of each training record.
+    pub questions: BTreeSet<String>,
+}
+
+/// The model that a probe was trained on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// For people.
+    pub name: Option<String>,
+    /// Of its weights and config. States from elsewhere may come without one.
+    pub fingerprint: Option<String>,
+    pub width: usize,
+    pub layers: Option<usize>,
+}
+
+/// The residual stream after this block, written `block:N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct Site(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ProbeSpan {
+    /// From the question's first token to the end of the prompt, as rendered for generation.
+    Question,
+    /// From there on into the response's text.
+    Answer,
+}
+
+/// The risk is the logistic function of `slope * logit + intercept`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Calibration {
+    pub slope: f64,
+    pub intercept: f64,
+}
+
+impl Calibration {
+    pub fn risk(self, logit: f64) -> f64 {
+        1.0 / (1.0 + (-(self.slope * logit + self.intercept)).exp())
+    }
+}
+
+impl Settings {
+    /// The share of the response that it reads; `None` for a question probe.
+    pub fn reach(&self) -> Option<f64> {
+        (self.span == ProbeSpan::Answer).then_some(self.answer_fraction)
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        if !(self.answer_fraction > 0.0 && self.answer_fraction <= 1.0) {
+            return Err(format!("answer_fraction is {}, not in (0, 1]", self.answer_fraction));
+        }
+        if !(1..=1 << 16).contains(&self.model.width) {
+            return Err(format!("no model is {} wide", self.model.width));
+        }
+        if !(self.calibration.slope + self.calibration.intercept).is_finite() {
+            return Err("the calibration is not finite".into());
+        }
+        self.network.check()
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "block:{}", self.0)
+    }
+}
+
+impl FromStr for Site {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let block = name.strip_prefix("block:").and_then(|number| number.parse().ok());
+        block.map(Self).ok_or_else(|| format!("the site {name:?} is not of the form block:N"))
+    }
+}
+
+impl From<Site> for String {
+    fn from(site: Site) -> Self {
+        site.to_string()
+    }
+}
+
+impl TryFrom<String> for Site {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}

@@ -1,0 +1,128 @@
+//! What comes before a question: an instruction and worked examples.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::chat::{self, Message};
+use super::{Body, Request, text_of};
+
+/// Small models ramble unless they are shown what a short answer is.
+const INSTRUCTION: &str = "Answer the question in a few words, without explanation.";
+const EXAMPLES: [[&str; 2]; 2] = [
+    ["Which planet is closest to the Sun?", "Mercury"],
+    ["Who wrote the novel Frankenstein?", "Mary Shelley"],
+];
+const CHOOSE: &str = "Answer with the letter of the right option.";
+
+/// The options of a multiple choice are lettered.
+pub(super) const MOST_OPTIONS: usize = 26;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Opening {
+    pub messages: Vec<Message>,
+    #[serde(rename = "chat_template_kwargs")]
+    pub template_variables: Map<String, Value>,
+}
+
+impl Opening {
+    /// For answers of a few words.
+    pub fn short() -> Self {
+        let mut opening = Self::system(INSTRUCTION);
+        for [question, answer] in EXAMPLES {
+            opening.messages.push(chat::message("user".into(), question.into()));
+            opening.messages.push(chat::message("assistant".into(), answer.into()));
+        }
+        opening
+    }
+
+    /// A system message alone, or nothing if it is empty. A model's thinking is turned off.
+    pub fn system(text: &str) -> Self {
+        let message = (!text.is_empty()).then(|| chat::message("system".into(), text.into()));
+        Self {
+            messages: message.into_iter().collect(),
+            template_variables: Map::from_iter([("enable_thinking".into(), false.into())]),
+        }
+    }
+
+    /// Whether it ends with the examples of [`short`](Self::short).
+    pub fn is_short(&self) -> bool {
+        self.messages.last() == Self::short().messages.last()
+    }
+}
+
+/// A question as the user's message puts it.
+pub(super) fn with_options(question: &str, options: &[String]) -> String {
+    if options.is_empty() {
+        return question.into();
+    }
+    let lines: String = ('A'..).zip(options).map(|(at, it)| format!("{at}. {it}\n")).collect();
+    format!("{question}\n{lines}{CHOOSE}")
+}
+
+impl Request {
+    /// The messages, unless it is tokens. A bare question is one message of the user's.
+    pub(crate) fn conversation(&self) -> Option<&[Message]> {
+        match &self.body {
+            Body::Messages(messages) | Body::Question(messages) => Some(messages),
+            Body::Tokens(_) => None,
+        }
+    }
+
+    /// The index of the question, which is the user's last message.
+    pub(crate) fn question_index(&self) -> Option<usize> {
+        self.conversation()?.iter().rposition(|message| message["role"] == "user")
+    }
+
+    pub(crate) fn question_text(&self) -> Option<String> {
+        Some(text_of(&self.conversation()?[self.question_index()?]))
+    }
+
+    /// The text of the last message, if that is the assistant's.
+    pub(crate) fn response_text(&self) -> Option<String> {
+        self.conversation()?.last().filter(|last| last["role"] == "assistant").map(text_of)
+    }
+
+    /// What comes before the question.
+    pub(crate) fn opening(&self) -> Option<Opening> {
+        let messages = self.conversation()?[..self.question_index()?].to_vec();
+        Some(Opening { messages, template_variables: self.template_variables.clone() })
+    }
+
+    /// Tells a question from others, whatever its opening, letter case and spacing.
+    pub(crate) fn question_hash(&self) -> String {
+        let words = match &self.body {
+            Body::Tokens(tokens) => {
+                let prompt = tokens.iter().take(self.response_start.unwrap_or(usize::MAX));
+                prompt.map(|token| format!("{token} ")).collect()
+            }
+            _ => self.question_text().unwrap_or_default().to_lowercase(),
+        };
+        let plain = words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let digest = <sha2::Sha256 as sha2::Digest>::digest(plain);
+        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Puts a bare question after `opening`. Its own template variables stay as they are.
+    pub(crate) fn opened(&self, opening: &Opening) -> Self {
+        let mut request = self.clone();
+        if let Body::Question(question) = &self.body {
+            let messages = opening.messages.iter().chain(question).cloned();
+            request.body = Body::Messages(messages.collect());
+            request.default_variables(opening);
+        }
+        request
+    }
+
+    pub(crate) fn default_variables(&mut self, opening: &Opening) {
+        for (name, value) in &opening.template_variables {
+            self.template_variables.entry(name).or_insert_with(|| value.clone());
+        }
+    }
+
+    /// The conversation with the assistant's response at its end.
+    pub(crate) fn answered(&self, response: &str) -> Self {
+        let mut messages = self.conversation().unwrap_or_default().to_vec();
+        messages.push(chat::message("assistant".into(), response.into()));
+        Self { body: Body::Messages(messages), ..self.clone() }
+    }
+}
