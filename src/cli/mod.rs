@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod input;
+mod results;
 mod score;
 mod selftest;
 mod terminal;

@@ -12,7 +12,6 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 
 use self::output::Output;
-use self::resume::Settings;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::{Entry, Input};
 use super::terminal::{self, Counter};
@@ -80,11 +79,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let engine = Arc::new(arguments.model.load()?);
     let spec = arguments.spec.spec(engine.layer_count())?;
 
-    let settings = Settings::new(&engine, arguments.model.precision, &spec);
+    let settings = resume::settings(&engine, arguments.model.precision, &spec);
     let mut output = Output::open(arguments, &spec, settings)?;
     let mut tally = Tally::default();
-    if let (Output::File(results), true) = (&mut output, arguments.resume) {
-        tally = resume::skip_finished(results, &mut input, &engine, &spec)?;
+    if arguments.resume {
+        tally = resume::skip_finished(&mut output.results, &mut input, &engine, &spec)?;
         terminal::say(format_args!("resuming after {}", requests(tally.results)));
     }
     let earlier = tally.results;
