@@ -182,8 +182,8 @@ struct Softmax {
 
 template <int SIZE, int PARTS>
 __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* paths,
-                                            const Heads& from, int window, const Operand& context,
-                                            float* log_diagonal) {
+                                            const Heads& from, int window, uint32_t causal,
+                                            const Operand& context, float* log_diagonal) {
     using S = Shape<SIZE, PARTS>;
     constexpr int WARP_KEYS = S::KEYS / WARPS;
     // The shuffle tells the compiler that a branch on `warp` does not diverge.
@@ -199,7 +199,10 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
     const uint32_t warp_pair = tile.pairs.start + warp * STEP;
     // Rows past the tile's last pair repeat it, and are not stored.
     const auto offset_of = [&](uint32_t pair) { return min(pair, last_pair) / group; };
-    const auto position_of = [&](uint32_t pair) { return int(tile.position + offset_of(pair)); };
+    // Where `causal` is 0, every row attends from its sequence's last position.
+    const auto position_of = [&](uint32_t pair) {
+        return int(tile.position + causal * offset_of(pair));
+    };
     const auto row_of = [&](uint32_t pair) { return tile.row + offset_of(pair) - from.first_row; };
     const auto head_of = [&](uint32_t pair) {
         return kv_head * group + min(pair, last_pair) % group;
@@ -285,8 +288,8 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
 #define ATTEND(SIZE, PARTS, BLOCKS)                                                               \
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                 \
         attend_##SIZE##x##PARTS(const Tile* tiles, const uint32_t* paths, Heads from, int window, \
-                                Operand context, float* log_diagonal) {                           \
-        attend_tile<SIZE, PARTS>(tiles, paths, from, window, context, log_diagonal);              \
+                                uint32_t causal, Operand context, float* log_diagonal) {          \
+        attend_tile<SIZE, PARTS>(tiles, paths, from, window, causal, context, log_diagonal);      \
     }
 
 ATTEND(32, 1, 4)

@@ -12,6 +12,13 @@ struct Stretch {
     uint32_t start, len;
 };
 
+// As in src/backend/transformer.rs.
+__device__ __forceinline__ uint64_t split_mix(uint64_t seed, uint64_t index) {
+    uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    return (z ^ (z >> 27)) * 0x94d049bb133111eb;
+}
+
 struct Sum {
     template <class T>
     __device__ __forceinline__ T operator()(T a, T b) const {

@@ -1,6 +1,6 @@
 // All inline PTX, as wrappers that sm_80 and later run. Each has a host twin in
-// tests/gpu-sim/device/ptx.h, which takes this file's place by defining its guard, and a probe in
-// probe.cu, which checks it on hardware. Add all three together.
+// tests/gpu-sim/device/ptx.h, which takes this file's place by defining its guard, and a kernel in
+// wrappers.cu, which checks it on hardware. Add all three together.
 //
 // In the fragment layouts, g = lane / 4 and t = lane % 4. A register of two 16-bit values holds
 // the first in its low half. `mma` and `ldmatrix` need all 32 lanes at the same call.

@@ -5,10 +5,7 @@
 namespace seeding {
 
 __device__ __forceinline__ float entry(uint64_t seed, uint64_t index) {
-    uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
-    return float(int32_t(z >> 32) >> 8) * 0x1p-23f;
+    return float(int32_t(split_mix(seed, index) >> 32) >> 8) * 0x1p-23f;
 }
 
 extern "C" __global__ void __launch_bounds__(256)

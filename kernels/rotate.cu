@@ -11,10 +11,11 @@ constexpr int THREADS = 128;
 
 template <int SIZE>
 __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* positions,
-                                           const float* turns, const Norm& query_norm,
-                                           const Norm& key_norm, float scale, const Heads& to) {
+                                           const uint32_t* slots, const float* turns,
+                                           const Norm& query_norm, const Norm& key_norm,
+                                           float scale, const Heads& to) {
     constexpr int LANES = SIZE / (2 * QUAD);
-    const size_t row = blockIdx.x, slot = to.first_row + row;
+    const size_t row = blockIdx.x, slot = slots[to.first_row + row];
     const int head = (blockIdx.y * THREADS + threadIdx.x) / LANES;
     const int half = to.head_width / 2, column = threadIdx.x % LANES * QUAD;
     const bool is_query = head < to.heads, exists = head < to.heads + to.kv_heads;
@@ -24,7 +25,7 @@ __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* p
     float4 x[2] = {splat(0), splat(0)}, value[2] = {splat(0), splat(0)};
     float4 cosines = splat(0), sines = splat(0);
     if (has_values) {
-        const float* turn = turns + size_t{positions[slot]} * to.head_width + column;
+        const float* turn = turns + size_t{positions[to.first_row + row]} * to.head_width + column;
         cosines = load<float4>(turn), sines = load<float4>(turn + half);
         const int at = head * to.head_width + column, value_at = at + to.kv_heads * to.head_width;
         load_product<2>(qkv, row, {at, at + half}, x);
@@ -67,9 +68,9 @@ __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* p
 
 #define ROTATE(SIZE)                                                                               \
     extern "C" __global__ void __launch_bounds__(THREADS)                                          \
-        rotate_##SIZE(Product qkv, const uint32_t* positions, const float* turns, Norm query_norm, \
-                      Norm key_norm, float scale, Heads to) {                                      \
-        turn_heads<SIZE>(qkv, positions, turns, query_norm, key_norm, scale, to);                  \
+        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,               \
+                      const float* turns, Norm query_norm, Norm key_norm, float scale, Heads to) { \
+        turn_heads<SIZE>(qkv, positions, slots, turns, query_norm, key_norm, scale, to);           \
     }
 
 ROTATE(32)

@@ -7,6 +7,7 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod backend;
+mod block;
 mod checkpoint;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

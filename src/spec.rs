@@ -165,6 +165,11 @@ impl Spec {
         Self { probe: Some(probe.clone()), ..self }
     }
 
+    /// Whether only a probe or a tap reads the pass.
+    pub(crate) fn skips_statistics(&self) -> bool {
+        self.statistics.is_empty() && (self.probe.is_some() || self.tap.is_some())
+    }
+
     pub(crate) fn wants(&self, statistic: Statistic) -> bool {
         self.statistics.contains(&statistic)
     }

@@ -55,7 +55,8 @@ pub(crate) struct Tapped {
     /// The request's vectors, as indices into one layer of `values`.
     pub vectors: Vec<u32>,
     pub width: usize,
-    /// `[layer][vector][width]`.
+    pub pitch: usize,
+    /// `[layer][vector][pitch]`.
     pub values: Arc<Vec<f32>>,
     pub layers: usize,
 }
@@ -65,6 +66,6 @@ impl Tapped {
     /// blocks.
     pub fn vectors(&self, layer: usize) -> impl ExactSizeIterator<Item = &[f32]> {
         let values = &self.values[layer * (self.values.len() / self.layers)..];
-        self.vectors.iter().map(move |&at| &values[at as usize * self.width..][..self.width])
+        self.vectors.iter().map(move |&at| &values[at as usize * self.pitch..][..self.width])
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod long;
 mod measures;
+mod probing;
 mod short;
 mod timeline;
 mod transformer;
@@ -18,6 +19,7 @@ use bytemuck::Pod;
 
 pub(crate) use long::*;
 pub(crate) use measures::*;
+pub(crate) use probing::*;
 pub(crate) use short::*;
 pub(crate) use timeline::{Queue, Stage};
 pub(crate) use transformer::*;
@@ -25,9 +27,12 @@ pub(crate) use transformer::*;
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 
-pub(crate) trait Backend: Transformer + ShortSpans + LongSpans + Measuring {}
+pub(crate) trait Backend:
+    Transformer + ShortSpans + LongSpans + Measuring + Probing
+{
+}
 
-impl<B: Transformer + ShortSpans + LongSpans + Measuring> Backend for B {}
+impl<B: Transformer + ShortSpans + LongSpans + Measuring + Probing> Backend for B {}
 
 /// What an [`Memory::Array`] can hold.
 pub(crate) trait Item: Pod + Send + Sync {}
@@ -39,7 +44,7 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     type Array<T: Item>: Default + Send + Sync;
     /// A plan that the device can read.
     type Batch: Deref<Target = Plan> + Send + Sync;
-    /// A download under way.
+    /// A pass's downloads, under way.
     type Pending: Send;
     /// A point in the queue.
     type Mark: Send;
@@ -67,10 +72,19 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     /// A batch's one upload.
     fn upload(&self, plan: Arc<Plan>) -> Result<Self::Batch>;
 
-    /// A batch's one download: an [`Outcome`] for each request and layer.
-    fn download(&self, batch: Self::Batch, from: &Self::Array<Outcome>) -> Result<Self::Pending>;
+    /// Keeps a pass's batches, of which there is at least one, until the device is done with them.
+    fn pending(&self, batches: Vec<Self::Batch>) -> Self::Pending;
 
-    fn wait(&self, pending: Self::Pending) -> Result<Vec<Outcome>>;
+    /// Queues a copy of the first `len` items. An empty one costs nothing.
+    fn download<T: Item>(
+        &self,
+        pending: &mut Self::Pending,
+        from: &Self::Array<T>,
+        len: usize,
+    ) -> Result<()>;
+
+    /// A pass's one wait. It gives the bytes of each download.
+    fn wait(&self, pending: Self::Pending) -> Result<Vec<Vec<u8>>>;
 
     fn mark(&self) -> Result<Self::Mark>;
 

@@ -18,6 +18,11 @@ pub(crate) enum Stage {
     Cholesky,
     Eigenvalues,
     Normalize,
+    /// Pooling and the probe's network.
+    Probe,
+    Tap,
+    /// The logits, and what is read from them.
+    Head,
 }
 
 impl Stage {
@@ -33,6 +38,9 @@ impl Stage {
             Self::Cholesky => "cholesky",
             Self::Eigenvalues => "eigenvalues",
             Self::Normalize => "normalize",
+            Self::Probe => "probe",
+            Self::Tap => "tap",
+            Self::Head => "head",
         }
     }
 }

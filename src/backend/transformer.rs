@@ -2,7 +2,7 @@
 //!
 //! Every width here is padded with zeros, to a multiple of [`ALIGN`]. A head is two rotary halves,
 //! each padded by itself. Operands, products and queries hold one chunk's rows, counted from its
-//! first; the residual, the keys and the log diagonal hold the whole batch's.
+//! first; the residual and the log diagonal hold the whole batch's, and the keys every slot.
 
 use std::ops::Range;
 
@@ -28,6 +28,13 @@ pub(crate) enum Values<'a> {
     Random(Random),
 }
 
+/// Number `index` of SplitMix64's sequence, less its last shift, which changes only low bits.
+pub(crate) fn split_mix(seed: u64, index: u64) -> u64 {
+    let mut z = seed.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb)
+}
+
 /// Seeded weights, for measuring a model's speed without having it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Random {
@@ -36,13 +43,9 @@ pub(crate) struct Random {
 }
 
 impl Random {
-    /// Entry `index` of the row-major matrix: SplitMix64, made uniform within the amplitude.
+    /// Entry `index` of the row-major matrix, uniform within the amplitude.
     pub fn at(self, index: usize) -> half::bf16 {
-        let step = (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut z = self.seed.wrapping_add(step);
-        z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        let signed = (z >> 32) as i32 >> 8;
+        let signed = (split_mix(self.seed, index as u64) >> 32) as i32 >> 8;
         half::bf16::from_f32(signed as f32 / (1 << 23) as f32 * self.amplitude)
     }
 }
@@ -96,6 +99,9 @@ pub(crate) trait Transformer: Memory {
     type Queries: Default + Send;
     /// Keys and values, by slot.
     type Keys: Default + Send;
+
+    /// The same device and queue, in [`Precision::Exact`](crate::Precision::Exact).
+    fn exact(&self) -> Self;
 
     /// A row for each token.
     fn table(&self, matrix: &Matrix) -> Result<Self::Table>;

@@ -3,6 +3,7 @@
 mod config;
 mod description;
 mod files;
+mod head;
 #[cfg(feature = "hub")]
 mod hub;
 mod rope;
@@ -11,6 +12,7 @@ mod tensors;
 
 pub(crate) use description::{Activation, BlockKind, Description, Rope};
 pub(crate) use files::{Files, Progress};
+pub(crate) use head::{head_tensors, stop_tokens};
 pub(crate) use tensors::{Element, Tensor, Tensors};
 
 /// The cure for every kind of quantised checkpoint.

@@ -1,21 +1,25 @@
 //! A model on a backend, and one pass of a plan through it.
 
-mod block;
-mod load;
+mod head;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::mem::swap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use self::block::{Activations, Block};
-use self::load::{Axis, Loader};
-use crate::backend::{Backend, Outcome, Queue, Stage, States};
+use self::head::{Head, HeadBuffers};
+use crate::backend::{Backend, Queue, Stage, States};
+use crate::block::{Activations, Axis, Block, Loader};
 use crate::checkpoint::{Description, Element, Tensors};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
-use crate::recorder::Recorder;
+use crate::recorder::{Harvest, LoadedProbes, Recorder};
 
-/// A pass under way. Calling it waits for the outcomes.
-pub(crate) type Running<'a> = Box<dyn FnOnce() -> Result<Vec<Outcome>> + Send + 'a>;
+/// A pass under way. Calling it waits for what it brings.
+pub(crate) type Running<'a> = Box<dyn FnOnce() -> Result<Harvest> + Send + 'a>;
+
+/// Runs passes that find the keys of those before them, for as long as they all have one
+/// [`slot_count`](Plan::slot_count) and none fails.
+pub(crate) type Steps<'a> = Box<dyn FnMut(Arc<Plan>) -> Result<Harvest> + Send + 'a>;
 
 /// A [`Decoder`] on whichever backend.
 pub(crate) trait Pass: Send + Sync {
@@ -25,9 +29,16 @@ pub(crate) trait Pass: Send + Sync {
 
     fn peak_bytes(&self) -> Option<usize>;
 
+    fn has_head(&self) -> bool;
+
+    /// Must come before a plan with queries. See [`Head::load`].
+    fn load_head(&self, model: &Description, tensors: Option<(&Tensors, &str)>) -> Result<()>;
+
     fn start(&self, plan: Arc<Plan>) -> Result<Running<'_>>;
 
-    /// Runs a pass, and returns the seconds of each stage instead of its outcomes.
+    fn steps(&self) -> Steps<'_>;
+
+    /// Runs a pass, and returns the seconds of each stage instead of its harvest.
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>>;
 
     /// Frees the buffers that are kept for the next pass.
@@ -37,12 +48,15 @@ pub(crate) trait Pass: Send + Sync {
 struct Workspace<B: Backend> {
     flow: Activations<B>,
     recorder: Recorder<B>,
+    head: Option<HeadBuffers<B>>,
 }
 
 pub(crate) struct Decoder<B: Backend> {
     embedding: B::Table,
     embedding_scale: f32,
     blocks: Vec<Block<B>>,
+    head: OnceLock<Head<B>>,
+    probes: LoadedProbes<B>,
     element: Element,
     pitch: usize,
     tuning: Tuning,
@@ -56,18 +70,16 @@ impl<B: Backend> Decoder<B> {
     /// Without tensors, the weights are random.
     pub fn load(backend: B, description: &Description, tensors: Option<&Tensors>) -> Result<Self> {
         let element = tensors.map_or(Element::Bf16, Tensors::weight_element);
+        let tensors = tensors.map(|it| it as _);
         let loader = Loader { backend: &backend, description, tensors, element };
-        let (embedding, blocks) = backend.enter(|| -> Result<_> {
-            let embedding = loader.embedding()?;
-            let turns = description.ropes.iter().map(|rope| loader.turns(rope).map(Arc::new));
-            let turns = turns.collect::<Result<Vec<_>>>()?;
-            let blocks = (0..description.blocks.len()).map(|at| Block::load(&loader, at, &turns));
-            Ok((embedding, blocks.collect::<Result<_>>()?))
-        })?;
+        let (embedding, blocks) =
+            backend.enter(|| -> Result<_> { Ok((loader.embedding()?, loader.blocks()?)) })?;
         Ok(Self {
             embedding,
             embedding_scale: description.embedding_scale,
             blocks,
+            head: OnceLock::new(),
+            probes: LoadedProbes::new(),
             element,
             pitch: Axis::plain(description.width).padded(),
             tuning: backend.tuning()?,
@@ -80,13 +92,20 @@ impl<B: Backend> Decoder<B> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Queues a whole pass. After a failure its workspace is dropped.
-    fn queue(&self, queue: &mut Queue<B>, plan: Arc<Plan>) -> Result<B::Pending> {
+    /// Queues a whole pass. After a failure its workspace is dropped. `keys` has a store for each
+    /// block; if it is empty, the blocks take turns with one.
+    fn queue(
+        &self,
+        queue: &mut Queue<B>,
+        plan: Arc<Plan>,
+        keys: &mut [B::Keys],
+    ) -> Result<B::Pending> {
         let _range = nvtx::range!("batch");
         let idle = self.idle().pop();
-        let Workspace { mut flow, mut recorder } = idle.unwrap_or_else(|| Workspace {
+        let Workspace { mut flow, mut recorder, mut head } = idle.unwrap_or_else(|| Workspace {
             flow: Activations::new(&self.backend, self.element, self.pitch),
             recorder: Recorder::new(),
+            head: None,
         });
         let batch = self.backend.upload(plan)?;
         recorder.begin(&self.backend, &batch)?;
@@ -94,32 +113,37 @@ impl<B: Backend> Decoder<B> {
             backend.embed(&batch, &self.embedding, self.embedding_scale, &mut flow.residual)
         })?;
 
-        let wanted = &batch.wanted;
-        let blocks = &self.blocks[..wanted.depth()];
-        // With one chunk, a block's last addition and the next block's norm are one operation.
-        let fused = batch.chunks.len() == 1;
-        for (index, block) in blocks.iter().enumerate() {
+        let blocks = &self.blocks[..batch.wanted.depth()];
+        for index in 0..blocks.len() {
             let _range = nvtx::range!("block {index}");
-            let layer = wanted.blocks.binary_search(&index).ok();
-            let keep_diagonal = layer.is_some() && wanted.attention;
-            let next = blocks.get(index + 1).filter(|_| fused).map(|next| &next.attention_norm);
-            for chunk in &batch.chunks {
-                if index == 0 || !fused {
-                    flow.normalize(queue, chunk, &block.attention_norm)?;
-                }
-                block.forward(queue, &batch, chunk, &mut flow, keep_diagonal, next)?;
-            }
-            let Some(layer) = layer else { continue };
+            let keep_diagonal = Recorder::<B>::reads_attention(&batch, index);
+            let mut swap_keys = |flow: &mut Activations<B>| {
+                keys.get_mut(index).into_iter().for_each(|own| swap(own, &mut flow.heads.keys));
+            };
+            swap_keys(&mut flow);
+            flow.run(queue, &batch, blocks, index, keep_diagonal)?;
+            swap_keys(&mut flow);
             if keep_diagonal {
-                recorder.attention(queue, &batch, layer, &flow.log_diagonal)?;
+                recorder.attention(queue, &batch, index, &flow.log_diagonal)?;
             }
             let states = States { values: &flow.residual, pitch: self.pitch };
-            recorder.states(queue, &batch, layer, &states)?;
+            recorder.states(queue, &batch, index, &states, &self.probes)?;
+        }
+        if !batch.head.tiles.is_empty() {
+            let weights = self.head.get().expect("the head is loaded before it is asked");
+            let states = States { values: &flow.residual, pitch: self.pitch };
+            queue.run(Stage::Head, |backend| {
+                weights.predict(backend, &batch, &states, &mut head, &mut recorder.predictions)
+            })?;
         }
 
         let pending = recorder.finish(queue, batch)?;
-        self.idle().push(Workspace { flow, recorder });
+        self.idle().push(Workspace { flow, recorder, head });
         Ok(pending)
+    }
+
+    fn queue_untimed(&self, plan: Arc<Plan>, keys: &mut [B::Keys]) -> Result<B::Pending> {
+        self.backend.enter(|| self.queue(&mut Queue::new(&self.backend, false), plan, keys))
     }
 }
 
@@ -136,16 +160,31 @@ impl<B: Backend> Pass for Decoder<B> {
         self.backend.peak_bytes()
     }
 
+    fn has_head(&self) -> bool {
+        self.head.get().is_some()
+    }
+
+    fn load_head(&self, model: &Description, tensors: Option<(&Tensors, &str)>) -> Result<()> {
+        // Not inside `get_or_init`, which is a lock. Of two callers' heads, one is dropped.
+        let head = self.backend.enter(|| Head::load(&self.backend, model, tensors))?;
+        self.head.get_or_init(|| head);
+        Ok(())
+    }
+
     fn start(&self, plan: Arc<Plan>) -> Result<Running<'_>> {
-        let backend = &self.backend;
-        let pending = backend.enter(|| self.queue(&mut Queue::new(backend, false), plan))?;
-        Ok(Box::new(move || backend.wait(pending)))
+        let pending = self.queue_untimed(plan, &mut [])?;
+        Ok(Box::new(move || Harvest::wait(&self.backend, pending)))
+    }
+
+    fn steps(&self) -> Steps<'_> {
+        let mut keys: Vec<B::Keys> = self.blocks.iter().map(|_| Default::default()).collect();
+        Box::new(move |plan| Harvest::wait(&self.backend, self.queue_untimed(plan, &mut keys)?))
     }
 
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>> {
         self.backend.enter(|| {
             let mut queue = Queue::new(&self.backend, true);
-            let pending = self.queue(&mut queue, plan)?;
+            let pending = self.queue(&mut queue, plan, &mut [])?;
             let seconds = queue.seconds()?;
             self.backend.wait(pending).map(|_| seconds)
         })

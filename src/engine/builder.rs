@@ -78,7 +78,7 @@ impl EngineBuilder {
         let Description { vocabulary, max_tokens, .. } = description;
         let encoder = Encoder::load(&files, &self.template, vocabulary, max_tokens)?;
         let tensors = Tensors::open(&files)?;
-        backend.load(self.model, description, encoder, Some(&tensors))
+        backend.load(self.model, description, encoder, Some((files, &tensors)))
     }
 
     /// Takes the model's name for that of a shape, and makes up its weights.
@@ -118,8 +118,9 @@ impl Opened {
         name: String,
         description: Description,
         encoder: Encoder,
-        tensors: Option<&Tensors>,
+        checkpoint: Option<(Files, &Tensors)>,
     ) -> Result<Engine> {
+        let (files, tensors) = checkpoint.unzip();
         let (device, pass, passed_over) = match self {
             Self::Cpu(cpu, reason) => (Device::Cpu, load_pass(cpu, &description, tensors), reason),
             Self::Cuda(ordinal, cuda) => {
@@ -134,7 +135,7 @@ impl Opened {
             other => other,
         })?;
         let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
-        Ok(Engine { description, encoder, pass, device, passed_over, name, weights })
+        Ok(Engine { description, encoder, pass, device, passed_over, name, files, weights })
     }
 }
 

@@ -1,6 +1,8 @@
 //! Requests in, scores out: batching around the pass.
 
 mod builder;
+mod generate;
+mod probing;
 mod report;
 mod stream;
 
@@ -13,16 +15,16 @@ pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
 pub(crate) use stream::Stream;
 
-use crate::checkpoint::Description;
+use crate::checkpoint::{Description, Files};
 use crate::decoder::Pass;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::plan::{Dimensions, Plan, Tuning, Wanted, batching};
+use crate::plan::{Dimensions, Plan, Sequences, Tuning, Wanted, batching};
 use crate::probe::Identity;
-use crate::request::Request;
+use crate::request::{Body, Request};
 use crate::scores::Scores;
 use crate::sequence::Encoded;
-use crate::spec::{Device, Spec};
+use crate::spec::{Device, Span, Spec};
 use crate::text::Encoder;
 
 /// A model on a device, ready to score.
@@ -48,6 +50,8 @@ pub struct Engine {
     pub(crate) passed_over: Option<Error>,
     /// The model, as it was given.
     pub(crate) name: String,
+    /// For the head, which is loaded when it is needed. Random weights have no files.
+    files: Option<Files>,
     /// The fingerprint of the tensors.
     weights: String,
 }
@@ -82,8 +86,8 @@ impl Engine {
     ///
     /// # Errors
     ///
-    /// The whole call fails only with [`Error::Spec`]. A request fails with [`Error::Request`],
-    /// [`Error::OutOfMemory`] or [`Error::Device`].
+    /// The whole call fails with [`Error::Spec`], or with [`Error::Probe`] if the probe is another
+    /// model's. A request fails with [`Error::Request`], [`Error::OutOfMemory`] or [`Error::Device`].
     pub fn score_all(&self, requests: &[Request], spec: &Spec) -> Result<Vec<Result<Scores>>> {
         /// So many requests are tokenized at a time, while a GPU runs the batch before them.
         const AHEAD: usize = 64;
@@ -102,7 +106,19 @@ impl Engine {
     }
 
     pub(crate) fn encode(&self, request: &Request, spec: &Spec) -> Result<Encoded> {
-        let encoded = self.encoder.encode(request, spec.span)?;
+        if matches!(request.body, Body::Question(_)) {
+            return self.encode(&request.opened(&self.opening(spec.probe.as_ref())), spec);
+        }
+        let mut encoded = if spec.skips_statistics() {
+            let (alternatives, variants) = Default::default();
+            let plain = Request { answer: None, alternatives, variants, ..request.clone() };
+            let warnings = self.encoder.prompt_warnings(&plain);
+            Encoded { warnings, ..self.encoder.encode(&plain, Span::All)? }
+        } else {
+            self.encoder.encode(request, spec.span)?
+        };
+        encoded.probed = spec.probe.as_ref().map(|it| self.probed(request, it)).transpose()?;
+        encoded.tapping = spec.tap.as_ref().map(|it| self.tapping(request, it)).transpose()?;
         let (rows, limit) = (batching::rows_of(&encoded.sequences), limits::ROWS);
         if rows > limit {
             return Err(Error::Request(format!(
@@ -114,9 +130,13 @@ impl Engine {
     }
 
     pub(crate) fn plan(&self, requests: &[Encoded], wanted: &Wanted, tuning: Tuning) -> Arc<Plan> {
-        let Description { width, heads, kv_heads, .. } = self.description;
-        let requests: Vec<_> = requests.iter().map(|request| &request.sequences[..]).collect();
-        Arc::new(Plan::new(&requests, Dimensions { width, heads, kv_heads }, wanted, tuning))
+        let measured = requests.iter().filter(|_| wanted.layers() > 0);
+        let sequences = Sequences {
+            requests: measured.map(|request| &request.sequences[..]).collect(),
+            probed: requests.iter().flat_map(|it| &it.probed).map(|it| &it.sequence).collect(),
+            tapped: requests.iter().flat_map(|it| &it.tapping).map(|it| &it.sequence).collect(),
+        };
+        Arc::new(Plan::scoring(&sequences, Dimensions::of(&self.description), wanted, tuning))
     }
 
     pub(crate) fn describe_device(&self) -> String {

@@ -1,10 +1,14 @@
-//! Reads a pass's outcomes as scores, and says why a value is missing.
+//! Reads a pass's harvest as scores, and says why a value is missing.
 
-use crate::backend::Outcome;
-use crate::plan::Wanted;
+use std::sync::Arc;
+
+use crate::backend::{ALIGN, Outcome};
+use crate::plan::{Plan, Wanted};
+use crate::recorder::Harvest;
 use crate::scores::{Scores, Series, Warning};
 use crate::sequence::{Encoded, Sequence};
 use crate::spec::{Spec, Statistic};
+use crate::tap::Tapped;
 
 /// A Cholesky pivot under this share of its diagonal entry owes much to the jitter.
 const NEAR_SINGULAR: f64 = 1e-9;
@@ -12,11 +16,35 @@ const NEAR_SINGULAR: f64 = 1e-9;
 pub(super) struct Reporter {
     pub spec: Spec,
     pub wanted: Wanted,
+    /// Those of the spec, even if no statistic reads them.
+    pub layers: Vec<usize>,
     pub width: usize,
 }
 
 impl Reporter {
-    pub fn scores(&self, request: &Encoded, layers: &[Outcome]) -> Scores {
+    pub fn batch(&self, requests: &[Encoded], plan: &Plan, harvest: Harvest) -> Vec<Scores> {
+        let (layers, states) = (self.wanted.layers(), Arc::new(harvest.states));
+        let read = |(at, request): (usize, &Encoded)| {
+            let mut scores = self.statistics(request, &harvest.outcomes[at * layers..][..layers]);
+            if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
+                scores.verdict =
+                    Some(probed.verdict(probe, harvest.logits[at], &mut scores.warnings));
+            }
+            scores.states = request.tapping.as_ref().map(|tapping| Tapped {
+                tokens: tapping.tokens.clone(),
+                marks: tapping.marks.clone(),
+                vectors: plan.tapped_vectors[at].clone(),
+                width: self.width,
+                pitch: self.width.next_multiple_of(ALIGN),
+                values: states.clone(),
+                layers: self.wanted.tapped_blocks().len(),
+            });
+            scores
+        };
+        requests.iter().enumerate().map(read).collect()
+    }
+
+    fn statistics(&self, request: &Encoded, layers: &[Outcome]) -> Scores {
         let series = |field: fn(&Outcome) -> [f64; 3]| -> Series {
             let value = |layer, at: usize| Some(field(layer)[at]).filter(|value| value.is_finite());
             let values = |statistic| layers.iter().map(move |it| value(it, statistic as usize));
@@ -24,7 +52,7 @@ impl Reporter {
         };
         Scores {
             token_count: request.sequences[0].tokens.len(),
-            layers: self.wanted.blocks.clone(),
+            layers: self.layers.clone(),
             names_layers: self.spec.layers.is_some(),
             values: series(|layer| layer.values),
             normalized: (request.sequences.len() > 1).then(|| series(|layer| layer.normalized)),

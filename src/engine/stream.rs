@@ -1,11 +1,13 @@
 //! Gathers requests into batches, and keeps one batch running while the next one fills.
 
+use std::sync::Arc;
+
 use super::Engine;
 use super::report::Reporter;
 use crate::decoder::Running;
 use crate::error::{Error, Result};
 use crate::plan::batching::Tally;
-use crate::plan::{Tuning, Wanted};
+use crate::plan::{Plan, Tuning, Wanted};
 use crate::scores::Scores;
 use crate::sequence::Encoded;
 use crate::spec::{Device, Spec};
@@ -21,6 +23,9 @@ struct Batch {
     tally: Tally,
 }
 
+/// A pass under way, and its plan. An empty batch has none.
+type Started<'a> = Option<(Arc<Plan>, Running<'a>)>;
+
 /// Results come out in the order in which requests went in.
 pub(crate) struct Stream<'a> {
     engine: &'a Engine,
@@ -29,13 +34,15 @@ pub(crate) struct Stream<'a> {
     /// The rows at which the filling batch is full.
     limit: usize,
     filling: Batch,
-    running: Option<(Batch, Result<Running<'a>>)>,
+    running: Option<(Batch, Result<Started<'a>>)>,
 }
 
 impl<'a> Stream<'a> {
     pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
+        spec.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
         let reporter = Reporter {
             wanted: Wanted::new(spec, engine.layer_count())?,
+            layers: spec.resolve_layers(engine.layer_count())?,
             spec: spec.clone(),
             width: engine.description.width,
         };
@@ -53,7 +60,7 @@ impl<'a> Stream<'a> {
         let batch = &mut self.filling;
         batch.refusals.push(request.as_ref().err().cloned());
         if let Ok(request) = request {
-            batch.tally.add(&request.sequences);
+            batch.tally.add(request.computed(self.reporter.wanted.layers() > 0));
             batch.requests.push(request);
         }
         if !batch.tally.reaches(self.limit) && batch.refusals.len() < MOST_REQUESTS {
@@ -83,25 +90,24 @@ impl<'a> Stream<'a> {
         batch.refusals.into_iter().filter_map(merge).collect()
     }
 
-    fn start(&self, requests: &[Encoded], tuning: Tuning) -> Result<Running<'a>> {
+    fn start(&self, requests: &[Encoded], tuning: Tuning) -> Result<Started<'a>> {
         if requests.is_empty() {
-            return Ok(Box::new(|| Ok(Vec::new())));
+            return Ok(None);
         }
-        self.engine.pass.start(self.engine.plan(requests, &self.reporter.wanted, tuning))
+        let plan = self.engine.plan(requests, &self.reporter.wanted, tuning);
+        Ok(Some((plan.clone(), self.engine.pass.start(plan)?)))
     }
 
     /// A batch that ran out of memory runs again in halves, down to one request in small chunks.
     fn finish(
         &self,
         requests: &[Encoded],
-        started: Result<Running>,
+        started: Result<Started>,
         last_try: bool,
     ) -> Vec<Result<Scores>> {
-        match started.and_then(|wait| wait()) {
-            Ok(outcomes) => {
-                let pairs = requests.iter().zip(outcomes.chunks(self.reporter.wanted.layers()));
-                pairs.map(|(request, layers)| Ok(self.reporter.scores(request, layers))).collect()
-            }
+        let Some(started) = started.transpose() else { return Vec::new() };
+        match started.and_then(|(plan, wait)| Ok(self.reporter.batch(requests, &plan, wait()?))) {
+            Ok(scores) => scores.into_iter().map(Ok).collect(),
             Err(Error::OutOfMemory(cause)) if last_try => vec![Err(Error::OutOfMemory(format!(
                 "the request does not fit on {} even alone ({cause}): shorten it, or take the \
                  statistics over the response only",

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::trie::Trie;
-use super::{Stretch, Tuning};
+use super::{Rows, Stretch, Tuning};
 
 /// Rows that go through a block together. Only the residual and the keys cover all rows.
 #[derive(Clone, Debug)]
@@ -19,7 +18,8 @@ pub(crate) struct Chunk {
 /// `group` query heads of one key head, so a tile stands for one task for each key head.
 ///
 /// Pair p is head `p % group` of the group, in row `row + p / group`, whose position is
-/// `position + p / group`.
+/// `position + p / group`. If the attention is not causal, all pairs attend from `position`, which is
+/// their sequence's last.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct AttentionTile {
@@ -32,21 +32,21 @@ pub(crate) struct AttentionTile {
 }
 
 /// Chunks are of nearly one size, because a small last one would waste a read of the weights.
-pub(super) fn cut(trie: &Trie, group: usize, tuning: Tuning) -> (Vec<Chunk>, Vec<AttentionTile>) {
-    let rows = trie.labels.len();
-    let size = rows.div_ceil(rows.div_ceil(tuning.chunk_rows));
+pub(super) fn cut(all: &Rows, group: usize, tuning: Tuning) -> (Vec<Chunk>, Vec<AttentionTile>) {
+    let rows = all.len();
+    // A row that attends to later ones needs their keys.
+    let size = if all.causal { rows.div_ceil(rows.div_ceil(tuning.chunk_rows)) } else { rows };
     let (mut chunks, mut tiles) = (Vec::new(), Vec::new());
     for start in (0..rows).step_by(size) {
         let (end, first_tile) = (rows.min(start + size), tiles.len());
-        let first_branch = trie.branches.partition_point(|branch| branch.nodes.end <= start);
-        let branches = trie.branches[first_branch..].iter();
-        for branch in branches.take_while(|branch| branch.nodes.start < end) {
-            let row = branch.nodes.start.max(start);
-            let pairs = (branch.nodes.end.min(end) - row) * group;
+        let runs = all.runs[all.runs.partition_point(|run| run.rows.end <= start)..].iter();
+        for run in runs.take_while(|run| run.rows.start < end) {
+            let row = run.rows.start.max(start);
+            let pairs = (run.rows.end.min(end) - row) * group;
             tiles.extend((0..pairs).step_by(tuning.attention_pairs).map(|pair| AttentionTile {
                 row: row as u32,
-                position: trie.depths[row],
-                path: branch.path as u32,
+                position: all.positions[if all.causal { row } else { run.rows.end - 1 }],
+                path: run.path as u32,
                 pairs: (pair..pairs.min(pair + tuning.attention_pairs)).into(),
             }));
         }

@@ -19,7 +19,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, request: &[Sequence]) {
+    pub fn add<'a>(&mut self, request: impl IntoIterator<Item = &'a Sequence>) {
         for sequence in request {
             let mut hasher = FnvHasher::default();
             for &token in &sequence.tokens {

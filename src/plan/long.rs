@@ -175,8 +175,7 @@ mod tests {
             stretch: (0..rows.len()).into(),
             rows,
         });
-        let wanted =
-            Wanted { blocks: vec![0], hidden: true, entropy: true, attention: false, ridge: 0.0 };
+        let wanted = Wanted { blocks: vec![0], hidden: true, entropy: true, ..Wanted::default() };
         let arena = &mut Arena::default();
         let long = Long::new(&spans.collect::<Vec<_>>(), width, &wanted, arena);
         arena[long.problems].iter().map(|it| [it.core, it.shared.len, it.members.len]).collect()

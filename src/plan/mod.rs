@@ -7,26 +7,35 @@ mod attention;
 pub(crate) mod batching;
 mod list;
 pub(crate) mod long;
+mod reading;
+mod rows;
 pub(crate) mod short;
+mod store;
 mod trie;
+mod wanted;
 
 use std::collections::HashMap;
 use std::ops::{Index, Range};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
 pub(crate) use attention::{AttentionTile, Chunk};
 pub(crate) use list::{Arena, List, Stretch};
+pub(crate) use reading::{Head, HeadTile, Query, Readings, Selection};
+pub(crate) use rows::Rows;
+pub(crate) use store::Store;
+pub(crate) use trie::common_prefix;
+pub(crate) use wanted::Wanted;
 
 use self::long::Long;
 use self::short::Short;
 use self::trie::Trie;
-use crate::error::Result;
+use crate::checkpoint::Description;
 use crate::sequence::Sequence;
-use crate::spec::{Spec, Statistic};
 
 /// The sizes that suit a backend. On the CPU only `short_span` changes the bytes of a result.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tuning {
     /// A batch takes requests until it has so many rows.
     pub batch_rows: usize,
@@ -36,44 +45,18 @@ pub(crate) struct Tuning {
     pub short_span: usize,
     /// Bytes of matrices that may wait to be factorised together.
     pub matrix_budget: usize,
+    /// Rows whose logits exist at one time.
+    pub head_rows: usize,
+    /// Answers that are generated side by side.
+    pub answers: usize,
+    /// Bytes of their keys and values.
+    pub key_budget: usize,
 }
 
 impl Tuning {
     /// For a last try at a request that ran out of memory.
     pub fn frugal(self) -> Self {
-        Self { chunk_rows: self.chunk_rows.min(256), matrix_budget: 0, ..self }
-    }
-}
-
-/// A [`Spec`] that has been checked against a model.
-#[derive(Clone, Debug)]
-pub(crate) struct Wanted {
-    /// The blocks to read: ascending, and not empty. A *layer* is an index into this list.
-    pub blocks: Vec<usize>,
-    pub hidden: bool,
-    pub entropy: bool,
-    pub attention: bool,
-    pub ridge: f64,
-}
-
-impl Wanted {
-    pub fn new(spec: &Spec, blocks: usize) -> Result<Self> {
-        Ok(Self {
-            blocks: spec.resolve_layers(blocks)?,
-            hidden: spec.wants(Statistic::HiddenScore),
-            entropy: spec.wants(Statistic::MatrixEntropy),
-            attention: spec.wants(Statistic::AttentionScore),
-            ridge: spec.ridge,
-        })
-    }
-
-    pub fn layers(&self) -> usize {
-        self.blocks.len()
-    }
-
-    /// The number of blocks that a pass must run.
-    pub fn depth(&self) -> usize {
-        self.blocks.last().map_or(0, |deepest| deepest + 1)
+        Self { chunk_rows: self.chunk_rows.min(256), matrix_budget: 0, head_rows: 8, ..self }
     }
 }
 
@@ -87,6 +70,10 @@ pub(crate) struct Dimensions {
 }
 
 impl Dimensions {
+    pub fn of(&Description { width, heads, kv_heads, .. }: &Description) -> Self {
+        Self { width, heads, kv_heads }
+    }
+
     /// Query heads for each key head.
     pub fn group(self) -> usize {
         self.heads / self.kv_heads
@@ -100,10 +87,13 @@ pub(crate) struct Plan {
     pub tuning: Tuning,
     pub wanted: Wanted,
 
-    /// For each row. A row comes after those that it attends to.
+    /// For each row: see [`Rows`].
     pub tokens: List<u32>,
     pub positions: List<u32>,
-    /// The paths, end to end. A pass keeps row i's key in slot i, so they lead to rows too.
+    pub slots: List<u32>,
+    pub slot_count: usize,
+    pub causal: bool,
+    /// The paths, end to end. Scoring keeps row i's key in slot i, so there they lead to rows too.
     pub paths: List<u32>,
     pub chunks: Vec<Chunk>,
     pub tiles: List<AttentionTile>,
@@ -118,6 +108,25 @@ pub(crate) struct Plan {
     /// The work for the Gram statistics. A span is in one of the two, if any of them is wanted.
     pub short: Short,
     pub long: Long,
+
+    /// What the probe pools or, if it is a transformer, each row that it reads.
+    pub probed: Selection,
+    /// A transformer probe's pass over those rows. Its own `probed` has their spans.
+    pub encoder: Option<Arc<Plan>>,
+    /// What the tap pools or, without pooling, each row that it reads, once.
+    pub tapped: Selection,
+    /// For each tapped sequence, its vectors among those that `tapped` leaves.
+    pub tapped_vectors: Vec<Vec<u32>>,
+    pub head: Head,
+}
+
+/// A batch's sequences, by what their spans are read for.
+#[derive(Default)]
+pub(crate) struct Sequences<'a> {
+    /// For the statistics: each request's original, and then its variants.
+    pub requests: Vec<&'a [Sequence]>,
+    pub probed: Vec<&'a Sequence>,
+    pub tapped: Vec<&'a Sequence>,
 }
 
 /// A span whose Gram matrix is wanted.
@@ -131,17 +140,109 @@ struct GramSpan<'a> {
 }
 
 impl Plan {
-    /// There is at least one request, and each has at least one sequence.
+    /// For the statistics alone.
     pub fn new(
         requests: &[&[Sequence]],
         dimensions: Dimensions,
         wanted: &Wanted,
         tuning: Tuning,
     ) -> Self {
-        let keys = requests.iter().copied().flatten().map(|sequence| sequence.tokens.as_slice());
-        let trie = Trie::new(&keys.collect::<Vec<_>>());
-        let (chunks, tiles) = attention::cut(&trie, dimensions.group(), tuning);
+        let sequences = Sequences { requests: requests.into(), ..Sequences::default() };
+        Self::scoring(&sequences, dimensions, wanted, tuning)
+    }
 
+    /// There is at least one sequence, and each request has one.
+    pub fn scoring(
+        Sequences { requests, probed, tapped }: &Sequences,
+        dimensions: Dimensions,
+        wanted: &Wanted,
+        tuning: Tuning,
+    ) -> Self {
+        let measured = || requests.iter().copied().flatten();
+        let all = measured().chain(probed.iter().chain(tapped).copied());
+        let trie = Trie::new(&all.map(|sequence| &sequence.tokens[..]).collect::<Vec<_>>());
+        let mut starts = trie.starts[measured().count()..].iter();
+        let [probed, tapped] = [probed, tapped].map(|sequences| {
+            let paths = sequences.iter().zip(&mut starts);
+            paths.map(|(it, &start)| trie.paths[start..][it.span.clone()].to_vec()).collect()
+        });
+        let readings = Readings { probed, tapped, queries: Vec::new() };
+        let mut plan = Self::of(&Rows::shared(&trie), readings, dimensions, wanted, tuning);
+        plan.add_statistics(requests, &trie);
+        plan
+    }
+
+    /// Without statistics. There is at least one row.
+    pub fn of(
+        rows: &Rows,
+        Readings { probed, tapped, queries }: Readings,
+        dimensions: Dimensions,
+        wanted: &Wanted,
+        tuning: Tuning,
+    ) -> Self {
+        let mut lists = Arena::default();
+        let arena = &mut lists;
+        let (chunks, tiles) = attention::cut(rows, dimensions.group(), tuning);
+        let spans = |spans: &[Vec<u32>], arena: &mut Arena| {
+            Selection::new(spans.iter().map(Vec::as_slice), arena)
+        };
+        let network = wanted.probe.as_ref().map(|probe| &probe.settings().network);
+        let encoder = network.filter(|_| !probed.is_empty()).and_then(|it| it.encoder());
+        let (tapped, tapped_vectors) = match wanted.tap.as_ref().and_then(|tap| tap.pooling) {
+            Some(pooling) => {
+                let (each, count) = (pooling.vectors() as u32, tapped.len() as u32);
+                let vectors = (0..count).map(|at| (at * each..(at + 1) * each).collect());
+                (spans(&tapped, arena), vectors.collect())
+            }
+            None => {
+                let rows = reading::distinct(tapped.iter().flatten().copied());
+                let index = |row: &u32| rows.partition_point(|it| it < row) as u32;
+                let vectors = tapped.iter().map(|span| span.iter().map(index).collect());
+                (Selection::each(&rows, arena), vectors.collect())
+            }
+        };
+        Self {
+            dimensions,
+            tuning,
+            wanted: wanted.clone(),
+            tokens: arena.push(&rows.tokens),
+            positions: arena.push(&rows.positions),
+            slots: arena.push(&rows.slots),
+            slot_count: rows.slot_count,
+            causal: rows.causal,
+            paths: arena.push(&rows.paths),
+            chunks,
+            tiles: arena.push(&tiles),
+            spans: arena.push(&[]),
+            sequences: arena.push(&[]),
+            requests: arena.push(&[]),
+            short: Short::new(&[], arena),
+            long: Long::new(&[], dimensions.width, wanted, arena),
+            probed: match encoder {
+                Some(_) => Selection::each(&probed.concat(), arena),
+                None => spans(&probed, arena),
+            },
+            encoder: encoder.map(|model| {
+                let lengths: Vec<_> = probed.iter().map(Vec::len).collect();
+                Arc::new(Self::whole(&lengths, Dimensions::of(&model), tuning))
+            }),
+            tapped,
+            tapped_vectors,
+            head: Head::new(queries, tuning.head_rows, arena),
+            arena: lists,
+        }
+    }
+
+    /// Sequences of these lengths, each of which attends to all of itself and is then pooled.
+    pub fn whole(lengths: &[usize], dimensions: Dimensions, tuning: Tuning) -> Self {
+        let rows = Rows::whole(lengths);
+        let probed = rows.runs.iter().map(|run| rows.slots[run.rows.clone()].to_vec()).collect();
+        let readings = Readings { probed, ..Readings::default() };
+        Self::of(&rows, readings, dimensions, &Wanted::default(), tuning)
+    }
+
+    /// The requests' sequences are the trie's first keys.
+    fn add_statistics(&mut self, requests: &[&[Sequence]], trie: &Trie) {
         let mut spans: Vec<GramSpan> = Vec::new();
         let (mut sequences, mut stretches) = (Vec::new(), Vec::new());
         for (request, members) in requests.iter().enumerate() {
@@ -160,28 +261,16 @@ impl Plan {
             }
         }
 
-        let mut arena = Arena::default();
-        let all_spans = arena.push(&spans.iter().map(|span| span.stretch).collect::<Vec<_>>());
+        let Self { arena, wanted, dimensions, tuning, .. } = self;
+        self.spans = arena.push(&spans.iter().map(|span| span.stretch).collect::<Vec<_>>());
+        self.sequences = arena.push(&sequences);
+        self.requests = arena.push(&stretches);
         spans.retain(|_| wanted.hidden || wanted.entropy);
         let longest_short = tuning.short_span.min(dimensions.width);
         let (short, long): (Vec<_>, Vec<_>) =
             spans.into_iter().partition(|span| span.rows.len() <= longest_short);
-        Self {
-            dimensions,
-            tuning,
-            wanted: wanted.clone(),
-            tokens: arena.push(&trie.labels),
-            positions: arena.push(&trie.depths),
-            paths: arena.push(&trie.paths),
-            chunks,
-            tiles: arena.push(&tiles),
-            spans: all_spans,
-            sequences: arena.push(&sequences),
-            requests: arena.push(&stretches),
-            short: Short::new(&short, &mut arena),
-            long: Long::new(&long, dimensions.width, wanted, &mut arena),
-            arena,
-        }
+        self.short = Short::new(&short, arena);
+        self.long = Long::new(&long, dimensions.width, wanted, arena);
     }
 
     pub fn rows(&self) -> usize {
@@ -191,6 +280,11 @@ impl Plan {
     /// A pass leaves one for each request and layer.
     pub fn outcomes(&self) -> usize {
         self.requests.len() * self.wanted.layers()
+    }
+
+    /// The sequences that the probe reads.
+    pub fn probed_count(&self) -> usize {
+        self.encoder.as_deref().unwrap_or(self).probed.spans.len()
     }
 
     /// The rows of a span, in order.

@@ -4,10 +4,19 @@ use fastrand::Rng;
 
 use super::batching::{Tally, rows_of};
 use super::*;
+use crate::spec::Spec;
 
 const DIMENSIONS: Dimensions = Dimensions { width: 8, heads: 6, kv_heads: 2 };
-const TUNING: Tuning =
-    Tuning { batch_rows: 64, chunk_rows: 11, attention_pairs: 8, short_span: 5, matrix_budget: 0 };
+const TUNING: Tuning = Tuning {
+    batch_rows: 64,
+    chunk_rows: 11,
+    attention_pairs: 8,
+    short_span: 5,
+    matrix_budget: 0,
+    head_rows: 4,
+    answers: 4,
+    key_budget: 0,
+};
 
 /// Of two tokens, so that prefixes and whole sequences repeat.
 fn requests(seed: u64) -> Vec<Vec<Sequence>> {

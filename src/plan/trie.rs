@@ -21,7 +21,7 @@ pub(super) struct Branch {
     pub path: usize,
 }
 
-pub(super) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+pub(crate) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 

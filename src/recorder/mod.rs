@@ -1,14 +1,45 @@
-//! Turns a pass's activations into statistics, whoever runs the pass.
+//! Turns a pass's activations into statistics and risks, whoever runs the pass.
 
 mod long;
+mod probe;
 mod short;
 
 use std::ops::Range;
 
 pub(crate) use self::long::LongRecorder;
+pub(crate) use self::probe::LoadedProbes;
+use self::probe::ProbeRecorder;
 pub(crate) use self::short::ShortRecorder;
-use crate::backend::{Backend, Measures, Outcome, Queue, Stage, States};
+use crate::backend::{Backend, Measures, Outcome, Pool, Prediction, Queue, Stage, States};
 use crate::error::Result;
+use crate::plan::Plan;
+use crate::probe::Pooling;
+
+/// All that a pass brings to the host.
+#[derive(Default)]
+pub(crate) struct Harvest {
+    /// `[request][layer]`.
+    pub outcomes: Vec<Outcome>,
+    /// The probe's, for each probed sequence.
+    pub logits: Vec<f32>,
+    /// The tap's: `[layer][vector][pitch]`.
+    pub states: Vec<f32>,
+    /// For each query, in the order in which they were given.
+    pub predictions: Vec<Prediction>,
+}
+
+impl Harvest {
+    /// Waits for what [`Recorder::finish`] has queued.
+    pub fn wait<B: Backend>(backend: &B, pending: B::Pending) -> Result<Self> {
+        let parts = backend.wait(pending)?;
+        Ok(Self {
+            outcomes: bytemuck::pod_collect_to_vec(&parts[0]),
+            logits: bytemuck::pod_collect_to_vec(&parts[1]),
+            states: bytemuck::pod_collect_to_vec(&parts[2]),
+            predictions: bytemuck::pod_collect_to_vec(&parts[3]),
+        })
+    }
+}
 
 /// It keeps its buffers from one batch to the next.
 pub(crate) struct Recorder<B: Backend> {
@@ -16,6 +47,14 @@ pub(crate) struct Recorder<B: Backend> {
     outcomes: B::Array<Outcome>,
     short: ShortRecorder<B>,
     long: LongRecorder<B>,
+    probe: ProbeRecorder<B>,
+    /// The batch of a transformer probe.
+    encoder: Option<B::Batch>,
+    tapped: B::Array<f32>,
+    /// The values in `tapped`.
+    tapped_len: usize,
+    /// The head's, which whoever has the logits writes.
+    pub predictions: B::Array<Prediction>,
 }
 
 impl<B: Backend> Recorder<B> {
@@ -25,42 +64,86 @@ impl<B: Backend> Recorder<B> {
             outcomes: Default::default(),
             short: ShortRecorder::new(),
             long: LongRecorder::new(),
+            probe: ProbeRecorder::new(),
+            encoder: None,
+            tapped: Default::default(),
+            tapped_len: 0,
+            predictions: Default::default(),
         }
     }
 
     pub fn begin(&mut self, backend: &B, batch: &B::Batch) -> Result<()> {
+        self.encoder = batch.encoder.clone().map(|plan| backend.upload(plan)).transpose()?;
+        self.tapped_len = 0;
         backend.reserve(&mut self.measures, batch.wanted.layers() * batch.spans.len())
+    }
+
+    /// Whether [`attention`](Self::attention) is to be called for this block.
+    pub fn reads_attention(plan: &Plan, block: usize) -> bool {
+        plan.wanted.attention && plan.wanted.blocks.binary_search(&block).is_ok()
     }
 
     pub fn attention(
         &mut self,
         queue: &mut Queue<B>,
         batch: &B::Batch,
-        layer: usize,
+        block: usize,
         log_diagonal: &B::Array<f32>,
     ) -> Result<()> {
+        let layer = batch.wanted.blocks.partition_point(|&it| it < block);
         queue.run(Stage::AttentionScore, |backend| {
             backend.attention_score(batch, layer, log_diagonal, &mut self.measures)
         })
     }
 
-    /// Called for each layer in turn. The states need not outlive the call.
+    /// Called after each block in turn. The states need not outlive the call.
     pub fn states(
         &mut self,
         queue: &mut Queue<B>,
         batch: &B::Batch,
-        layer: usize,
+        block: usize,
         states: &States<B>,
+        probes: &LoadedProbes<B>,
     ) -> Result<()> {
-        self.short.record(queue, batch, layer, states, &mut self.measures)?;
-        self.long.record(queue, batch, layer, states, &mut self.measures)
+        let wanted = &batch.wanted;
+        if let Ok(layer) = wanted.blocks.binary_search(&block) {
+            self.short.record(queue, batch, layer, states, &mut self.measures)?;
+            self.long.record(queue, batch, layer, states, &mut self.measures)?;
+        }
+        if let Some(probe) = wanted.probe.as_ref().filter(|_| wanted.probed_block() == Some(block))
+            && batch.probed_count() > 0
+        {
+            let probe = probes.get(queue.backend, probe)?;
+            let encoder = self.encoder.as_ref();
+            queue.run(Stage::Probe, |_| self.probe.record(&probe, batch, encoder, states))?;
+        }
+        if let (Some(tap), Ok(layer)) = (&wanted.tap, wanted.tapped_blocks().binary_search(&block))
+        {
+            let pool = Pool::By(tap.pooling.unwrap_or(Pooling::Last));
+            let size = batch.tapped.spans.len() * pool.vectors() * states.pitch;
+            self.tapped_len = tap.blocks.len() * size;
+            queue.run(Stage::Tap, |backend| {
+                backend.reserve(&mut self.tapped, self.tapped_len)?;
+                backend.pool(batch, batch.tapped, states, pool, &mut self.tapped, layer * size)
+            })?;
+        }
+        Ok(())
     }
 
     pub fn finish(&mut self, queue: &mut Queue<B>, batch: B::Batch) -> Result<B::Pending> {
-        queue.run(Stage::Normalize, |backend| {
-            backend.normalize(&batch, &self.measures, &mut self.outcomes)
-        })?;
-        queue.backend.download(batch, &self.outcomes)
+        let [outcomes, probed] = [batch.outcomes(), batch.probed_count()];
+        if outcomes > 0 {
+            queue.run(Stage::Normalize, |backend| {
+                backend.normalize(&batch, &self.measures, &mut self.outcomes)
+            })?;
+        }
+        let (backend, queries) = (queue.backend, batch.head.queries.len());
+        let mut pending = backend.pending([batch].into_iter().chain(self.encoder.take()).collect());
+        backend.download(&mut pending, &self.outcomes, outcomes)?;
+        backend.download(&mut pending, &self.probe.logits, probed)?;
+        backend.download(&mut pending, &self.tapped, self.tapped_len)?;
+        backend.download(&mut pending, &self.predictions, queries)?;
+        Ok(pending)
     }
 }
 

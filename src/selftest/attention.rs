@@ -25,6 +25,8 @@ struct Shape {
     window: usize,
     head_norms: bool,
     chunk_rows: usize,
+    /// Otherwise each row attends to its whole sequence.
+    causal: bool,
     /// This row is all NaN.
     poisoned: Option<usize>,
 }
@@ -44,11 +46,12 @@ const SMALL: Shape = Shape {
     window: 1 << 15,
     head_norms: false,
     chunk_rows: 1 << 15,
+    causal: true,
     poisoned: None,
 };
 const SINGLE: Shape = Shape { requests: 1, heads: 2, kv_heads: 1, ..SMALL };
 
-const SHAPES: [Shape; 12] = [
+const SHAPES: [Shape; 13] = [
     SMALL,
     Shape { name: "f16", element: Element::F16, ..SMALL },
     Shape { name: "f32", element: Element::F32, heads: 2, ..SMALL },
@@ -58,6 +61,13 @@ const SHAPES: [Shape; 12] = [
     Shape { name: "group-7", heads: 7, ..SINGLE },
     Shape { name: "long-in-chunks", outline: LONG, chunk_rows: 100, ..SINGLE },
     Shape { name: "window", outline: LONG, window: 37, ..SINGLE },
+    Shape {
+        name: "whole-span",
+        outline: Outline { tokens: 70, ..BRIEF },
+        causal: false,
+        heads: 2,
+        ..SMALL
+    },
     Shape { name: "not-finite", poisoned: Some(11), ..SMALL },
     Shape { name: "not-finite-window", outline: PAPER, window: 5, poisoned: Some(11), ..SINGLE },
     Shape { name: "smollm2", outline: PAPER, heads: 9, kv_heads: 3, head_width: 64, ..SMALL },
@@ -109,9 +119,11 @@ impl Shape {
         };
         let (mut context, mut log_diagonal) = (Vec::new(), Vec::new());
         for (row, &position) in (0..).zip(&plan[plan.positions]) {
-            let mut paths = (0..plan.spans.len()).map(|span| plan.rows_of(span));
+            let whole =
+                plan[plan.probed.spans].iter().map(|it| &plan[plan.probed.rows][it.range()]);
+            let mut paths = (0..plan.spans.len()).map(|span| plan.rows_of(span)).chain(whole);
             let path = paths.find(|path| path.contains(&row)).expect("a span covers its sequence");
-            let end = position as usize + 1;
+            let end = if self.causal { position as usize + 1 } else { path.len() };
             let keys = &path[end.saturating_sub(self.window)..end];
             for head in 0..heads {
                 let key_head = heads + head / (heads / kv_heads);
@@ -137,8 +149,10 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     let (pitch, width) = (shape.pitch(), heads * head_width);
     let (outlines, tuning) = (vec![shape.outline; shape.requests], backend.tuning()?);
     let (dimensions, wanted) = (Dimensions { width, heads, kv_heads }, everything(1, 0.0));
-    let batch =
-        backend.upload(plan(&outlines, dimensions, &wanted, Tuning { chunk_rows, ..tuning }))?;
+    let batch = backend.upload(match shape.causal {
+        true => plan(&outlines, dimensions, &wanted, Tuning { chunk_rows, ..tuning }),
+        false => Arc::new(Plan::whole(&[shape.outline.tokens, 1, 9], dimensions, tuning)),
+    })?;
 
     let head_norms = || -> Result<_> {
         let norm = |seed| TwinNorm::new(backend, &mut Rng::with_seed(seed), head_width, 1.0);
@@ -174,6 +188,10 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
 
     shape.rotate_plainly(&batch, &head_norms()?, &mut qkv);
     let (expected, expected_diagonal) = shape.attend_plainly(&batch, &qkv);
+    // A row that attends from its sequence's end has no diagonal.
+    if !shape.causal {
+        return Ok(relative_error(&contexts, &expected));
+    }
     let log_diagonal = widen(&backend.read(&log_diagonal, expected_diagonal.len())?);
     Ok(relative_error(&contexts, &expected).max(relative_error(&log_diagonal, &expected_diagonal)))
 }

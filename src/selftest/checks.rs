@@ -1,7 +1,7 @@
 //! All the cases for a device, with their backends bound.
 
 use super::case::{Case, Repeat, Work};
-use super::{attention, long, measures, pass, rows, short};
+use super::{attention, long, measures, pass, probing, rows, short};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
@@ -41,9 +41,13 @@ fn visit_backend<B: Backend>(
 ) -> Result<()> {
     for precision in [Precision::Exact, Precision::Fast] {
         cases.extend(rows::cases(precision).into_iter().chain(attention::cases(precision)));
-        // The statistics are the same in both.
+        // The statistics and the probes are the same in both.
         if precision == Precision::Exact {
-            cases.extend([measures::cases(), short::cases(), long::cases()].into_iter().flatten());
+            cases.extend(
+                [measures::cases(), short::cases(), long::cases(), probing::cases()]
+                    .into_iter()
+                    .flatten(),
+            );
         }
         if !is_reference {
             let whole = move |_: &B, _: Repeat| pass::error(open(precision)?);

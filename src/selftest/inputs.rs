@@ -44,7 +44,8 @@ impl Outline {
 
 /// Every statistic at so many layers.
 pub(crate) fn everything(layers: usize, ridge: f64) -> Wanted {
-    Wanted { blocks: (0..layers).collect(), hidden: true, entropy: true, attention: true, ridge }
+    let blocks = (0..layers).collect();
+    Wanted { blocks, hidden: true, entropy: true, attention: true, ridge, ..Wanted::default() }
 }
 
 pub(super) const VOCABULARY: u32 = 97;

@@ -9,6 +9,7 @@ mod long;
 mod measures;
 mod operands;
 mod pass;
+mod probing;
 pub(crate) mod rows;
 mod short;
 

@@ -26,11 +26,11 @@ pub(super) fn tolerance(precision: Precision) -> f64 {
 
 fn outcomes<B: Backend>(backend: B) -> Result<Vec<Outcome>> {
     let model = Description::shape("tiny")?;
-    let Description { width, heads, kv_heads, .. } = model;
     let decoder = Decoder::load(backend, &model, None)?;
     let tuning = Tuning { short_span: 64, ..decoder.tuning() };
     let wanted = everything(model.blocks.len(), 1e-3);
-    decoder.start(plan(&OUTLINES, Dimensions { width, heads, kv_heads }, &wanted, tuning))?()
+    let wait = decoder.start(plan(&OUTLINES, Dimensions::of(&model), &wanted, tuning))?;
+    Ok(wait()?.outcomes)
 }
 
 /// The worst of the three statistics. A missing value is an infinite error.

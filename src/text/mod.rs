@@ -4,15 +4,18 @@ mod answer;
 mod jinja;
 mod oddities;
 mod pipeline;
+mod prompt;
 mod python;
 mod template;
 mod tokenizer;
 
 use std::hash::Hasher;
+use std::ops::Range;
 
 use rayon::prelude::*;
 use serde_json::json;
 
+pub(crate) use prompt::Marked;
 pub(crate) use template::Template;
 
 use self::template::Renderer;
@@ -20,7 +23,7 @@ use self::tokenizer::{Settings, Tokenizer};
 use crate::checkpoint::Files;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::request::{Body, Message, Opening, Request, text_of};
+use crate::request::{Body, Message, Request, text_of};
 use crate::scores::Warning;
 use crate::sequence::{Encoded, Sequence};
 use crate::spec::Span;
@@ -116,8 +119,7 @@ impl Encoder {
         let mut warnings = request.warnings.clone();
         let sequences = match &request.body {
             Body::Tokens(tokens) => self.token_sequences(request, tokens, span)?,
-            Body::Question(_) => return self.encode(&request.opened(&Opening::short()), span),
-            Body::Messages(messages) => {
+            Body::Messages(messages) | Body::Question(messages) => {
                 self.text_sequences(request, messages, span, &mut warnings)?
             }
         };
@@ -131,7 +133,7 @@ impl Encoder {
             );
             warnings.push(Warning::new("variant_lengths_differ", message));
         }
-        Ok(Encoded { sequences, warnings })
+        Ok(Encoded { sequences, warnings, ..Encoded::default() })
     }
 
     fn token_sequences(
@@ -180,8 +182,17 @@ impl Encoder {
         check_variant_count(request.alternatives.len())?;
         let conversation = renderer.prepare(request, history, last)?;
         let frame = (span == Span::Response).then(|| conversation.frame()).transpose()?;
-        let sequence = |index, response: &str| {
-            self.tokenize(tokenizer, index, &conversation.render(response)?, frame)
+        let sequence = |index, response: &str| match self.tokenize(
+            tokenizer,
+            index,
+            &conversation.render(response)?,
+            frame,
+        )? {
+            (tokens, Some(span)) => Ok(Sequence { tokens, span }),
+            _ => refuse(format!(
+                "the response is empty in {}, so its span has no tokens: use --span all",
+                sequence_name(index)
+            )),
         };
 
         let response = text_of(last);
@@ -210,14 +221,15 @@ impl Encoder {
         Ok(sequences)
     }
 
-    /// With a `frame`, the span leaves out so many characters at each end of the text.
+    /// The tokens and, unless it is empty, their span. With a `frame`, that leaves out so many
+    /// characters at each end of the text.
     fn tokenize(
         &self,
         tokenizer: &Tokenizer,
         index: usize,
         text: &str,
         frame: Option<(usize, usize)>,
-    ) -> Result<Sequence> {
+    ) -> Result<(Vec<u32>, Option<Range<usize>>)> {
         if tokenizer.plainly_exceeds(text, self.max_tokens)? {
             return self.too_long(index, &format!("{} bytes of text", text.len()));
         }
@@ -225,18 +237,14 @@ impl Encoder {
         let tokens = encoding.get_ids().to_vec();
         self.check(index, &tokens)?;
         let Some((from, after)) = frame else {
-            return Ok(Sequence { span: 0..tokens.len(), tokens });
+            let all = 0..tokens.len();
+            return Ok((tokens, Some(all)));
         };
         let to = text.chars().count().saturating_sub(after);
         let overlaps = |&(start, end): &(usize, usize)| from < to && end > from && start < to;
         let offsets = encoding.get_offsets();
-        match (offsets.iter().position(overlaps), offsets.iter().rposition(overlaps)) {
-            (Some(first), Some(last)) => Ok(Sequence { tokens, span: first..last + 1 }),
-            _ => refuse(format!(
-                "the response is empty in {}, so its span has no tokens: use --span all",
-                sequence_name(index)
-            )),
-        }
+        let ends = offsets.iter().position(overlaps).zip(offsets.iter().rposition(overlaps));
+        Ok((tokens, ends.map(|(first, last)| first..last + 1)))
     }
 
     fn check(&self, index: usize, tokens: &[u32]) -> Result<()> {

@@ -192,6 +192,12 @@ pub(super) struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
+    /// With the opening of the assistant's turn after the last message.
+    pub fn prompting(mut self) -> Self {
+        self.variables.insert("add_generation_prompt", true.into());
+        self
+    }
+
     pub fn render(&self, response: &str) -> Result<String> {
         let has_content = !response.is_empty() || self.last.contains_key("content");
         let last = to_value(self.last, has_content.then_some(response));

@@ -114,6 +114,22 @@ impl Tokenizer {
             .map_err(|error| Error::Request(format!("the tokenizer fails on this text: {error}")))
     }
 
+    /// Without the special tokens.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        (self.inner.decode(tokens, true))
+            .map_err(|error| Error::Request(format!("the tokenizer fails on the answer: {error}")))
+    }
+
+    /// Whether messages are only joined, with no chat template.
+    pub fn is_plain(&self) -> bool {
+        self.adds_special_tokens
+    }
+
+    pub fn end_of_text(&self) -> Option<(u32, &str)> {
+        let text = self.named_tokens.get("eos_token")?;
+        Some((self.inner.token_to_id(text)?, text))
+    }
+
     /// Whether the start of a text already has more than `limit` tokens. Tokenizing takes about a
     /// second and 100 MB for each megabyte, too much to spend on a text that will be refused.
     pub fn plainly_exceeds(&self, text: &str, limit: usize) -> Result<bool> {

@@ -27,6 +27,7 @@ struct Task<'a> {
     attention: &'a Attention<Cpu>,
     tile: AttentionTile,
     group: usize,
+    causal: bool,
     /// From the tile's row and the group's first head on.
     queries: &'a [f32],
     query_pitch: usize,
@@ -58,7 +59,7 @@ impl Task<'_> {
         let mut positions = [0; PAIRS];
         for (lane, position) in positions.iter_mut().enumerate() {
             let (row, head) = (self.pair(lane) / self.group, self.pair(lane) % self.group);
-            *position = self.tile.position as usize + row;
+            *position = self.tile.position as usize + if self.causal { row } else { 0 };
             let query = &self.queries[row * self.query_pitch + head * width..][..width];
             for (lanes, value) in queries.chunks_exact_mut(PAIRS).zip(query) {
                 lanes[lane] = value * (scale * LOG2_E);
@@ -171,7 +172,9 @@ pub(super) fn attend(
         let (store, path) = (&store[key_head * width..], &plan[plan.paths][tile.path as usize..]);
         let results;
         (results, rest) = rest.split_at_mut(tile.pairs.len as usize * (width + 1));
-        let task = Task { attention, tile, group, queries, query_pitch, store, slot_pitch, path };
+        let causal = plan.causal;
+        let task =
+            Task { attention, tile, group, causal, queries, query_pitch, store, slot_pitch, path };
         tasks.push((task, results));
     }
     tasks.into_par_iter().with_max_len(8).try_for_each(|(task, results)| {

@@ -7,6 +7,7 @@ mod array;
 mod attend;
 mod attention_score;
 mod cholesky;
+mod dense;
 mod eigenvalues;
 mod embed;
 mod exp;
@@ -20,7 +21,11 @@ mod linear;
 mod long;
 mod normalize;
 mod operand;
+mod pca;
 mod peak;
+mod pool;
+mod predict;
+mod probing;
 mod rms_norm;
 mod rotate;
 mod scratch;
@@ -33,9 +38,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use isa::Isa;
+pub(crate) use pool::pool_span;
 
 use self::array::Array;
-use super::{Item, Memory, Outcome};
+use super::{Item, Memory};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 use crate::spec::Precision;
@@ -58,7 +64,7 @@ impl Cpu {
 impl Memory for Cpu {
     type Array<T: Item> = Array<T>;
     type Batch = Arc<Plan>;
-    type Pending = Vec<Outcome>;
+    type Pending = Vec<Vec<u8>>;
     type Mark = Instant;
 
     fn describe(&self) -> String {
@@ -75,6 +81,9 @@ impl Memory for Cpu {
             // Eight such triangles, one for each lane of AVX-512, take half a MiB of L2 cache.
             short_span: 128,
             matrix_budget: 32 << 20,
+            head_rows: 96,
+            answers: 96,
+            key_budget: 1 << 30,
         })
     }
 
@@ -105,11 +114,16 @@ impl Memory for Cpu {
         Ok(plan)
     }
 
-    fn download(&self, batch: Arc<Plan>, from: &Array<Outcome>) -> Result<Vec<Outcome>> {
-        self.read(from, batch.outcomes())
+    fn pending(&self, _: Vec<Arc<Plan>>) -> Vec<Vec<u8>> {
+        Vec::new()
     }
 
-    fn wait(&self, pending: Vec<Outcome>) -> Result<Vec<Outcome>> {
+    fn download<T: Item>(&self, to: &mut Vec<Vec<u8>>, from: &Array<T>, len: usize) -> Result<()> {
+        to.push(bytemuck::cast_slice(&from[..len]).to_vec());
+        Ok(())
+    }
+
+    fn wait(&self, pending: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
         Ok(pending)
     }
 

@@ -44,6 +44,19 @@ fn isolate(keys: &mut [f32], values: &mut [f32], head_width: usize) {
     }
 }
 
+/// Distinct slots of the store, in the order given.
+fn pick<'a>(store: &'a mut [f32], pitch: usize, slots: &[u32]) -> Vec<&'a mut [f32]> {
+    let mut order: Vec<usize> = (0..slots.len()).collect();
+    order.sort_by_key(|&row| slots[row]);
+    let mut picked: Vec<&mut [f32]> = slots.iter().map(|_| Default::default()).collect();
+    let (mut rest, mut next) = (store.chunks_exact_mut(pitch), 0);
+    for row in order {
+        picked[row] = rest.nth((slots[row] - next) as usize).expect("a slot is in the store");
+        next = slots[row] + 1;
+    }
+    picked
+}
+
 pub(super) fn rotate(
     cpu: &Cpu,
     plan: &Plan,
@@ -56,8 +69,8 @@ pub(super) fn rotate(
     let query_pitch = plan.dimensions.heads * head_width;
     let slot_pitch = 2 * plan.dimensions.kv_heads * head_width;
     queries.resize(chunk.rows.len() * query_pitch)?;
-    store.resize(plan.rows() * slot_pitch)?;
-    let slots = store[chunk.rows.start * slot_pitch..].par_chunks_mut(slot_pitch);
+    store.resize(plan.slot_count * slot_pitch)?;
+    let slots = pick(store, slot_pitch, &plan[plan.slots][chunk.rows.clone()]);
     let positions = &plan[plan.positions][chunk.rows.clone()];
     let norms = [0, 1].map(|at| attention.head_norms.as_ref().map(|norms| &norms[at]));
     let rows = queries.par_chunks_mut(query_pitch).zip(slots).enumerate().with_min_len(GRAIN);

@@ -10,6 +10,7 @@ use crate::backend::{Attention, Heads, Matrix, Norm, Residual, Transformer, Upda
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::{Chunk, Plan};
+use crate::spec::Precision;
 
 impl Transformer for Cpu {
     type Table = Table;
@@ -18,6 +19,10 @@ impl Transformer for Cpu {
     type Product = Product;
     type Queries = Array<f32>;
     type Keys = Array<f32>;
+
+    fn exact(&self) -> Self {
+        Self::with(self.isa, Precision::Exact)
+    }
 
     fn table(&self, matrix: &Matrix) -> Result<Table> {
         Table::new(matrix)

@@ -51,6 +51,7 @@ pub(super) fn attend(
             .arg(batch.ptr(batch.paths))
             .arg(layout.view(store))
             .arg(i32::try_from(attention.window).unwrap_or(i32::MAX))
+            .arg(u32::from(batch.causal))
             .arg(context)
             .arg(log_diagonal);
         // SAFETY: the chunk is the batch's, so its tiles keep to its rows and their paths to the

@@ -54,7 +54,7 @@ impl Layout {
             head_width,
             first_row: chunk.rows.start,
             queries_len: chunk.rows.len() * dimensions.heads * parts * size,
-            keys_len: batch.rows() * dimensions.kv_heads * parts * size,
+            keys_len: batch.slot_count * dimensions.kv_heads * parts * size,
         }
     }
 
@@ -63,7 +63,7 @@ impl Layout {
         (self.size / 32).ilog2() as usize
     }
 
-    /// The keys have room for the whole batch, so only its first chunk can make them grow.
+    /// The keys have room for every slot, so only a batch's first chunk can make them grow.
     pub fn reserve(&self, cuda: &Cuda, heads: &mut Heads<Cuda>) -> Result<()> {
         cuda.reserve(&mut heads.queries, self.queries_len)?;
         cuda.reserve(&mut heads.keys.keys, self.keys_len)?;

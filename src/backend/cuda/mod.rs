@@ -3,6 +3,7 @@
 mod attend;
 mod attention_score;
 mod cholesky;
+mod dense;
 mod eigenvalues;
 mod embed;
 mod gate;
@@ -13,6 +14,9 @@ mod long;
 mod matrix;
 mod normalize;
 mod operand;
+mod pool;
+mod predict;
+mod probing;
 mod randomize;
 mod rms_norm;
 mod rotate;
@@ -35,13 +39,13 @@ pub(crate) use wrappers::WRAPPER_TOLERANCE;
 
 use self::matrix::Staging;
 use self::runtime::{Buffer, Event, Gpu, Pinned, Ptr};
-use super::{Item, Memory, Outcome};
+use super::{Item, Memory};
 use crate::error::Result;
 use crate::plan::{List, Plan, Tuning};
 use crate::spec::Precision;
 
 pub(crate) struct Cuda {
-    gpu: Gpu,
+    gpu: Arc<Gpu>,
     ordinal: usize,
     precision: Precision,
     /// Those of finished batches.
@@ -54,7 +58,8 @@ pub(crate) struct Cuda {
 struct Transfer {
     up: Pinned<u8>,
     lists: Buffer<u8>,
-    down: Pinned<Outcome>,
+    /// One for each download of a pass.
+    down: Vec<Pinned<u8>>,
     done: Event,
 }
 
@@ -78,13 +83,19 @@ impl Deref for Batch {
     }
 }
 
-/// A batch whose outcomes are on their way. Only `wait` may look at them.
-pub(crate) struct Pending(Batch);
+/// Downloads that are on their way, through the first batch. Only `wait` may look at them.
+pub(crate) struct Pending {
+    batches: Vec<Batch>,
+    bytes: Vec<usize>,
+}
 
 impl Cuda {
     pub fn open(ordinal: usize, precision: Precision) -> Result<Self> {
-        let (idle, stagings) = Default::default();
-        Ok(Self { gpu: Gpu::open(ordinal)?, ordinal, precision, idle, stagings })
+        Ok(Self::on(Arc::new(Gpu::open(ordinal)?), ordinal, precision))
+    }
+
+    fn on(gpu: Arc<Gpu>, ordinal: usize, precision: Precision) -> Self {
+        Self { gpu, ordinal, precision, idle: Mutex::default(), stagings: Mutex::default() }
     }
 
     pub fn has_driver() -> bool {
@@ -112,12 +123,16 @@ impl Memory for Cuda {
     }
 
     fn tuning(&self) -> Result<Tuning> {
+        let free = self.gpu.free_memory()?;
         Ok(Tuning {
             batch_rows: 4096,
             chunk_rows: 8192,
             attention_pairs: attend::PAIRS,
             short_span: triangles::longest_span(self.gpu.shared_limit()),
-            matrix_budget: self.gpu.free_memory()? / 16,
+            matrix_budget: free / 16,
+            head_rows: 256,
+            answers: 256,
+            key_budget: free / 2,
         })
     }
 
@@ -152,14 +167,13 @@ impl Memory for Cuda {
             None => Transfer {
                 up: Pinned::default(),
                 lists: Buffer::default(),
-                down: Pinned::default(),
+                down: Vec::new(),
                 done: self.gpu.event(false)?,
             },
         };
         let bytes = plan.arena.bytes();
         transfer.up.reserve(&self.gpu, bytes.len().next_power_of_two())?;
         transfer.lists.reserve(&self.gpu, bytes.len().next_power_of_two())?;
-        transfer.down.reserve(&self.gpu, plan.outcomes().next_power_of_two())?;
         let staged = &mut transfer.up.as_mut_slice()[..bytes.len()];
         staged.copy_from_slice(bytes);
         // SAFETY: `lists` has room. `up` is next written after `wait`, and its drop waits too.
@@ -167,21 +181,34 @@ impl Memory for Cuda {
         Ok(Batch { plan, transfer })
     }
 
-    fn download(&self, mut batch: Batch, from: &Buffer<Outcome>) -> Result<Pending> {
-        let len = batch.outcomes();
-        assert!(len <= from.capacity());
-        let to = &mut batch.transfer.down.as_mut_slice()[..len];
-        // SAFETY: `from` is long enough. `down` is next read by `wait`, and its drop waits too.
-        unsafe { self.gpu.download_async(to, from.ptr()) }?;
-        self.gpu.record(&batch.transfer.done)?;
-        Ok(Pending(batch))
+    fn pending(&self, batches: Vec<Batch>) -> Pending {
+        Pending { batches, bytes: Vec::new() }
     }
 
-    fn wait(&self, Pending(batch): Pending) -> Result<Vec<Outcome>> {
-        batch.transfer.done.wait()?;
-        let outcomes = batch.transfer.down.as_slice()[..batch.outcomes()].to_vec();
-        self.idle().push(batch.transfer);
-        Ok(outcomes)
+    fn download<T: Item>(&self, pending: &mut Pending, from: &Buffer<T>, len: usize) -> Result<()> {
+        assert!(len <= from.capacity());
+        let Transfer { down, done, .. } = &mut pending.batches[0].transfer;
+        let (index, bytes) = (pending.bytes.len(), len * size_of::<T>());
+        down.resize_with(down.len().max(index + 1), Pinned::default);
+        if bytes > 0 {
+            down[index].reserve(&self.gpu, bytes.next_power_of_two())?;
+        }
+        let to = &mut down[index].as_mut_slice()[..bytes];
+        // SAFETY: `from` is long enough. `down` is next read by `wait`, and its drop waits too.
+        unsafe { self.gpu.download_async(to, from.ptr().cast()) }?;
+        pending.bytes.push(bytes);
+        if index == 0 || bytes > 0 { self.gpu.record(done) } else { Ok(()) }
+    }
+
+    fn wait(&self, Pending { batches, bytes }: Pending) -> Result<Vec<Vec<u8>>> {
+        assert!(!bytes.is_empty(), "only a download marks the end of a pass");
+        let Transfer { down, done, .. } = &batches[0].transfer;
+        done.wait()?;
+        let downloads = down.iter().zip(bytes).map(|(it, len)| it.as_slice()[..len].to_vec());
+        let downloads = downloads.collect();
+        // So that the next pass uses each of them as this one did.
+        self.idle().extend(batches.into_iter().rev().map(|batch| batch.transfer));
+        Ok(downloads)
     }
 
     fn mark(&self) -> Result<Event> {

@@ -35,11 +35,13 @@ pub(super) fn rotate(
         .block(THREADS)
         .arg(qkv.view(rows, (heads + 2 * kv_heads) * head_width))
         .arg(batch.ptr(batch.positions))
+        .arg(batch.ptr(batch.slots))
         .arg(turns.ptr())
         .arg(norm(0))
         .arg(norm(1))
         .arg(scale * LOG2_E)
         .arg(layout.view(store));
-    // SAFETY: every position has its turns, and each view was made for this chunk's shape.
+    // SAFETY: every position has its turns, the store has every slot, and each view was made for
+    // this chunk's shape.
     unsafe { launch.launch() }
 }

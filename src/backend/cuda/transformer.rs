@@ -10,6 +10,7 @@ use crate::backend::{Attention, Heads, Matrix, Norm, Residual, Transformer, Upda
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
+use crate::spec::Precision;
 
 impl Transformer for Cuda {
     type Table = DeviceMatrix;
@@ -18,6 +19,10 @@ impl Transformer for Cuda {
     type Product = Product;
     type Queries = Buffer<half::bf16>;
     type Keys = Keys;
+
+    fn exact(&self) -> Self {
+        Self::on(self.gpu.clone(), self.ordinal, Precision::Exact)
+    }
 
     fn table(&self, matrix: &Matrix) -> Result<DeviceMatrix> {
         DeviceMatrix::new(self, matrix, matrix.element.into())

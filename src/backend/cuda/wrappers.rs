@@ -1,4 +1,4 @@
-//! Checks each wrapper of `kernels/ptx.cuh` against a plain loop, through `kernels/probe.cu`.
+//! Checks each wrapper of `kernels/ptx.cuh` against a plain loop, through `kernels/wrappers.cu`.
 //!
 //! A wrong PTX string, or a fragment layout misread from the manual, shows only on hardware. These
 //! checks name the wrapper, where a wrong product kernel would leave the cause open.
@@ -25,8 +25,8 @@ pub(crate) fn check_wrappers(gpu: &Gpu) -> Result<Vec<(&'static str, f64)>> {
         ("ldmatrix_x4", ldmatrix(gpu, rng, false)?),
         ("ldmatrix_x4_trans", ldmatrix(gpu, rng, true)?),
         ("cp_async_16", cp_async(gpu, rng)?),
-        ("pack_bf16", pack(gpu, rng, "probe_pack_bf16", bf16::from_f32)?),
-        ("pack_f16", pack(gpu, rng, "probe_pack_f16", f16::from_f32)?),
+        ("pack_bf16", pack(gpu, rng, "lone_pack_bf16", bf16::from_f32)?),
+        ("pack_f16", pack(gpu, rng, "lone_pack_f16", f16::from_f32)?),
         ("unpack_f16", unpack_f16(gpu)?),
         ("exp2_approx", exp2(gpu, rng)?),
     ])
@@ -34,12 +34,12 @@ pub(crate) fn check_wrappers(gpu: &Gpu) -> Result<Vec<(&'static str, f64)>> {
 
 fn mma_bf16(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {
     let draw = |rng: &mut Rng| f32::from(rng.i8(..));
-    mma(gpu, rng, "probe_mma_bf16", [16, 16], |rng| bf16::from_f32(draw(rng)), draw)
+    mma(gpu, rng, "lone_mma_bf16", [16, 16], |rng| bf16::from_f32(draw(rng)), draw)
 }
 
 fn mma_f64(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {
     let draw = |rng: &mut Rng| f64::from(rng.i16(..));
-    mma(gpu, rng, "probe_mma_f64", [8, 4], draw, draw)
+    mma(gpu, rng, "lone_mma_f64", [8, 4], draw, draw)
 }
 
 /// `d[rows][8] += a[rows][depth] b[8][depth]ᵀ`, on integers whose sums are exact in any order.
@@ -71,7 +71,7 @@ fn ldmatrix(gpu: &Gpu, rng: &mut Rng, transpose: bool) -> Result<f64> {
     let matrices: Vec<u16> = (0..4 * 64).map(|_| rng.u16(..)).collect();
     // SAFETY: the kernel reads and writes four matrices, whatever its integer.
     let found: Vec<u16> =
-        unsafe { run(gpu, "probe_ldmatrix", &matrices, transpose.into(), matrices.len()) }?;
+        unsafe { run(gpu, "lone_ldmatrix", &matrices, transpose.into(), matrices.len()) }?;
     let expected = (0..4 * 64).map(|at| {
         let (matrix, row, column) = (at / 64, at / 8 % 8, at % 8);
         matrices[matrix * 64 + if transpose { column * 8 + row } else { row * 8 + column }].into()
@@ -83,7 +83,7 @@ fn cp_async(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {
     let (chunks, valid) = (2 * WARP, 41);
     let words: Vec<u32> = (0..4 * valid).map(|_| rng.u32(..)).collect();
     // SAFETY: the kernel reads `valid` chunks of four words and writes two for each lane.
-    let found: Vec<u32> = unsafe { run(gpu, "probe_cp_async", &words, valid, 4 * chunks) }?;
+    let found: Vec<u32> = unsafe { run(gpu, "lone_cp_async", &words, valid, 4 * chunks) }?;
     Ok(worst_error(found, words.iter().map(|&word| word.into()).chain(std::iter::repeat(0.0))))
 }
 
@@ -107,7 +107,7 @@ fn pack<Half: Pod + Into<f64>>(
 fn unpack_f16(gpu: &Gpu) -> Result<f64> {
     let all: Vec<f16> = (0..=u16::MAX).map(f16::from_bits).collect();
     // SAFETY: the kernel reads and writes as many pairs as it is told.
-    let found: Vec<f32> = unsafe { run(gpu, "probe_unpack_f16", &all, all.len() / 2, all.len()) }?;
+    let found: Vec<f32> = unsafe { run(gpu, "lone_unpack_f16", &all, all.len() / 2, all.len()) }?;
     Ok(worst_error(found, all.iter().map(|&half| half.into())))
 }
 
@@ -115,7 +115,7 @@ fn exp2(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {
     let mut powers = vec![0.0, f32::NEG_INFINITY, -130.0];
     powers.extend((0..1024).map(|_| rng.f32() * 250.0 - 125.0));
     // SAFETY: the kernel reads and writes as many values as it is told.
-    let found: Vec<f32> = unsafe { run(gpu, "probe_exp2", &powers, powers.len(), powers.len()) }?;
+    let found: Vec<f32> = unsafe { run(gpu, "lone_exp2", &powers, powers.len(), powers.len()) }?;
     let expected = powers.iter().map(|&x| if x < -126.0 { 0.0 } else { f64::from(x).exp2() });
     Ok(worst_error(found, expected))
 }

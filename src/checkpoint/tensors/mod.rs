@@ -21,6 +21,8 @@ const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 /// The text model is the one with this tensor. What stands before the name is its prefix.
 const EMBEDDING: &str = "embed_tokens.weight";
+/// Under any prefix.
+const HEAD: &str = "lm_head.weight";
 /// Name endings that only quantised checkpoints have.
 const QUANTISED: [&str; 6] =
     [".qweight", ".scales", ".weight_scale", ".weight_scale_inv", ".weight_packed", ".absmax"];
@@ -47,13 +49,21 @@ pub(crate) struct Tensor<'a> {
     pub element: Element,
     /// Row-major and little-endian, at any alignment.
     pub bytes: &'a [u8],
-    map: &'a Mmap,
-    range: Range<usize>,
+    /// Where the bytes are mapped from, if they are.
+    mapped: Option<(&'a Mmap, Range<usize>)>,
+}
+
+impl<'a> Tensor<'a> {
+    pub fn of(values: &'a [f32]) -> Self {
+        Self { element: Element::F32, bytes: bytemuck::cast_slice(values), mapped: None }
+    }
 }
 
 impl Drop for Tensor<'_> {
     fn drop(&mut self) {
-        release(self.map, self.range.clone());
+        if let Some((map, range)) = self.mapped.take() {
+            release(map, range);
+        }
     }
 }
 
@@ -74,12 +84,24 @@ struct Entry {
 }
 
 impl Tensors {
+    /// All but the head, whose file may then stay on the hub.
     pub fn open(files: &Files) -> Result<Self> {
+        Self::open_named(files, text_name)
+    }
+
+    pub(super) fn open_with_head(files: &Files) -> Result<Self> {
+        Self::open_named(files, |name, prefix| {
+            if name.ends_with(HEAD) { Some(HEAD) } else { text_name(name, prefix) }
+        })
+    }
+
+    fn open_named(files: &Files, own_name: OwnName) -> Result<Self> {
         let paths = match files.optional(SINGLE)? {
             Some(path) => vec![path],
-            None => {
-                shards(files)?.iter().map(|name| files.required(name)).collect::<Result<_>>()?
-            }
+            None => shards(files, own_name)?
+                .iter()
+                .map(|name| files.required(name))
+                .collect::<Result<_>>()?,
         };
         let (mut maps, mut entries) = (Vec::new(), BTreeMap::new());
         for path in paths {
@@ -94,7 +116,7 @@ impl Tensors {
         let prefix = text_prefix(files, &entries)?;
         let entries = entries
             .into_iter()
-            .filter_map(|(name, entry)| Some((text_name(&name, &prefix)?.to_owned(), entry)))
+            .filter_map(|(name, entry)| Some((own_name(&name, &prefix)?.to_owned(), entry)))
             .collect();
         Ok(Self { model: files.name().into(), prefix, maps, entries })
     }
@@ -121,7 +143,11 @@ impl Tensors {
             ));
         }
         let (map, range) = (&self.maps[entry.map], entry.range.clone());
-        Ok(Tensor { element, bytes: &map[range.clone()], map, range })
+        Ok(Tensor { element, bytes: &map[range.clone()], mapped: Some((map, range)) })
+    }
+
+    pub(super) fn has_head(&self) -> bool {
+        self.entries.contains_key(HEAD)
     }
 
     /// An element type that holds all the blocks' matrices without rounding.
@@ -158,13 +184,16 @@ impl Tensors {
     }
 }
 
-/// The files that hold the text model; not those with only a vision tower or the head.
-fn shards(files: &Files) -> Result<BTreeSet<String>> {
+/// From a tensor's name and the prefix, its name here if it is wanted.
+type OwnName = for<'a> fn(&'a str, &str) -> Option<&'a str>;
+
+/// The files that hold wanted tensors; not those with only a vision tower.
+fn shards(files: &Files, own_name: OwnName) -> Result<BTreeSet<String>> {
     let index = files.json(INDEX)?.ok_or_else(|| files.missing(SINGLE))?;
     let places = BTreeMap::<String, String>::deserialize(&index["weight_map"])
         .map_err(|error| files.error(format!("{INDEX} has no usable weight_map ({error})")))?;
     let prefix = text_prefix(files, &places)?;
-    let text = places.into_iter().filter(|(name, _)| text_name(name, &prefix).is_some());
+    let text = places.into_iter().filter(|(name, _)| own_name(name, &prefix).is_some());
     Ok(text.map(|(_, file)| file).collect())
 }
 

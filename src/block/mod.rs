@@ -1,15 +1,17 @@
 //! The one transformer block. A family's [`Description`] says which of its parts exist.
 
+mod load;
+
 use std::sync::Arc;
 
-use super::load::{Axis, Loader, Projections};
+pub(crate) use self::load::{Axis, Loader, Projections, Source};
 use crate::backend::{Attention, Heads, Norm, Queue, Residual, Stage, Transformer, Update};
 use crate::checkpoint::{Activation, Description, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
 
-pub(super) struct Block<B: Transformer> {
-    pub attention_norm: Norm<B>,
+pub(crate) struct Block<B: Transformer> {
+    attention_norm: Norm<B>,
     qkv: B::Weight,
     attention: Attention<B>,
     output: B::Weight,
@@ -22,7 +24,7 @@ pub(super) struct Block<B: Transformer> {
 }
 
 /// What flows through the blocks.
-pub(super) struct Activations<B: Transformer> {
+pub(crate) struct Activations<B: Transformer> {
     pub residual: B::Array<f32>,
     pub pitch: usize,
     pub log_diagonal: B::Array<f32>,
@@ -30,7 +32,7 @@ pub(super) struct Activations<B: Transformer> {
     /// The attention's context, then the MLP's gated units.
     inner: B::Operand,
     product: B::Product,
-    heads: Heads<B>,
+    pub heads: Heads<B>,
 }
 
 impl<B: Transformer> Activations<B> {
@@ -46,8 +48,29 @@ impl<B: Transformer> Activations<B> {
         }
     }
 
+    /// Takes the whole batch through one of `blocks`, which are to run in turn.
+    pub fn run(
+        &mut self,
+        queue: &mut Queue<B>,
+        batch: &B::Batch,
+        blocks: &[Block<B>],
+        index: usize,
+        keep_diagonal: bool,
+    ) -> Result<()> {
+        // With one chunk, a block's last addition and the next block's norm are one operation.
+        let fused = batch.chunks.len() == 1;
+        let next = blocks.get(index + 1).filter(|_| fused).map(|next| &next.attention_norm);
+        for chunk in &batch.chunks {
+            if index == 0 || !fused {
+                self.normalize(queue, chunk, &blocks[index].attention_norm)?;
+            }
+            blocks[index].forward(queue, batch, chunk, self, keep_diagonal, next)?;
+        }
+        Ok(())
+    }
+
     /// Normalises a chunk of the residual, for a block to start from.
-    pub fn normalize(&mut self, queue: &mut Queue<B>, chunk: &Chunk, norm: &Norm<B>) -> Result<()> {
+    fn normalize(&mut self, queue: &mut Queue<B>, chunk: &Chunk, norm: &Norm<B>) -> Result<()> {
         let Self { residual: values, pitch, normed, .. } = self;
         let residual = Residual { values, pitch: *pitch, rows: chunk.rows.clone() };
         queue.run(Stage::Norm, |backend| backend.rms_norm(residual, None, Some((norm, normed))))
@@ -69,7 +92,7 @@ impl<B: Transformer> Activations<B> {
 }
 
 impl<B: Transformer> Block<B> {
-    pub fn load(loader: &Loader<B>, index: usize, turns: &[Arc<B::Array<f32>>]) -> Result<Self> {
+    fn load(loader: &Loader<B>, index: usize, turns: &[Arc<B::Array<f32>>]) -> Result<Self> {
         let model: &Description = loader.description;
         let name = |part: &str| format!("layers.{index}.{part}");
         let (width, units) = (Axis::plain(model.width), Axis::plain(model.mlp_width));
@@ -114,7 +137,7 @@ impl<B: Transformer> Block<B> {
 
     /// Takes a chunk that [`attention_norm`](Self::attention_norm) has normalised through the
     /// block. With `next`, it leaves the chunk normalised for the next block.
-    pub fn forward(
+    fn forward(
         &self,
         queue: &mut Queue<B>,
         batch: &B::Batch,

@@ -1,17 +1,19 @@
 //! Takes a checkpoint's tensors to a backend, in the padded layouts that its operations expect.
 
 use std::hash::Hasher;
+use std::sync::Arc;
 
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+use super::Block;
 use crate::backend::{ALIGN, Matrix, Norm, Random, Transformer, Values};
 use crate::checkpoint::{Description, Element, Rope, Tensor, Tensors};
 use crate::error::Result;
 
 /// One side of a tensor: so many pieces of one size, each padded to [`ALIGN`].
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pieces: usize,
     size: usize,
 }
@@ -19,6 +21,10 @@ pub(super) struct Axis {
 impl Axis {
     pub fn plain(size: usize) -> Self {
         Self { pieces: 1, size }
+    }
+
+    pub fn pieces(pieces: usize, size: usize) -> Self {
+        Self { pieces, size }
     }
 
     pub fn heads(heads: usize, head_width: usize) -> Self {
@@ -37,6 +43,10 @@ impl Axis {
         self.pieces * self.pitch()
     }
 
+    pub fn pad(self, values: &[f32]) -> impl Iterator<Item = f32> {
+        self.sources().map(|source| source.map_or(0.0, |at| values[at]))
+    }
+
     /// The checkpoint's index for each padded one.
     fn sources(self) -> impl Iterator<Item = Option<usize>> {
         let piece = move |piece| {
@@ -47,7 +57,7 @@ impl Axis {
 }
 
 /// Several projections of one input, which become one weight.
-pub(super) struct Projections<'a> {
+pub(crate) struct Projections<'a> {
     /// Each tensor's name without `.weight`, and its outputs.
     pub parts: &'a [(String, Axis)],
     pub inputs: Axis,
@@ -97,11 +107,22 @@ fn copy_row(tensor: &Tensor, row: usize, columns: Axis, element: Element, padded
     }
 }
 
-pub(super) struct Loader<'a, B> {
+/// Tensors by name.
+pub(crate) trait Source: Sync {
+    fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>>;
+}
+
+impl Source for Tensors {
+    fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
+        Self::get(self, name, shape)
+    }
+}
+
+pub(crate) struct Loader<'a, B> {
     pub backend: &'a B,
     pub description: &'a Description,
     /// Without them, matrices are random, norms are plain and there are no biases.
-    pub tensors: Option<&'a Tensors>,
+    pub tensors: Option<&'a dyn Source>,
     /// Of every weight.
     pub element: Element,
 }
@@ -128,6 +149,12 @@ impl<B: Transformer> Loader<'_, B> {
         };
         let values = Values::Rows(&fill);
         self.backend.table(&Matrix { element, rows, columns: width.padded(), values })
+    }
+
+    pub fn blocks(&self) -> Result<Vec<Block<B>>> {
+        let turns = self.description.ropes.iter().map(|rope| self.turns(rope).map(Arc::new));
+        let turns = turns.collect::<Result<Vec<_>>>()?;
+        (0..self.description.blocks.len()).map(|at| Block::load(self, at, &turns)).collect()
     }
 
     pub fn weight(&self, projections: &Projections) -> Result<B::Weight> {
@@ -163,7 +190,7 @@ impl<B: Transformer> Loader<'_, B> {
 
     pub fn norm(&self, name: &str, axis: Axis) -> Result<Norm<B>> {
         let Description { norm_offset, norm_epsilon: epsilon, .. } = *self.description;
-        let get = |tensors| Tensors::get(tensors, &format!("{name}.weight"), &[axis.len()]);
+        let get = |tensors| Source::get(tensors, &format!("{name}.weight"), &[axis.len()]);
         let tensor = self.tensors.map(get).transpose()?;
         let weight = |at| tensor.as_ref().map_or(1.0, |tensor| norm_offset + value(tensor, at));
         let weights: Vec<f32> = axis.sources().map(|source| source.map_or(0.0, weight)).collect();
@@ -171,7 +198,7 @@ impl<B: Transformer> Loader<'_, B> {
     }
 
     /// The angles are f32 products, as transformers rounds them.
-    pub fn turns(&self, rope: &Rope) -> Result<B::Array<f32>> {
+    fn turns(&self, rope: &Rope) -> Result<B::Array<f32>> {
         let head_width = Axis::heads(1, self.description.head_width).padded();
         let mut turns = vec![0.0; self.description.max_tokens * head_width];
         turns.par_chunks_mut(head_width).enumerate().for_each(|(position, turn)| {

@@ -3,13 +3,13 @@
 // Every kernel is one warp.
 #include "ptx.cuh"
 
-namespace probe {
+namespace lone {
 
 constexpr int WARP = 32;
 
 // d[16][8] += a[16][16] b[8][16]^T, where a and b are pairs of bf16.
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_mma_bf16(const uint32_t* a, const uint32_t* b, float* d) {
+    lone_mma_bf16(const uint32_t* a, const uint32_t* b, float* d) {
     const int g = threadIdx.x / 4, t = threadIdx.x % 4;
     const uint32_t fragment[4] = {a[g * 8 + t], a[(g + 8) * 8 + t], a[g * 8 + t + 4],
                                   a[(g + 8) * 8 + t + 4]};
@@ -23,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(WARP)
 
 // d[8][8] += a[8][4] b[8][4]^T.
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_mma_f64(const double* a, const double* b, double* d) {
+    lone_mma_f64(const double* a, const double* b, double* d) {
     const int g = threadIdx.x / 4, t = threadIdx.x % 4;
     const double2 before = load<double2>(d + g * 8 + 2 * t);
     double sums[2] = {before.x, before.y};
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(WARP)
 // Copies from[4][8][8] of 16-bit values, or transposes each of the four matrices. The rows lie in
 // shared memory in reverse, so that each lane's address matters.
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_ldmatrix(const uint4* from, int transpose, uint32_t* to) {
+    lone_ldmatrix(const uint4* from, int transpose, uint32_t* to) {
     uint4* row = dynamic_shared<uint4>() + (WARP - 1 - threadIdx.x);
     store(row, load<uint4>(from + threadIdx.x));
     __syncwarp();
@@ -51,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(WARP)
 // to[i] = i < valid ? from[i] : 0 for 64 chunks, as two groups. Shared memory starts as all ones,
 // so that a copy that has not landed or has not written its zeros shows.
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_cp_async(const uint4* from, int valid, uint4* to) {
+    lone_cp_async(const uint4* from, int valid, uint4* to) {
     uint4* staged = dynamic_shared<uint4>();
     const int first = threadIdx.x, second = first + WARP;
     for (int i = first; i < 2 * WARP; i += WARP) {
@@ -66,23 +66,23 @@ extern "C" __global__ void __launch_bounds__(WARP)
 }
 
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_pack_bf16(const float2* from, int count, uint32_t* to) {
+    lone_pack_bf16(const float2* from, int count, uint32_t* to) {
     for (int i = threadIdx.x; i < count; i += WARP) to[i] = pack_bf16(from[i].x, from[i].y);
 }
 
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_pack_f16(const float2* from, int count, uint32_t* to) {
+    lone_pack_f16(const float2* from, int count, uint32_t* to) {
     for (int i = threadIdx.x; i < count; i += WARP) to[i] = pack_f16(from[i].x, from[i].y);
 }
 
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_unpack_f16(const uint32_t* from, int count, float2* to) {
+    lone_unpack_f16(const uint32_t* from, int count, float2* to) {
     for (int i = threadIdx.x; i < count; i += WARP) to[i] = unpack_f16(from[i]);
 }
 
 extern "C" __global__ void __launch_bounds__(WARP)
-    probe_exp2(const float* from, int count, float* to) {
+    lone_exp2(const float* from, int count, float* to) {
     for (int i = threadIdx.x; i < count; i += WARP) to[i] = exp2_approx(from[i]);
 }
 
-}  // namespace probe
+}  // namespace lone

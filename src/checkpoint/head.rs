@@ -1,0 +1,41 @@
+//! What only generation and log-probabilities need of a checkpoint.
+
+use serde_json::Value;
+
+use super::files::CONFIG;
+use super::{Files, Tensors};
+use crate::error::Result;
+
+/// The tensors, and the name of the head's among them, less `.weight`.
+pub(crate) fn head_tensors(files: &Files) -> Result<(Tensors, &'static str)> {
+    let config = files.json(CONFIG)?.unwrap_or_default();
+    let setting =
+        |key| [&config[key], &config["text_config"][key]].into_iter().find(|it| !it.is_null());
+    if setting("final_logit_softcapping").is_some() {
+        return Err(files.error("final_logit_softcapping is not supported, so it has no logits"));
+    }
+    let is_gemma = config["model_type"].as_str().is_some_and(|name| name.starts_with("gemma"));
+    let tied = setting("tie_word_embeddings").map_or(is_gemma, |tied| tied == true);
+    let tensors = Tensors::open_with_head(files)?;
+    // As in transformers, a head that was saved counts even where the config says that it is tied.
+    match (tensors.has_head(), tied) {
+        (true, _) => Ok((tensors, "lm_head")),
+        (false, true) => Ok((tensors, "embed_tokens")),
+        (false, false) => Err(files.error(
+            "there is no lm_head.weight, so it has no logits; save it with AutoModelForCausalLM",
+        )),
+    }
+}
+
+/// The tokens that end a response, by the model's two configs.
+pub(crate) fn stop_tokens(files: &Files) -> Result<Vec<u32>> {
+    let config = files.json(CONFIG)?.unwrap_or_default();
+    let generation = files.json("generation_config.json")?.unwrap_or_default();
+    let ids = [&generation, &config, &config["text_config"]].into_iter().flat_map(|settings| {
+        match &settings["eos_token_id"] {
+            Value::Array(ids) => &ids[..],
+            id => std::slice::from_ref(id),
+        }
+    });
+    Ok(ids.filter_map(|id| id.as_u64()?.try_into().ok()).collect())
+}

@@ -1,0 +1,76 @@
+//! The language-model head, which only generation and log-probabilities load.
+
+use crate::backend::{Norm, Pool, Prediction, Probing, Residual, States};
+use crate::block::{Axis, Loader, Projections};
+use crate::checkpoint::{Description, Element, Tensors};
+use crate::error::Result;
+use crate::probe::Pooling;
+
+pub(super) struct Head<B: Probing> {
+    norm: Norm<B>,
+    weight: B::Weight,
+    element: Element,
+    vocabulary: usize,
+}
+
+/// What flows through it.
+pub(super) struct HeadBuffers<B: Probing> {
+    states: B::Array<f32>,
+    normed: B::Operand,
+    logits: B::Product,
+}
+
+impl<B: Probing> Head<B> {
+    /// With tensors comes the name of the head's, less `.weight`. Without, the weights are random.
+    pub fn load(
+        backend: &B,
+        description: &Description,
+        tensors: Option<(&Tensors, &str)>,
+    ) -> Result<Self> {
+        let Description { width, vocabulary, .. } = *description;
+        let name = tensors.map_or("lm_head", |(_, name)| name);
+        let element = match tensors {
+            Some((it, _)) => it.get(&format!("{name}.weight"), &[vocabulary, width])?.element,
+            None => Element::Bf16,
+        };
+        let loader = Loader { backend, description, tensors: tensors.map(|it| it.0 as _), element };
+        let (parts, inputs) = (&[(name.into(), Axis::plain(vocabulary))], Axis::plain(width));
+        Ok(Self {
+            norm: loader.norm("norm", inputs)?,
+            weight: loader.weight(&Projections {
+                parts,
+                inputs,
+                interleaved: false,
+                bias: false,
+            })?,
+            element,
+            vocabulary,
+        })
+    }
+
+    /// Answers the batch's queries from the last block's states. Logits exist for a tile at a time.
+    pub fn predict(
+        &self,
+        backend: &B,
+        batch: &B::Batch,
+        last: &States<B>,
+        buffers: &mut Option<HeadBuffers<B>>,
+        predictions: &mut B::Array<Prediction>,
+    ) -> Result<()> {
+        let HeadBuffers { states, normed, logits } = buffers.get_or_insert_with(|| HeadBuffers {
+            states: Default::default(),
+            normed: backend.operand(self.element),
+            logits: Default::default(),
+        });
+        let (rows, pitch) = (batch.head.rows, last.pitch);
+        backend.reserve(states, rows.spans.len() * pitch)?;
+        backend.pool(batch, rows, last, Pool::By(Pooling::Last), states, 0)?;
+        for tile in &batch.head.tiles {
+            let residual = Residual { values: &mut *states, pitch, rows: tile.rows.clone() };
+            backend.rms_norm(residual, None, Some((&self.norm, normed)))?;
+            backend.linear(normed, &self.weight, logits)?;
+            backend.predict(batch, tile, logits, self.vocabulary, predictions)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! One answer in the making: what it needs of the next step, and what it makes of the result.
+
+use std::hash::Hasher;
+
+use crate::backend::{Prediction, split_mix};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
+use crate::plan::Query;
+use crate::request::{Body, Opening, Request};
+use crate::sequence::Probed;
+
+const SHORT_ANSWER_TOKENS: usize = 32;
+const ANSWER_TOKENS: usize = 256;
+
+/// What all the questions of a call have in common.
+pub(super) struct Asking<'a> {
+    pub engine: &'a Engine,
+    pub generation: &'a Generation,
+    /// Of a bare question.
+    opening: Opening,
+    stops: Vec<u32>,
+}
+
+pub(super) struct Job {
+    pub index: usize,
+    /// The sequence that the next step is to reach the end of.
+    pub tokens: Vec<u32>,
+    /// The slots that it holds, which are those of a prefix of `tokens`.
+    pub path: Vec<u32>,
+    /// The most tokens that it may still generate.
+    pub left: usize,
+    /// If the next step is to run the probe. Its sequence has the same tokens.
+    pub probed: Option<Probed>,
+    /// The answer ends with its first line.
+    is_short: bool,
+    seed: u64,
+    answer: Answer,
+}
+
+impl Job {
+    /// The first position whose state the next step reads.
+    pub fn read(&self) -> usize {
+        self.probed.as_ref().map_or(self.tokens.len() - 1, |probed| probed.sequence.span.start)
+    }
+
+    /// The slots that it will take in later steps. The last token of an answer needs none.
+    pub fn future(&self) -> usize {
+        self.left.saturating_sub(1)
+    }
+
+    pub fn into_answer(self) -> Answer {
+        self.answer
+    }
+}
+
+impl<'a> Asking<'a> {
+    pub fn new(engine: &'a Engine, generation: &'a Generation, stops: Vec<u32>) -> Self {
+        let opening = match &generation.system {
+            Some(text) => Opening::system(text),
+            None => engine.opening(generation.probe.as_ref()),
+        };
+        Self { engine, generation, opening, stops }
+    }
+
+    /// The question as the model is given it.
+    fn put(&self, question: &Request) -> Request {
+        let mut asked = question.opened(&self.opening);
+        if let Body::Messages(messages) = &mut asked.body {
+            let own = Opening::system(self.generation.system.as_deref().unwrap_or_default());
+            if messages.first().is_some_and(|first| first["role"] != "system") {
+                messages.splice(..0, own.messages.iter().cloned());
+            }
+            asked.default_variables(&own);
+        }
+        asked
+    }
+
+    pub fn job(&self, index: usize, question: &Request, sample: u64) -> Result<Job> {
+        let Self { engine, generation, .. } = *self;
+        if question.response_text().is_some() {
+            return Err(Error::Request(
+                "the conversation already ends with the assistant's message: leave that out".into(),
+            ));
+        }
+        let asked = self.put(question);
+        let tokens = engine.encoder.prompt(&asked)?.tokens;
+        let room = engine.description.max_tokens - tokens.len();
+        if room == 0 {
+            return Err(Error::Request(format!(
+                "the prompt has {} tokens, which leaves no room for an answer: shorten it",
+                tokens.len()
+            )));
+        }
+        let is_short = asked.opening().is_some_and(|opening| opening.is_short());
+        let most = if is_short { SHORT_ANSWER_TOKENS } else { ANSWER_TOKENS };
+        let probe = generation.probe.as_ref().filter(|probe| !probe.reads_answer());
+        let mut hasher = fnv::FnvHasher::with_key(split_mix(generation.seed, sample));
+        tokens.iter().for_each(|token| hasher.write(&token.to_le_bytes()));
+        Ok(Job {
+            index,
+            tokens,
+            path: Vec::new(),
+            left: generation.max_tokens.unwrap_or(most).min(room),
+            probed: probe.map(|probe| engine.probed(&asked, probe)).transpose()?,
+            is_short,
+            seed: hasher.finish(),
+            answer: Answer {
+                text: None,
+                tokens: Vec::new(),
+                finish_reason: FinishReason::Length,
+                answered_by: AnsweredBy::Model,
+                risk: None,
+                seen_in_training: false,
+                fallback_error: None,
+                warnings: engine.encoder.prompt_warnings(&asked),
+                asked,
+            },
+        })
+    }
+
+    /// For the job's next token, after this row.
+    pub fn query(&self, job: &Job, row: u32) -> Query {
+        let Generation { temperature, top_p, .. } = *self.generation;
+        if temperature == 0.0 {
+            return Query::ranked(row, 0);
+        }
+        Query::sampled(row, temperature, top_p, split_mix(job.seed, job.answer.tokens.len() as u64))
+    }
+
+    /// Takes in what a step gave for a job, and says whether the job is done.
+    pub fn advance(
+        &self,
+        job: &mut Job,
+        logit: Option<f32>,
+        next: Option<Prediction>,
+    ) -> Result<bool> {
+        let Self { engine, generation, .. } = *self;
+        let answer = &mut job.answer;
+        if let (Some(probe), Some(probed), Some(logit)) =
+            (&generation.probe, job.probed.take(), logit)
+        {
+            let verdict = probed.verdict(probe, logit, &mut answer.warnings);
+            (answer.risk, answer.seen_in_training) = (verdict.risk, verdict.seen_in_training);
+            if generation.max_risk.is_some_and(|most| answer.risk.is_none_or(|risk| risk > most)) {
+                (answer.text, answer.tokens) = (None, Vec::new());
+                (answer.finish_reason, answer.answered_by) =
+                    (FinishReason::Risk, AnsweredBy::Nobody);
+                return Ok(true);
+            }
+        }
+        let Some(Prediction { token, log_prob, .. }) = next else { return Ok(true) };
+        if !log_prob.is_finite() {
+            return Err(Error::Request(
+                "an activation is not finite, so there is no next token".into(),
+            ));
+        }
+
+        answer.tokens.push(token);
+        job.left -= 1;
+        let is_stop = self.stops.contains(&token);
+        let said = &answer.tokens[..answer.tokens.len() - usize::from(is_stop)];
+        let ends_line = job.is_short
+            && engine.encoder.decode(&[token])?.contains('\n')
+            && engine.encoder.decode(said)?.trim_start().contains('\n');
+        if is_stop || ends_line {
+            (answer.finish_reason, job.left) = (FinishReason::Stop, 0);
+        }
+        if job.left > 0 {
+            job.tokens.push(token);
+            return Ok(false);
+        }
+
+        let text = engine.encoder.decode(said)?;
+        let text =
+            if job.is_short { text.trim().lines().next().unwrap_or_default() } else { &text };
+        answer.text = Some(text.trim().into());
+        let Some(probe) = generation.probe.as_ref().filter(|probe| probe.reads_answer()) else {
+            return Ok(true);
+        };
+        // From its text and not from the generated tokens, so that scoring it later gives this risk.
+        let answered = match &answer.asked.body {
+            Body::Tokens(_) => {
+                let prompt = &job.tokens[..job.tokens.len() + 1 - answer.tokens.len()];
+                Request::tokens([prompt, said].concat()).response_start(prompt.len())
+            }
+            _ => answer.asked.answered(text.trim()),
+        };
+        let probed = engine.probed(&answered, probe)?;
+        job.tokens.clone_from(&probed.sequence.tokens);
+        job.probed = Some(probed);
+        Ok(false)
+    }
+}

@@ -1,0 +1,236 @@
+//! `pool`, `dense` and `predict`.
+
+use std::sync::Arc;
+
+use faer::Mat;
+use fastrand::Rng;
+
+use super::case::{Case, Repeat, relative_error};
+use super::inputs::noise;
+use super::operands::{Dense as Matrix, TwinNorm, padded_noise, read_product, widen};
+use crate::backend::{ALIGN, Dense, Pool, Probing, States, split_mix};
+use crate::checkpoint::Element;
+use crate::error::Result;
+use crate::plan::{Dimensions, Plan, Query, Readings, Rows, Tuning, Wanted};
+use crate::probe::{PCA_DIRECTIONS, Pooling};
+
+const TOLERANCE: f64 = 5e-6;
+
+fn upload<B: Probing>(backend: &B, rows: usize, readings: Readings) -> Result<B::Batch> {
+    let dimensions = Dimensions { width: 64, heads: 1, kv_heads: 1 };
+    let tuning = Tuning { head_rows: 3, ..backend.tuning()? };
+    let plan = Plan::of(&Rows::whole(&[rows]), readings, dimensions, &Wanted::default(), tuning);
+    backend.upload(Arc::new(plan))
+}
+
+/// From the singular vectors of the states themselves, where the backends take the Gram matrix.
+fn directions_plainly(rows: &[&[f64]]) -> Vec<f64> {
+    let (count, width) = (rows.len(), rows[0].len());
+    let mean = |j: usize| rows.iter().map(|row| row[j]).sum::<f64>() / count as f64;
+    let centred = Mat::from_fn(count, width, |i, j| rows[i][j] - mean(j));
+    let Some(Ok(svd)) = centred.is_all_finite().then(|| centred.thin_svd()) else {
+        return vec![f64::NAN; PCA_DIRECTIONS * width];
+    };
+    let entry = |at: usize| match (at / width, at % width) {
+        (k, j) if k < count && svd.S()[k] > 1e-6 => {
+            svd.V()[(j, k)] * svd.U()[(count - 1, k)].signum()
+        }
+        _ => 0.0,
+    };
+    (0..PCA_DIRECTIONS * width).map(entry).collect()
+}
+
+/// Without a pooling it is the softmax. The first row is all NaN, and only the last span has it.
+fn pool<B: Probing>(
+    backend: &B,
+    pooling: Option<Pooling>,
+    width: usize,
+    lengths: &[usize],
+    repeat: Repeat,
+) -> Result<f64> {
+    const ROWS: usize = 120;
+    let (rng, pitch) = (&mut Rng::with_seed(1), width.next_multiple_of(ALIGN));
+    let mut values = padded_noise(rng, ROWS, width);
+    // Real states have entries that are large and nearly constant.
+    values.chunks_mut(pitch).for_each(|row| row[0] += 3.0);
+    values[..pitch].fill(f32::NAN);
+    let scores: Vec<f32> = noise(rng, ROWS).iter().map(|it| 4.0 * it + 200.0).collect();
+    let most = pooling.map_or(ROWS, Pooling::tokens);
+    let mut probed: Vec<Vec<u32>> = (lengths.iter())
+        .map(|&length| rng.choose_multiple(1..ROWS as u32, length.min(most)))
+        .collect();
+    probed.extend([vec![7; most.min(3)], [0, 5, 9].into_iter().take(most).collect()]);
+
+    let batch = upload(backend, ROWS, Readings { probed: probed.clone(), ..Readings::default() })?;
+    let (on_device, device_scores) = (backend.array(&values)?, backend.array(&scores)?);
+    let kind = || pooling.map_or(Pool::Softmax(&device_scores), Pool::By);
+    let len = ALIGN + probed.len() * kind().vectors() * pitch;
+    let (states, mut out) = (States { values: &on_device, pitch }, backend.array(&vec![0.0; len])?);
+    repeat(&mut || backend.pool(&batch, batch.probed, &states, kind(), &mut out, ALIGN))?;
+
+    let (values, mut expected) = (widen(&values), vec![0.0; ALIGN]);
+    for span in &probed {
+        let rows: Vec<_> = span.iter().map(|&at| &values[at as usize * pitch..][..pitch]).collect();
+        let weight = |&at: &u32| pooling.map_or(f64::from(scores[at as usize]).exp(), |_| 1.0);
+        let total: f64 = span.iter().map(weight).sum();
+        let column = |j: usize| rows.iter().map(move |row| row[j]);
+        let mean = |j| column(j).zip(span).map(|(value, at)| value * weight(at) / total).sum();
+        let largest = |j| column(j).fold(f64::MIN, f64::max) + 0.0 * column(j).sum::<f64>();
+        expected.extend(match pooling {
+            Some(Pooling::Pca) => directions_plainly(&rows),
+            Some(Pooling::Max) => (0..pitch).map(largest).collect(),
+            _ => (0..pitch).map(mean).collect(),
+        });
+    }
+    Ok(relative_error(&widen(&backend.read(&out, len)?), &expected))
+}
+
+/// The last row has a NaN, which a ReLU must not hide.
+fn dense<B: Probing>(backend: &B, shape: [usize; 3], relu: bool, repeat: Repeat) -> Result<f64> {
+    let (rng, [rows, inputs, outputs]) = (&mut Rng::with_seed(2), shape);
+    let [mut input, mut centre, weights, bias] =
+        [rows * inputs, inputs, outputs * inputs, outputs].map(|len| noise(rng, len));
+    input.chunks_mut(inputs).chain([&mut centre[..]]).for_each(|row| row[1] += 1e4);
+    input[rows * inputs - 1] = f32::NAN;
+    let [on_device, centre_array, weights_array, bias_array] =
+        [&input, &centre, &weights, &bias].map(|it| backend.array(it));
+    let (centre_array, on_device) = (centre_array?, on_device?);
+    let layer = Dense {
+        inputs,
+        outputs,
+        centre: centre_array,
+        weights: weights_array?,
+        bias: bias_array?,
+        relu,
+    };
+    let mut output = B::Array::default();
+    repeat(&mut || backend.dense(&on_device, rows, &layer, &mut output))?;
+
+    let [input, centre, weights, bias] = [input, centre, weights, bias].map(|it| widen(&it));
+    let mut expected = Vec::new();
+    for row in input.chunks(inputs) {
+        for (weights, bias) in weights.chunks(inputs).zip(&bias) {
+            let sum = bias + (0..inputs).map(|j| weights[j] * (row[j] - centre[j])).sum::<f64>();
+            expected.push(if relu && sum < 0.0 { 0.0 } else { sum });
+        }
+    }
+    Ok(relative_error(&widen(&backend.read(&output, rows * outputs)?), &expected))
+}
+
+/// The token, its log-probability and the entropy, by sorting.
+fn predict_plainly(logits: &[f64], query: &Query) -> [f64; 3] {
+    let log_total = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+    let entropy = -logits.iter().map(|x| (x - log_total).exp() * (x - log_total)).sum::<f64>();
+    if entropy.is_nan() {
+        return [0.0, f64::NAN, f64::NAN];
+    }
+    let mut order: Vec<usize> = (0..logits.len()).collect();
+    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    let token = match query.kind {
+        Query::GIVEN => query.value as usize,
+        Query::RANKED => order[query.value as usize],
+        _ => {
+            let scaled =
+                |token: usize| (logits[token] - logits[order[0]]) / f64::from(query.temperature);
+            let mut left =
+                f64::from(query.top_p) * order.iter().map(|&it| scaled(it).exp()).sum::<f64>();
+            let kept = order.iter().copied().take_while(|&token| {
+                let is_kept = left > 0.0;
+                left -= scaled(token).exp();
+                is_kept
+            });
+            let uniform =
+                |token| ((split_mix(query.value, token as u64) >> 41) as f64 + 0.5) / 8388608.0;
+            let noisy = |token| scaled(token) - (-uniform(token).ln()).ln();
+            kept.max_by(|&a, &b| noisy(a).total_cmp(&noisy(b))).expect("the first is kept")
+        }
+    };
+    [token as f64, logits[token] - log_total, entropy]
+}
+
+/// All logits are negative, so the padding's zeros would win. One row is not finite.
+fn predict<B: Probing>(backend: &B, vocabulary: usize, repeat: Repeat) -> Result<f64> {
+    const ROWS: usize = 5;
+    let (rng, pitch) = (&mut Rng::with_seed(3), vocabulary.next_multiple_of(ALIGN));
+    let mut queries = Vec::new();
+    for row in (0..ROWS as u32).rev() {
+        let [seed, token] = [rng.u32(..), rng.u32(..vocabulary as u32)];
+        queries.extend([Query::given(row, token), Query::ranked(row, row % 3 * 2)]);
+        let (temperature, top_p) =
+            [(1.0, 1.0), (0.7, 0.5), (2.0, 0.9), (1e-3, 1e-9)][row as usize % 4];
+        queries.push(Query::sampled(row, temperature, top_p, seed.into()));
+    }
+    let batch =
+        upload(backend, ROWS, Readings { queries: queries.clone(), ..Readings::default() })?;
+    let mut inputs = noise(rng, ROWS * ALIGN);
+    inputs[4 * ALIGN] = f32::NAN;
+    let norm = TwinNorm::new(backend, rng, ALIGN, 2.0)?;
+    let (mut weights, mut bias) = (noise(rng, vocabulary * ALIGN), vec![-30.0; vocabulary]);
+    weights.resize(pitch * ALIGN, 0.0);
+    bias.resize(pitch, 0.0);
+    let weight =
+        Matrix::new(Element::Bf16, weights, ALIGN).load(|it| backend.weight(it, Some(&bias)))?;
+
+    let (mut logits, mut predictions) = (Vec::new(), B::Array::default());
+    for tile in &batch.head.tiles {
+        let operand = norm.operand(backend, Element::Bf16, &inputs, tile.rows.clone())?;
+        let mut product = B::Product::default();
+        backend.linear(&operand, &weight, &mut product)?;
+        logits.extend(read_product(backend, &product, tile.rows.len(), pitch)?);
+        repeat(&mut || backend.predict(&batch, tile, &product, vocabulary, &mut predictions))?;
+    }
+    let errors = backend.read(&predictions, queries.len())?.into_iter().zip(&queries).map(
+        |(actual, query)| {
+            let [token, expected @ ..] =
+                predict_plainly(&logits[query.row as usize * pitch..][..vocabulary], query);
+            let error = relative_error(&widen(&[actual.log_prob, actual.entropy]), &expected);
+            if f64::from(actual.token) == token { error } else { f64::INFINITY }
+        },
+    );
+    Ok(errors.fold(0.0, f64::max))
+}
+
+pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
+    let pools = [
+        ("last", Some(Pooling::Last), 600, &[1, 1, 1][..]),
+        ("mean", Some(Pooling::Mean), 600, &[1, 20, 110]),
+        ("max", Some(Pooling::Max), 72, &[1, 20, 110]),
+        ("softmax", None, 64, &[1, 20, 110]),
+        ("pca", Some(Pooling::Pca), 72, &[1, 2, 4, 13, 20]),
+        ("pca-longer-than-wide", Some(Pooling::Pca), 24, &[37]),
+    ];
+    let pools = pools.map(|(name, pooling, width, lengths)| {
+        Case::new(format!("pool/{name}"), TOLERANCE, move |backend, repeat| {
+            pool(backend, pooling, width, lengths, repeat)
+        })
+    });
+    let layers = [("logit", [11, 976, 1], false), ("hidden", [19, 80, 48], true)];
+    let layers = layers.map(|(name, shape, relu)| {
+        Case::new(format!("dense/{name}"), TOLERANCE, move |it, repeat| {
+            dense(it, shape, relu, repeat)
+        })
+    });
+    let heads = [("small", 97), ("ragged", 4203)].map(|(name, vocabulary)| {
+        Case::new(format!("predict/{name}"), TOLERANCE, move |it, repeat| {
+            predict(it, vocabulary, repeat)
+        })
+    });
+    pools.into_iter().chain(layers).chain(heads).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cases;
+    use crate::selftest::case::testing::{on_cpu, on_simulator};
+    use crate::spec::Precision;
+
+    #[test]
+    fn the_cpu_equals_plain_loops() {
+        on_cpu(Precision::Exact, &cases());
+    }
+
+    #[test]
+    fn simulated_cuda_equals_plain_loops() {
+        on_simulator(Precision::Exact, &cases());
+    }
+}

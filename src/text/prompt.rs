@@ -1,0 +1,120 @@
+//! A conversation as generation and probes see it: a prompt, and perhaps a response after it.
+
+use super::{Encoder, oddities, refuse};
+use crate::error::{Error, Result};
+use crate::plan::common_prefix;
+use crate::request::{Body, Message, Opening, Request, message, text_of};
+use crate::scores::Warning;
+use crate::tap::Marks;
+
+/// Tokens, and where the question and the response lie among them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Marked {
+    pub tokens: Vec<u32>,
+    pub marks: Marks,
+}
+
+/// The first token's state dwarfs all others, so a question leaves it out if it has others.
+fn marked(tokens: Vec<u32>, start: usize, end: usize, response: std::ops::Range<usize>) -> Marked {
+    Marked { tokens, marks: Marks { question: start.max(1).min(end - 1)..end, response } }
+}
+
+impl Request {
+    /// Tokens count as answered, since they may hold a response without saying where.
+    pub(crate) fn is_answered(&self) -> bool {
+        self.conversation().is_none() || self.response_text().is_some()
+    }
+}
+
+impl Encoder {
+    /// For a template that refuses a system message, its text opens the next message instead.
+    pub fn fit(&self, mut opening: Opening) -> Opening {
+        let refuses =
+            |opening: &Opening| self.prompt(&Request::question("?").opened(opening)).is_err();
+        if let [system, first, ..] = &opening.messages[..]
+            && system["role"] == "system"
+            && refuses(&opening)
+        {
+            let text = format!("{}\n\n{}", text_of(system), text_of(first));
+            opening.messages.splice(..2, [message("user".into(), text)]);
+        }
+        opening
+    }
+
+    /// All before the response, with what the template writes to call for one.
+    pub fn prompt(&self, request: &Request) -> Result<Marked> {
+        let messages = match &request.body {
+            Body::Tokens(tokens) => {
+                let end = self.prompt_length(request, tokens)?;
+                return Ok(marked(tokens[..end].into(), 0, end, end..end));
+            }
+            Body::Messages(messages) | Body::Question(messages) => messages,
+        };
+        let (renderer, tokenizer) = self.text.as_ref().map_err(Error::clone)?;
+        let Some(question) = request.question_index() else {
+            return refuse("the conversation has no message of the user's, so it has no question");
+        };
+        let up_to = |at: usize| renderer.prepare(request, &messages[..at], &messages[at]);
+        let last = messages.len() - 1 - usize::from(request.is_answered());
+        let mut text = up_to(last)?.prompting().render(&text_of(&messages[last]))?;
+        if tokenizer.is_plain() {
+            text.push('\n');
+        }
+        let (before, _) = up_to(question)?.prompting().frame()?;
+        let (tokens, span) = self.tokenize(tokenizer, 0, &text, Some((before, 0)))?;
+        let end = tokens.len();
+        Ok(marked(tokens, span.map_or(0, |span| span.start), end, end..end))
+    }
+
+    /// The whole conversation, or without a response its prompt.
+    pub fn whole(&self, request: &Request) -> Result<Marked> {
+        if let Body::Tokens(tokens) = &request.body {
+            let end = self.prompt_length(request, tokens)?;
+            return Ok(marked(tokens.clone(), 0, end, end..tokens.len()));
+        }
+        let prompt = self.prompt(request)?;
+        let messages: &[Message] = request.conversation().unwrap_or_default();
+        let Some((last, history)) = messages.split_last().filter(|_| request.is_answered()) else {
+            return Ok(prompt);
+        };
+        let (renderer, tokenizer) = self.text.as_ref().map_err(Error::clone)?;
+        let conversation = renderer.prepare(request, history, last)?;
+        let text = conversation.render(&text_of(last))?;
+        let (tokens, response) = self.tokenize(tokenizer, 0, &text, Some(conversation.frame()?))?;
+        // The prompt's last token may have merged with the response's first.
+        let end = common_prefix(&prompt.tokens, &tokens).max(1);
+        let end = response.as_ref().map_or(end, |response| end.min(response.start.max(1)));
+        Ok(marked(tokens, prompt.marks.question.start, end, response.unwrap_or(end..end)))
+    }
+
+    /// What is odd about a request whose response is still to come.
+    pub fn prompt_warnings(&self, request: &Request) -> Vec<Warning> {
+        let mut warnings = request.warnings.clone();
+        if let (Ok((_, tokenizer)), Some(messages)) = (&self.text, request.conversation()) {
+            warnings.extend(oddities::of(request, messages, tokenizer));
+        }
+        warnings.retain(|warning| warning.code() != "no_response");
+        warnings
+    }
+
+    fn prompt_length(&self, request: &Request, tokens: &[u32]) -> Result<usize> {
+        self.check(0, tokens)?;
+        match request.response_start.unwrap_or(tokens.len()) {
+            start if (1..=tokens.len()).contains(&start) => Ok(start),
+            start => refuse(format!(
+                "response_start is {start}, but a prompt has 1 to {} of these tokens",
+                tokens.len()
+            )),
+        }
+    }
+
+    /// The text of generated tokens, without special ones. Empty if there is no tokenizer.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.text.as_ref().map_or(Ok(String::new()), |(_, tokenizer)| tokenizer.decode(tokens))
+    }
+
+    /// The tokenizer's end-of-text token, as its id and its text.
+    pub fn end_of_text(&self) -> Option<(u32, &str)> {
+        self.text.as_ref().ok()?.1.end_of_text()
+    }
+}
