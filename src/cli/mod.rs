@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod eval;
 mod input;
 mod results;
 mod score;
@@ -40,6 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Score(score::Arguments),
+    Eval(eval::Arguments),
     Bench(bench::Arguments),
     Selftest(selftest::Arguments),
 }
@@ -61,6 +63,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
+        Command::Eval(arguments) => eval::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Selftest(arguments) => selftest::run(&arguments),
     };

@@ -48,3 +48,63 @@ impl fmt::Display for LeftOut {
         write!(f, "left out {}: {}", self.total(), counts.collect::<Vec<_>>().join(", "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(keys: &str) -> Record {
+        let (record, syntax) = Record::read(&format!("{{{keys}}}"));
+        syntax.unwrap();
+        record
+    }
+
+    #[test]
+    fn flag_is_read_as_tables_write_it() {
+        let read = |json: &str| flag(&record(&format!(r#""correct": {json}"#)), "correct");
+        for (spellings, meaning) in [
+            (&["true", "1", "1.0", r#""TRUE""#, r#"" 1""#][..], Some(true)),
+            (&["false", "0", "0.0", r#""False""#, r#""0""#], Some(false)),
+            (&["null", r#""""#], None),
+        ] {
+            spellings.iter().for_each(|json| assert_eq!(read(json), Ok(meaning), "{json}"));
+        }
+        for json in ["0.5", "2", "-1", r#""partly""#, "[true]"] {
+            let message = format!(r#""correct" must be true, false, 1 or 0, not {json}"#);
+            assert_eq!(read(json), Err(Error::Request(message)));
+        }
+    }
+
+    #[test]
+    fn question_id_groups_records_whatever_their_prompts() {
+        let of = |id: &str, prompt: &str| {
+            group(&record(&format!(r#""question_id": {id}, "prompt": "{prompt}""#)))
+        };
+        assert_eq!(of("7", "Who?"), of(r#""7""#, "Why?"));
+        assert_ne!(of("7", "Who?"), of("8", "Who?"));
+    }
+
+    #[test]
+    fn question_groups_records_in_any_form_and_with_any_response() {
+        let who = group(&record(r#""prompt": "Who is it?", "response": "Ann""#));
+        assert!(who.is_some());
+        for keys in [
+            r#""prompt": "who  is it?", "response": "Bo", "question_id": null"#,
+            r#""question": "Who is it?""#,
+            r#""messages": [{"role": "system", "content": "Be brief."},
+                            {"role": "user", "content": "Who is it?"}]"#,
+        ] {
+            assert_eq!(group(&record(keys)), who, "{keys}");
+        }
+        assert_ne!(group(&record(r#""prompt": "Why is it?", "response": "Ann""#)), who);
+        assert_eq!(group(&record(r#""risk": 0.5"#)), None);
+    }
+
+    #[test]
+    fn left_out_records_are_counted_by_reason() {
+        let mut left_out = LeftOut::default();
+        ["unlabelled", "error", "unlabelled"].into_iter().for_each(|reason| left_out.add(reason));
+        assert_eq!(left_out.to_string(), "left out 3: 1 error, 2 unlabelled");
+        assert_eq!(serde_json::to_string(&left_out).unwrap(), r#"{"error":1,"unlabelled":2}"#);
+    }
+}

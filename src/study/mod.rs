@@ -1,4 +1,9 @@
 //! What is done with a model's answers: labels, training and metrics.
 
 pub(crate) mod auroc;
+pub(crate) mod curve;
+pub(crate) mod detectors;
 pub(crate) mod labels;
+pub(crate) mod layer_choice;
+pub(crate) mod metrics;
+pub(crate) mod routing;

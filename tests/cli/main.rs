@@ -4,6 +4,7 @@
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
+mod eval;
 mod harness;
 #[cfg(feature = "hub")]
 mod hub;

@@ -1,0 +1,79 @@
+//! The report for programs. A figure that does not exist is null.
+
+use serde_json::{Value, json};
+
+use super::{Figures, Report};
+use crate::study::auroc::Estimate;
+use crate::study::detectors::Evaluation;
+use crate::study::metrics::{Accepted, Threshold};
+
+/// Adds each figure as a plain number, and its interval under the same key with `_interval`.
+fn with<const N: usize>(mut object: Value, figures: [(&str, Estimate); N]) -> Value {
+    for (key, Estimate { value, interval }) in figures {
+        object[key] = json!(value);
+        object[format!("{key}_interval")] = json!((!interval[0].is_nan()).then_some(interval));
+    }
+    object
+}
+
+pub(super) fn of(report: &Report) -> Value {
+    let Report { records, questions, left_out, warnings, figures } = report;
+    let mut object = json!({"records": records, "questions": questions, "left_out": left_out});
+    match figures {
+        Figures::Detectors { accuracy, wanted_accuracy, detectors } => {
+            object = with(object, [("accuracy", *accuracy)]);
+            for each in detectors {
+                object["detectors"][each.detector.name] = detector(each, *wanted_accuracy);
+            }
+        }
+        Figures::Routing(routing) => {
+            let [model, fallback, none] = routing.counts;
+            object["answered_by"] = json!({"model": model, "fallback": fallback, "none": none});
+            let figures = [
+                ("accuracy", routing.accuracy),
+                ("model_accuracy", routing.model_accuracy),
+                ("fallback_accuracy", routing.fallback_accuracy),
+                ("coverage", routing.coverage),
+                ("fallback_share", routing.fallback_share),
+            ];
+            object = with(object, figures);
+        }
+    }
+    object["warnings"] = json!(warnings);
+    object
+}
+
+fn detector(evaluation: &Evaluation, wanted_accuracy: f64) -> Value {
+    let Evaluation { metrics, layers, choice, calibration, .. } = evaluation;
+    let areas = [("auroc", metrics.auroc), ("aurac", metrics.aurac)];
+    let mut object = with(json!({"records": evaluation.count()}), areas);
+    object["accuracy_at_coverage"] = (metrics.accuracy_at.iter())
+        .map(|&(coverage, accuracy)| with(json!({"coverage": coverage}), [("accuracy", accuracy)]))
+        .collect();
+    if let Some(choice) = choice {
+        object["chosen_layers"] = json!(choice.chosen.map(|at| at.map(|at| layers[at])));
+        object["best_layer"] = json!(layers[choice.best]);
+        object["best_layer_auroc"] = json!(choice.aurocs[choice.best]);
+        object["layers"] = json!(layers);
+        object["layer_aurocs"] = json!(choice.aurocs);
+    }
+    if let Some(calibration) = calibration {
+        let figures = [
+            ("calibration_error", calibration.error),
+            ("brier", calibration.brier),
+            ("base_rate_brier", calibration.base_rate_brier),
+        ];
+        object = with(object, figures);
+        object["calibration_bins"] = json!(calibration.bins);
+        object["wanted_accuracy"] = json!(wanted_accuracy);
+        object["threshold"] = json!(calibration.threshold.as_ref().map(threshold));
+    }
+    object
+}
+
+fn threshold(Threshold { max_risk, here, held_out }: &Threshold) -> Value {
+    let figures = |it: &Accepted| [("coverage", it.coverage), ("accuracy", it.accuracy)];
+    let mut object = with(json!({"max_risk": max_risk}), figures(here));
+    object["held_out"] = with(json!({}), figures(held_out));
+    object
+}

@@ -1,0 +1,107 @@
+//! Keeps of each record only its label, its question and its numbers.
+
+use anyhow::{Context, Result, bail};
+
+use crate::cli::input::{Entry, Input};
+use crate::error::Error;
+use crate::generation::AnsweredBy;
+use crate::study::auroc::Questions;
+use crate::study::detectors::{Column, DETECTORS};
+use crate::study::labels::{LeftOut, flag, group};
+use crate::study::metrics::Answers;
+use crate::study::routing::answered_by;
+
+pub(super) enum Records {
+    Labelled(Labelled),
+    /// Who answered each, and whether rightly.
+    Routed(Vec<(AnsweredBy, Option<bool>)>, Questions),
+}
+
+pub(super) struct Labelled {
+    pub answers: Answers,
+    /// Of the detectors that some answer has.
+    pub columns: Vec<Column>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Question {
+    Named(String),
+    /// A record that names none is a question of its own.
+    Alone(usize),
+}
+
+#[derive(Default)]
+struct Reader {
+    left_out: LeftOut,
+    is_routed: bool,
+    routed: Vec<((AnsweredBy, Option<bool>), Question)>,
+    /// Whether each is wrong.
+    labelled: Vec<(bool, Question)>,
+    columns: Vec<Column>,
+}
+
+impl Reader {
+    fn add(&mut self, Entry { number, record, fault, .. }: &Entry) -> Result<(), Error> {
+        fault.clone().map_or(Ok(()), Err)?;
+        let answered_by = answered_by(record)?;
+        self.is_routed |= answered_by.is_some();
+        // A question that went unanswered lowers the coverage, whatever the cause.
+        let is_unanswered = answered_by == Some(AnsweredBy::Nobody);
+        let has_error = record.get("error").is_some_and(|json| !matches!(json, r#""""# | "false"));
+        if has_error && !is_unanswered {
+            self.left_out.add("error");
+            return Ok(());
+        }
+        if flag(record, "seen_in_training")? == Some(true) {
+            self.left_out.add("seen_in_training");
+            return Ok(());
+        }
+        let correct = flag(record, "correct")?;
+        if correct.is_none() && !is_unanswered {
+            self.left_out.add("unlabelled");
+        }
+        let question = || group(record).map_or(Question::Alone(*number), Question::Named);
+        if let Some(answered_by) = answered_by {
+            self.routed.push(((answered_by, correct), question()));
+        } else if let Some(correct) = correct {
+            let index = self.labelled.len();
+            self.columns.iter_mut().try_for_each(|column| column.add(index, record))?;
+            self.labelled.push((!correct, question()));
+        }
+        Ok(())
+    }
+}
+
+fn by_question<T>(records: Vec<(T, Question)>) -> (Vec<T>, Questions) {
+    let (values, questions): (_, Vec<_>) = records.into_iter().unzip();
+    (values, Questions::new(questions))
+}
+
+/// At least one record, and the count of those that were left out.
+pub(super) fn all(mut input: Input) -> Result<(Records, LeftOut)> {
+    let columns = DETECTORS.iter().map(Column::new).collect();
+    let mut reader = Reader { columns, ..Reader::default() };
+    while let Some(entry) = input.next_entry()? {
+        reader.add(&entry).with_context(|| format!("line {}", entry.line))?;
+    }
+    let Reader { mut left_out, is_routed, routed, mut labelled, mut columns } = reader;
+    if is_routed {
+        labelled.drain(..).for_each(|_| left_out.add("not_routed"));
+    }
+    if !routed.is_empty() {
+        let (routed, questions) = by_question(routed);
+        return Ok((Records::Routed(routed, questions), left_out));
+    }
+    if left_out.total() == 0 && labelled.is_empty() {
+        bail!("the input has no records: give it the results of `gramlens score`");
+    }
+    if labelled.is_empty() {
+        bail!(
+            "no record is left to evaluate ({left_out}). A record needs \"correct\", which \
+             `gramlens label` adds, no \"error\", and a question that the probe was not trained on"
+        );
+    }
+    columns.retain(|column| column.len() > 0);
+    let (wrong, questions) = by_question(labelled);
+    Ok((Records::Labelled(Labelled { answers: Answers { wrong, questions }, columns }), left_out))
+}

@@ -1,0 +1,191 @@
+//! The scores that a record may have: where they are, how they are read, and how they are judged.
+
+use std::collections::HashMap;
+
+use serde_json::value::RawValue;
+
+use self::Kind::{Number, PerLayer, Probability};
+use super::layer_choice::LayerChoice;
+use super::metrics::{Answers, Calibration, Metrics};
+use crate::error::{Error, Result};
+use crate::request::{Record, excerpt};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Probability,
+    Number,
+    PerLayer,
+}
+
+pub(crate) struct Detector {
+    pub name: &'static str,
+    /// A key, or two with a dot between them.
+    path: &'static str,
+    /// 1 if a higher value means "wrong", −1 if a lower one does. Data never chooses it.
+    direction: f64,
+    pub kind: Kind,
+}
+
+const fn at(path: &'static str, direction: f64, kind: Kind) -> Detector {
+    Detector { name: path, path, direction, kind }
+}
+
+pub(crate) const DETECTORS: &[Detector] = &[
+    at("risk", 1.0, Probability),
+    at("hidden_score", 1.0, PerLayer),
+    at("matrix_entropy", 1.0, PerLayer),
+    at("attention_score", 1.0, PerLayer),
+    at("normalized.hidden_score", 1.0, PerLayer),
+    at("normalized.matrix_entropy", 1.0, PerLayer),
+    at("normalized.attention_score", 1.0, PerLayer),
+    Detector { name: "length", ..at("token_count", 1.0, Number) },
+];
+
+fn mistyped(key: &str, expected: &str, json: &str) -> Error {
+    Error::Request(format!("{key:?} must be {expected}, not {}", excerpt(json)))
+}
+
+impl Detector {
+    fn json<'a>(&self, record: &'a Record) -> Result<Option<&'a str>> {
+        // A flattened table has the whole path as its key.
+        let (None, Some((outer, inner))) = (record.get(self.path), self.path.split_once('.'))
+        else {
+            return Ok(record.get(self.path));
+        };
+        let Some(json) = record.get(outer) else { return Ok(None) };
+        let object: HashMap<String, &RawValue> =
+            serde_json::from_str(json).map_err(|_| mistyped(outer, "an object", json))?;
+        Ok(object.get(inner).map(|value| value.get()).filter(|json| *json != "null"))
+    }
+
+    /// One value, or one for each layer, or none.
+    fn read(&self, record: &Record) -> Result<Vec<Option<f64>>> {
+        let Some(json) = self.json(record)?.filter(|json| *json != r#""""#) else {
+            return Ok(Vec::new());
+        };
+        if self.kind == PerLayer {
+            return serde_json::from_str(json)
+                .map_err(|_| mistyped(self.path, "a list with a number for each layer", json));
+        }
+        match json.trim_matches('"').trim().parse::<f64>() {
+            Ok(value) if value.is_finite() => Ok(vec![Some(value)]),
+            _ => Err(mistyped(self.path, "a number", json)),
+        }
+    }
+}
+
+/// A detector's values, for the answers that have any.
+pub(crate) struct Column {
+    pub detector: &'static Detector,
+    /// Their indices among all answers.
+    indices: Vec<usize>,
+    /// The block that each series belongs to.
+    layers: Vec<usize>,
+    /// `series[layer][answer]`, higher for "wrong" and NaN for null. A plain number has one series.
+    series: Vec<Vec<f64>>,
+}
+
+impl Column {
+    pub fn new(detector: &'static Detector) -> Self {
+        Self { detector, indices: Vec::new(), layers: Vec::new(), series: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.indices.len()
+    }
+
+    /// Takes the values of the answer with this index from its record.
+    pub fn add(&mut self, index: usize, record: &Record) -> Result<()> {
+        let values = self.detector.read(record)?;
+        if values.iter().all(Option::is_none) {
+            return Ok(());
+        }
+        if self.detector.kind == PerLayer {
+            self.check_layers(record, values.len())?;
+        }
+        self.series.resize(values.len(), Vec::new());
+        for (series, value) in self.series.iter_mut().zip(values) {
+            series.push(value.map_or(f64::NAN, |value| value * self.detector.direction));
+        }
+        self.indices.push(index);
+        Ok(())
+    }
+
+    fn check_layers(&mut self, record: &Record, count: usize) -> Result<()> {
+        let name = self.detector.name;
+        let layers: Vec<usize> = match record.get("layers") {
+            Some(json) => serde_json::from_str(json)
+                .map_err(|_| mistyped("layers", "a list of block numbers", json))?,
+            None => (0..count).collect(),
+        };
+        if layers.len() != count {
+            return Err(Error::Request(format!(
+                r#"{name:?} has {count} values, but "layers" names {}: score it again"#,
+                layers.len()
+            )));
+        }
+        if !self.layers.is_empty() && self.layers != layers {
+            let [these, earlier] = [&layers, &self.layers]
+                .map(|layers| format!("{} {}", layers.len(), excerpt(&format!("{layers:?}"))));
+            return Err(Error::Request(format!(
+                "{name:?} is of other layers ({these}) than in earlier records ({earlier}): score \
+                 all with one model and one --layers, or evaluate them apart"
+            )));
+        }
+        self.layers = layers;
+        Ok(())
+    }
+
+    /// `None` if too few of the answers that have a value are right, or too few are wrong.
+    pub fn evaluate(self, all: &Answers, coverages: &[f64], accuracy: f64) -> Option<Evaluation> {
+        let Self { detector, indices, layers, series } = self;
+        let answers = all.only(&indices);
+        let choice = match detector.kind {
+            PerLayer => Some(LayerChoice::new(&series, &answers)?),
+            Probability | Number => None,
+        };
+        let scores = choice.as_ref().map(|choice| &choice.scores).or(series.first())?;
+        let metrics = Metrics::new(scores, &answers, coverages)?;
+        let calibration = match detector.kind {
+            Probability => Calibration::new(scores, &answers, accuracy),
+            Number | PerLayer => None,
+        };
+        Some(Evaluation { detector, metrics, layers, choice, calibration })
+    }
+}
+
+pub(crate) struct Evaluation {
+    pub detector: &'static Detector,
+    pub metrics: Metrics,
+    /// The block that each of the choice's layers is.
+    pub layers: Vec<usize>,
+    pub choice: Option<LayerChoice>,
+    /// Of a probability whose values are all from 0 to 1.
+    pub calibration: Option<Calibration>,
+}
+
+impl Evaluation {
+    /// How many answers the metrics are of.
+    pub fn count(&self) -> usize {
+        self.metrics.curve.total().answers as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::auroc::Questions;
+    use super::*;
+
+    #[test]
+    fn negated_detector_takes_lower_values_for_wrong() {
+        const NEGATED: Detector = at("outer.inner", -1.0, Number);
+        let mut column = Column::new(&NEGATED);
+        let records = [r#"{"outer": {"inner": -9}}"#, r#"{"outer": {}}"#, r#"{"outer.inner": -1}"#];
+        for (index, json) in records.iter().enumerate() {
+            column.add(index, &Record::read(json).0).unwrap();
+        }
+        let answers = Answers { wrong: vec![true, true, false], questions: Questions::new(0..3) };
+        let evaluation = column.evaluate(&answers, &[], 0.9).unwrap();
+        assert_eq!((evaluation.count(), evaluation.metrics.auroc.value), (2, 1.0));
+    }
+}
