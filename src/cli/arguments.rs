@@ -1,21 +1,24 @@
 //! The options that subcommands share: which model runs where, and which numbers it gives.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::{input, terminal};
+use super::{Usage, input, terminal};
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
 use crate::spec::{Device, Precision, Span, Spec, Statistic};
 
 const PRECISIONS: [(&str, Precision); 2] = [("exact", Precision::Exact), ("fast", Precision::Fast)];
 const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
+/// How their names begin.
+const CHECKPOINT_FILES: [&str; 6] =
+    ["config.", "generation_config.", "model.", "model-0", "tokenizer", "chat_template."];
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
@@ -44,6 +47,16 @@ pub(super) struct ModelArguments {
 impl ModelArguments {
     pub fn load(&self) -> Result<Engine> {
         self.load_with(self.model.as_deref().unwrap_or_default(), EngineBuilder::load)
+    }
+
+    /// The user's files that loading may read, and so no output may replace.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let entries = self.model.iter().flat_map(fs::read_dir).flatten().flatten();
+        let is_read = |entry: &fs::DirEntry| {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            CHECKPOINT_FILES.iter().any(|start| name.starts_with(start))
+        };
+        entries.filter(is_read).map(|entry| entry.path()).chain(self.template.clone()).collect()
     }
 
     /// Tells of downloads, and of the device that `auto` chose.
@@ -81,10 +94,10 @@ impl ModelArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Statistics")]
 pub(super) struct SpecArguments {
-    /// The statistics to compute, separated by commas [default: all of them]
+    /// The statistics to compute, separated by commas, or none [default: all of them]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = one_of(Statistic::ALL.map(|each| (each.name(), each))))]
-    statistics: Vec<Statistic>,
+    #[arg(value_parser = one_of(statistic_names()))]
+    statistics: Vec<Option<Statistic>>,
 
     /// The blocks to read, from 0, as in 14,30-31; the pass ends at the deepest [default: all]
     #[arg(long, value_delimiter = ',', allow_negative_numbers = true, value_parser = layer_range)]
@@ -105,7 +118,11 @@ impl SpecArguments {
     pub fn spec(&self, layer_count: usize) -> Result<Spec> {
         let mut spec = Spec::default().span(self.span).ridge(self.ridge);
         if !self.statistics.is_empty() {
-            spec = spec.statistics(self.statistics.iter().copied());
+            spec = spec.statistics(self.statistics.iter().flatten().copied());
+            ensure!(
+                spec.statistics.is_empty() || !self.statistics.contains(&None),
+                Usage("--statistics takes some names or none, but not both".into())
+            );
         }
         if !self.layers.is_empty() {
             // From the top down: of an absurd range, that keeps the end, for the error to name.
@@ -118,13 +135,18 @@ impl SpecArguments {
 }
 
 /// A choice by name, for types that know nothing of clap.
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+pub(super) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(&'static str, T); N],
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(choices.map(|(name, _)| name)).try_map(move |word| {
         let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
         choice.map(|(_, value)| *value).ok_or("not one of the possible values")
     })
+}
+
+fn statistic_names() -> [(&'static str, Option<Statistic>); Statistic::ALL.len() + 1] {
+    let named = |each: &Statistic| (each.name(), Some(*each));
+    std::array::from_fn(|at| Statistic::ALL.get(at).map_or(("none", None), named))
 }
 
 fn layer_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {

@@ -7,7 +7,10 @@ mod input;
 mod results;
 mod score;
 mod selftest;
+mod states;
 mod terminal;
+mod train;
+mod whole_file;
 
 use std::ffi::OsString;
 use std::io;
@@ -41,6 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Score(score::Arguments),
+    Train(train::Arguments),
     Eval(eval::Arguments),
     Bench(bench::Arguments),
     Selftest(selftest::Arguments),
@@ -63,6 +67,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
+        Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Selftest(arguments) => selftest::run(&arguments),

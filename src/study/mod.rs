@@ -7,3 +7,4 @@ pub(crate) mod labels;
 pub(crate) mod layer_choice;
 pub(crate) mod metrics;
 pub(crate) mod routing;
+pub(crate) mod train;

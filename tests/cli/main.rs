@@ -13,6 +13,8 @@ mod instruments;
 mod limits;
 mod options;
 mod output;
+mod probe;
 mod results;
 mod resume;
 mod terminal;
+mod train;

@@ -62,6 +62,17 @@ fn terminal_gets_a_table_of_the_deepest_layer() {
 }
 
 #[test]
+fn table_shows_a_probes_risk() {
+    let scratch = Scratch::new();
+    scratch.write("probe", std::fs::read(data("probes/linear.safetensors")).unwrap());
+    let stored = records(&read_data("probes/risks.jsonl")).remove(0);
+    scratch.write("in", stored.to_string());
+    let table = shown(&scratch, "in --probe probe --statistics none", 0);
+    let risk = format!("{:.3}", stored["linear"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(table.split_whitespace()), ["id", "answer", "risk", "1", &risk]);
+}
+
+#[test]
 fn forgotten_input_is_an_error_not_a_wait() {
     let (scratch, (_screen, keyboard)) = (Scratch::new(), terminal());
     Run::of(scratch.score_command("").stdin(keyboard)).fails(2, &["no input"]);

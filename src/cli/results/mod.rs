@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use same_file::Handle;
 
-pub(super) use self::resume::{Earlier, Settings};
+pub(super) use self::resume::{Earlier, Settings, settings_path};
 use super::Usage;
 use super::input::Input;
 
@@ -39,7 +39,7 @@ pub(super) fn check<'a>(
                 Path::new(".").join(folder).is_dir(),
                 "cannot write {name}: make its directory"
             );
-            [identity(path), identity(&resume::settings_path(path))]
+            [identity(path), identity(&settings_path(path))]
         }
         None => [Handle::stdout().ok(), None],
     };
@@ -109,7 +109,7 @@ impl ResultsFile {
             self.file.set_len(length)?;
             self.file.seek(SeekFrom::Start(length))?;
             // After the cut, so that no kill leaves old results with new settings.
-            if length == 0 || !resume::settings_path(&self.path).exists() {
+            if length == 0 || !settings_path(&self.path).exists() {
                 self.settings.save_beside(&self.path);
             }
         }

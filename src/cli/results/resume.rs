@@ -23,7 +23,7 @@ pub(crate) struct Settings {
 }
 
 /// Beside the file itself, by whichever link it is reached.
-pub(super) fn settings_path(results: &Path) -> PathBuf {
+pub(crate) fn settings_path(results: &Path) -> PathBuf {
     let mut path = fs::canonicalize(results).unwrap_or_else(|_| results.into()).into_os_string();
     path.push(".resume");
     path.into()
@@ -42,15 +42,20 @@ impl Settings {
     }
 
     fn check_against(&self, earlier: &Value) -> Result<()> {
-        let mut options = self.options.as_object().into_iter().flatten();
-        let Some((key, value)) = options.find(|(key, value)| earlier[key] != **value) else {
+        // An option that is not set may have no key, so both sets of keys count.
+        let both = [&self.options, earlier].into_iter().filter_map(Value::as_object).flatten();
+        let Some(key) = both.map(|(key, _)| key).find(|key| earlier[key] != self.options[key])
+        else {
             return Ok(());
         };
-        let done = self.done;
+        let (done, value) = (self.done, &self.options[key]);
         match key.as_str() {
             "version" => bail!("a later version of gramlens wrote it"),
             "command" => bail!("another command wrote it"),
             "model" => bail!("it was {done} with another model, tokenizer or template"),
+            "probe" if earlier[key].is_null() => bail!("it was {done} without --probe"),
+            "probe" if value.is_null() => bail!("it was {done} with --probe"),
+            "probe" => bail!("it was {done} with another probe"),
             _ => bail!("it was {done} with --{key} {}, not {}", shown(&earlier[key]), shown(value)),
         }
     }

@@ -14,10 +14,15 @@ use anyhow::{Result, bail};
 use self::output::Output;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::{Entry, Input};
+use super::states::StatesWriter;
 use super::terminal::{self, Counter};
 use super::{FAILURE, SUCCESS};
 use crate::error::Error;
+use crate::probe::Probe;
+use crate::request::Request;
 use crate::scores::Scores;
+use crate::spec::Spec;
+use crate::tap::{Tap, TapSpan};
 
 /// Score requests, and variants of their answers, at every layer of a model
 #[derive(clap::Args)]
@@ -25,6 +30,7 @@ use crate::scores::Scores;
   {"prompt": "What is 46 x 53?", "response": "It is 2438.", "answer": "2438"}
   {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]}
   {"tokens": [1, 520, 34], "variants": [[1, 520, 35], [1, 520, 36]]}
+With a question probe the response can be left out, and {"question": "Who wrote Emma?"} will do.
 
 Exit status: 0 all were scored; 1 some were not, or the run failed; 2 wrong usage."#)]
 pub(super) struct Arguments {
@@ -39,6 +45,14 @@ pub(super) struct Arguments {
     #[arg(long, requires = "output")]
     resume: bool,
 
+    /// Add "risk", the probability of a wrong answer, from a probe that train wrote
+    #[arg(long, value_name = "FILE")]
+    probe: Option<PathBuf>,
+
+    /// Write each token's states at the --layers to this file, as safetensors
+    #[arg(long, value_name = "FILE", conflicts_with = "resume")]
+    save_states: Option<PathBuf>,
+
     #[command(flatten)]
     model: ModelArguments,
 
@@ -50,6 +64,23 @@ pub(super) struct Arguments {
 struct Outcome {
     entry: Entry,
     scores: Result<Scores, Error>,
+}
+
+/// A probe and saved states need no response, and take a bare question.
+fn request(entry: &Entry, spec: &Spec) -> Result<Request, Error> {
+    if entry.fault.is_none() && (spec.probe.is_some() || spec.tap.is_some()) {
+        entry.record.open_request()
+    } else {
+        entry.request()
+    }
+}
+
+/// A probe's keys replace those of an earlier run. Without a probe they are the user's.
+fn without_old_risk(mut entry: Entry, spec: &Spec) -> Entry {
+    if spec.probe.is_some() {
+        ["risk", "seen_in_training"].into_iter().for_each(|key| entry.record.remove(key));
+    }
+    entry
 }
 
 /// How a request's error reads, in every kind of output.
@@ -75,9 +106,18 @@ impl Tally {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut input = Input::open(arguments.input.as_deref())?;
-    output::check(arguments, &input)?;
+    let states_file = output::check(arguments, &input)?;
+    let probe = arguments.probe.as_ref().map(Probe::load).transpose()?;
     let engine = Arc::new(arguments.model.load()?);
-    let spec = arguments.spec.spec(engine.layer_count())?;
+    let mut spec = Spec { probe, ..arguments.spec.spec(engine.layer_count())? };
+    let mut states = None;
+    if let Some(file) = states_file {
+        let blocks = spec.resolve_layers(engine.layer_count())?;
+        states = Some(StatesWriter::new(file, &engine, &blocks)?);
+        spec.tap = Some(Tap { blocks, span: TapSpan::Whole, pooling: None });
+    }
+    // Another model's probe is refused before the output is touched.
+    engine.stream(&spec)?;
 
     let settings = resume::settings(&engine, arguments.model.precision, &spec);
     let mut output = Output::open(arguments, &spec, settings)?;
@@ -100,12 +140,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         }
         for Outcome { entry, scores } in outcomes {
             tally.add(scores.as_ref().err().map(|error| located(entry, error)));
+            if let Some(states) = &mut states {
+                let tapped = scores.as_ref().ok().and_then(|scores| scores.states.as_ref());
+                states.push(request(entry, &spec).ok().as_ref(), tapped)?;
+            }
         }
         counter.add(outcomes.len());
         output.write(outcomes)
     })?;
     drop(counter);
     output.finish()?;
+    states.map(StatesWriter::finish).transpose()?;
 
     let seconds = started.elapsed().as_secs_f64();
     let (scored, all) = (tally.results - tally.errors, requests(tally.results));

@@ -1,15 +1,17 @@
 //! Where results go, and their form as JSON Lines.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::table::Table;
 use super::{Arguments, Outcome, located};
+use crate::cli::Usage;
 use crate::cli::input::{Entry, Input};
 use crate::cli::results::{self, Results, Settings};
+use crate::cli::whole_file::WholeFile;
 use crate::spec::Spec;
 
 /// The start of a result: its id and its request's keys, up to the comma before its own.
@@ -30,9 +32,18 @@ pub(super) fn json_line(Outcome { entry, scores }: &Outcome) -> String {
     format!("{}{}\n", head(entry), &own.to_string()["{".len()..])
 }
 
-pub(super) fn check(arguments: &Arguments, input: &Input) -> Result<()> {
-    let Arguments { output, resume, model, .. } = arguments;
-    results::check(output.as_deref(), *resume, input, model.template.as_deref())
+/// Refuses outputs that would destroy an input or each other. Gives the file for the states.
+pub(super) fn check(arguments: &Arguments, input: &Input) -> Result<Option<WholeFile>> {
+    let Arguments { output, resume, model, probe, save_states, .. } = arguments;
+    let read = [model.files(), Vec::from_iter(probe.clone())].concat();
+    results::check(output.as_deref(), *resume, input, read.iter().map(PathBuf::as_path))?;
+    let Some(path) = save_states else { return Ok(None) };
+    let states = WholeFile::check(path, input, &read)?;
+    ensure!(
+        !output.iter().any(|path| states.is(path) || states.is(&results::settings_path(path))),
+        Usage("the states would overwrite the results: choose another file".into())
+    );
+    Ok(Some(states))
 }
 
 pub(super) struct Output {

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
-use super::Outcome;
+use super::{Outcome, request, without_old_risk};
 use crate::cli::input::{Entry, Input};
 use crate::engine::Engine;
 use crate::error::Error;
@@ -67,8 +67,8 @@ fn spawn_reader(
 ) -> JoinHandle<()> {
     thread::spawn(move || {
         let encode = |entry: Entry| {
-            let encoded = entry.request().and_then(|request| engine.encode(&request, &spec));
-            (entry, encoded)
+            let encoded = request(&entry, &spec).and_then(|request| engine.encode(&request, &spec));
+            (without_old_risk(entry, &spec), encoded)
         };
         loop {
             let group: Group =

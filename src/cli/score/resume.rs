@@ -3,9 +3,10 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::output::{head, json_line};
-use super::{Outcome, Tally, located};
+use super::{Outcome, Tally, located, request, without_old_risk};
 use crate::cli::input::{Entry, Input};
 use crate::cli::results::{Earlier, Results, Settings};
 use crate::engine::Engine;
@@ -13,7 +14,7 @@ use crate::request::BROKEN_JSON;
 use crate::spec::{Device, Precision, Span, Spec};
 
 pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Settings {
-    let options = json!({
+    let mut options = json!({
         "version": 1,
         "model": engine.fingerprint(),
         "device": if engine.device() == Device::Cpu { "cpu" } else { "cuda" },
@@ -23,6 +24,11 @@ pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Se
         "span": if spec.span == Span::All { "all" } else { "response" },
         "ridge": spec.ridge,
     });
+    if let Some(probe) = &spec.probe {
+        let digest: String =
+            Sha256::digest(probe.to_bytes()).iter().map(|it| format!("{it:02x}")).collect();
+        options["probe"] = digest.into();
+    }
     Settings { done: "scored", options }
 }
 
@@ -34,9 +40,9 @@ pub(super) fn skip_finished(
     spec: &Spec,
 ) -> Result<Tally> {
     results.resume(|earlier| {
-        let Kept { tally, witness } = skip(earlier, input)?;
+        let Kept { tally, witness } = skip(earlier, input, spec)?;
         let is_repeated = |(entry, line): (Entry, Vec<u8>)| {
-            let scores = entry.request().and_then(|request| engine.score(&request, spec));
+            let scores = request(&entry, spec).and_then(|request| engine.score(&request, spec));
             json_line(&Outcome { entry, scores }).as_bytes() == line
         };
         if let Some(path) = &earlier.missing {
@@ -57,7 +63,7 @@ struct Kept {
     witness: Option<(Entry, Vec<u8>)>,
 }
 
-fn skip(earlier: &mut Earlier<'_>, input: &mut Input) -> Result<Kept> {
+fn skip(earlier: &mut Earlier<'_>, input: &mut Input, spec: &Spec) -> Result<Kept> {
     #[derive(serde::Deserialize)]
     struct Written {
         error: Option<String>,
@@ -70,6 +76,7 @@ fn skip(earlier: &mut Earlier<'_>, input: &mut Input) -> Result<Kept> {
             serde_json::from_slice(&line).map_err(|_| anyhow!("its line {number} is damaged"))?;
         let entry =
             input.next_entry()?.context("it has more results than the input has requests")?;
+        let entry = without_old_risk(entry, spec);
         ensure!(
             is_result_of(&entry, &line, error.as_deref()),
             "its line {number} is not the result for line {} of this input",

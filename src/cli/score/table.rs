@@ -11,6 +11,8 @@ const TEXT_WIDTH: usize = 12;
 
 pub(super) struct Table {
     statistics: Vec<Statistic>,
+    /// It takes the place of the token count, as 80 columns have no room for both.
+    has_risk: bool,
     has_header: bool,
     /// The layer that is shown, once a request has been scored.
     layer: Option<usize>,
@@ -18,7 +20,8 @@ pub(super) struct Table {
 
 impl Table {
     pub fn new(spec: &Spec) -> Self {
-        Self { statistics: spec.statistics.clone(), has_header: false, layer: None }
+        let (statistics, has_risk) = (spec.statistics.clone(), spec.probe.is_some());
+        Self { statistics, has_risk, has_header: false, layer: None }
     }
 
     /// A request's lines, after the header if it is the first.
@@ -26,7 +29,7 @@ impl Table {
         let mut text = String::new();
         if !std::mem::replace(&mut self.has_header, true) {
             let names = self.statistics.iter().map(|each| each.name().to_owned());
-            text = columns("id", "answer", "tokens", names);
+            text = columns("id", "answer", if self.has_risk { "risk" } else { "tokens" }, names);
         }
         let id = cell(entry, "id", ID_WIDTH).unwrap_or_else(|| entry.number.to_string());
         match scores {
@@ -34,10 +37,19 @@ impl Table {
                 text += &format!("{id:ID_WIDTH$} {}\n", printable(&located(entry, error)))
             }
             Ok(scores) => {
-                self.layer = scores.layers().last().copied();
+                self.layer =
+                    scores.layers().last().copied().filter(|_| !self.statistics.is_empty());
                 let answer = cell(entry, "answer", TEXT_WIDTH).unwrap_or_default();
                 let values = self.statistics.iter().map(|each| value(scores, *each));
-                text += &columns(&id, &answer, &scores.token_count().to_string(), values);
+                let figure = match scores.risk() {
+                    Some(risk) => format!("{risk:.3}"),
+                    None if self.has_risk => "null".into(),
+                    None => scores.token_count().to_string(),
+                };
+                text += &columns(&id, &answer, &figure, values);
+                if scores.seen_in_training() {
+                    text += &format!("{:ID_WIDTH$} the probe was trained on this question\n", "");
+                }
                 for warning in scores.warnings() {
                     text += &format!("{:ID_WIDTH$} {}\n", "", printable(warning.message()));
                 }
@@ -56,9 +68,9 @@ impl Table {
     }
 }
 
-fn columns(id: &str, answer: &str, tokens: &str, values: impl Iterator<Item = String>) -> String {
+fn columns(id: &str, answer: &str, figure: &str, values: impl Iterator<Item = String>) -> String {
     let values: String = values.map(|value| format!(" {value:>16}")).collect();
-    format!("{id:ID_WIDTH$} {answer:TEXT_WIDTH$} {tokens:>6}{values}\n")
+    format!("{id:ID_WIDTH$} {answer:TEXT_WIDTH$} {figure:>6}{values}\n")
 }
 
 /// A key of the request as plain text, in at most `width` characters.

@@ -1,0 +1,181 @@
+//! Gets the labelled records' states, from the model or from a file.
+
+use std::vec;
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+
+use super::options::ProbeArguments;
+use super::records::{Labelled, Records};
+use crate::cli::Usage;
+use crate::cli::states::StatesFile;
+use crate::cli::terminal::Counter;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::probe::{Identity, Network, Pooling};
+use crate::request::Request;
+use crate::scores::Scores;
+use crate::spec::Spec;
+use crate::study::train::{Collector, MEMORY_BUDGET, States, pool};
+use crate::tap::{Tap, TapSpan};
+
+/// So many records are tokenized, or pooled on the host, at a time.
+const GROUP: usize = 32;
+const NO_ROOM: &str = "cannot keep the states in a temporary file; TMPDIR chooses its directory";
+
+/// Takes each labelled record's states in turn, and keeps the records whose states are sound.
+struct Gatherer<'a> {
+    records: &'a mut Records,
+    waiting: vec::IntoIter<Labelled>,
+    collector: Collector,
+}
+
+impl<'a> Gatherer<'a> {
+    fn new(records: &'a mut Records, blocks: &[usize], width: usize) -> Self {
+        let waiting = std::mem::take(&mut records.labelled).into_iter();
+        Self { records, waiting, collector: Collector::new(blocks.into(), width, MEMORY_BUDGET) }
+    }
+
+    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<()> {
+        let record = self.waiting.next().expect("there is one result for each record");
+        match values {
+            Ok(values) if values.iter().all(|value| value.is_finite()) => {
+                self.collector.push(&values).context(NO_ROOM)?;
+                self.records.labelled.push(record);
+            }
+            Ok(_) => self.records.left_out.add("non_finite"),
+            Err(error @ (Error::Request(_) | Error::OutOfMemory(_))) => {
+                self.records.fail(record.line, error);
+            }
+            Err(error) => bail!(error),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<States> {
+        self.records.check()?;
+        self.collector.finish().context(NO_ROOM)
+    }
+}
+
+pub(super) fn from_model(
+    engine: &Engine,
+    records: &mut Records,
+    options: &ProbeArguments,
+    network: &Network,
+) -> Result<States> {
+    let blocks = options.blocks((0..engine.layer_count()).collect())?;
+    let span = TapSpan::Probed { reach: options.reach(), most: network.tokens() };
+    let tap = Tap { blocks: blocks.clone(), span, pooling: network.pooling() };
+    let spec = Spec { tap: Some(tap), ..Spec::default().statistics([]) };
+    let requests: Vec<Request> =
+        records.labelled.iter().flat_map(|it| it.request.clone()).collect();
+
+    let mut gatherer = Gatherer::new(records, &blocks, engine.description.width);
+    let (mut stream, mut counter) = (engine.stream(&spec)?, Counter::new(true));
+    let values = |scores: Scores| {
+        let states = scores.states.expect("the spec has a tap");
+        Vec::from_iter((0..states.layers).flat_map(|layer| states.vectors(layer))).concat()
+    };
+    let mut take = |results: Vec<Result<Scores, Error>>| {
+        counter.add(results.len());
+        results.into_iter().try_for_each(|scores| gatherer.take(scores.map(values)))
+    };
+    for requests in requests.chunks(GROUP) {
+        let encoded: Vec<_> = requests.par_iter().map(|it| engine.encode(it, &spec)).collect();
+        encoded.into_iter().try_for_each(|encoded| take(stream.push(encoded)))?;
+    }
+    take(stream.flush())?;
+    gatherer.finish()
+}
+
+/// The width of a state. Rows that were pooled elsewhere may hold several vectors.
+fn width_of(file: &StatesFile, network: &Network) -> Result<usize> {
+    if file.marks.is_some() {
+        return Ok(file.columns);
+    }
+    let vectors = network.pooling().map(Pooling::vectors).ok_or(Usage(
+        "a transformer reads each token's states, and these are one row for each record: give a \
+         file from score --save-states, or another --arch"
+            .into(),
+    ))?;
+    ensure!(
+        file.columns.is_multiple_of(vectors),
+        "--pooling pca joins {vectors} vectors, so its rows cannot be {} wide",
+        file.columns
+    );
+    Ok(file.columns / vectors)
+}
+
+/// Refuses a file that is not of these records, or that this probe cannot be trained on.
+pub(super) fn check_file(file: &StatesFile, records: &Records, network: &Network) -> Result<()> {
+    const CURE: &str = "give the records that the states were saved from, in their order";
+    let (saved, given) = (file.records(), records.count);
+    ensure!(saved == given, "the states are of {saved} records, but the input has {given}: {CURE}");
+    let is_other = |it: &&Labelled| file.contradicts(it.index, it.request.as_ref());
+    if let Some(Labelled { line, .. }) = records.labelled.iter().find(is_other) {
+        bail!("line {line}: the states in its place are of another question or response: {CURE}");
+    }
+    width_of(file, network).map(drop)
+}
+
+/// The model that the file's states are of: the one that it names, which `engine` must then be.
+pub(super) fn model_of(
+    file: &StatesFile,
+    network: &Network,
+    engine: Option<&Engine>,
+) -> Result<Identity> {
+    let width = width_of(file, network)?;
+    let (named, given) =
+        (file.origin.as_ref().map(|it| it.model.clone()), engine.map(Engine::identity));
+    if let (Some(named), Some(given)) = (&named, &given) {
+        ensure!(
+            named.fingerprint == given.fingerprint,
+            "the states were saved from another model, {}: name that one, or leave out --model",
+            named.name.as_deref().unwrap_or("which has no name")
+        );
+    }
+    let unknown = Identity { name: None, fingerprint: None, width, layers: None };
+    let model = given.or(named).unwrap_or(unknown);
+    ensure!(model.width == width, "the states are {width} wide, but the model {}", model.width);
+    if let (Some(layers), Some(&deepest)) = (model.layers, file.blocks().last()) {
+        ensure!(
+            deepest < layers,
+            "the states have block:{deepest}, but the model has {layers} blocks, counted from 0"
+        );
+    }
+    Ok(model)
+}
+
+pub(super) fn from_file(
+    file: &StatesFile,
+    records: &mut Records,
+    options: &ProbeArguments,
+    network: &Network,
+) -> Result<States> {
+    let (blocks, width) = (options.blocks(file.blocks())?, width_of(file, network)?);
+    let values = |&index: &usize| {
+        let (rows, pooling) = match file.marks.as_ref().map(|marks| &marks[index]) {
+            None => (index..index + 1, None),
+            Some(Some(marks)) => {
+                (marks.probed(options.reach(), network.tokens()), network.pooling())
+            }
+            Some(None) => return Err(Error::Request("no states were saved for it".into())),
+        };
+        let layer = |&block| match (file.rows(block, rows.clone()), pooling) {
+            // Pooling might hide a value that is not finite.
+            (rows, Some(pooling)) if rows.iter().all(|it| it.is_finite()) => {
+                pool(pooling, &rows, width)
+            }
+            (rows, _) => rows,
+        };
+        Ok(blocks.iter().flat_map(layer).collect())
+    };
+    let indices: Vec<_> = records.labelled.iter().map(|record| record.index).collect();
+    let mut gatherer = Gatherer::new(records, &blocks, width);
+    for indices in indices.chunks(GROUP) {
+        let group: Vec<_> = indices.par_iter().map(values).collect();
+        group.into_iter().try_for_each(|values| gatherer.take(values))?;
+    }
+    gatherer.finish()
+}

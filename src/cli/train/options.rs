@@ -1,0 +1,141 @@
+//! The options that say which probe to train, and on which states.
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::cli::arguments::one_of;
+use crate::cli::{Usage, terminal};
+use crate::probe::{Network, Pooling, ProbeSpan};
+use crate::study::train::DEFAULT_POOLING;
+
+const POOLINGS: [(&str, Pooling); 4] = [
+    ("last", Pooling::Last),
+    ("mean", Pooling::Mean),
+    ("max", Pooling::Max),
+    ("pca", Pooling::Pca),
+];
+const SPANS: [(&str, ProbeSpan); 2] =
+    [("question", ProbeSpan::Question), ("answer", ProbeSpan::Answer)];
+
+const WIDTH: usize = 256;
+/// Each token's states are kept for so many layers at most: those at these tenths of the depth.
+const TOKEN_LAYERS: [usize; 4] = [5, 6, 7, 8];
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Architecture {
+    Linear,
+    Mlp,
+    Transformer,
+}
+
+#[derive(Clone, Copy)]
+enum Layer {
+    Auto,
+    Block(usize),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Probe")]
+pub(super) struct ProbeArguments {
+    /// The network that reads the states
+    #[arg(long, default_value = "linear", ignore_case = true)]
+    arch: Architecture,
+
+    #[arg(long, ignore_case = true, value_parser = one_of(POOLINGS), help = pooling_help())]
+    pooling: Option<Pooling>,
+
+    /// What the probe reads: the question, or the question and its answer
+    #[arg(long, default_value = "answer", ignore_case = true, value_parser = one_of(SPANS))]
+    pub span: ProbeSpan,
+
+    /// The share of the answer's tokens that it reads, from the start [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = fraction)]
+    answer_fraction: Option<f64>,
+
+    /// The block to read, from 0; auto chooses by cross-validation
+    #[arg(long, value_name = "N|auto", default_value = "auto", allow_negative_numbers = true)]
+    #[arg(value_parser = layer)]
+    layer: Layer,
+
+    /// The width of an mlp, or of a transformer in steps of 64 [default: 256]
+    #[arg(long, value_name = "N")]
+    width: Option<usize>,
+
+    /// The hidden layers of an mlp [default: 3], or the blocks of a transformer [default: 4]
+    #[arg(long, value_name = "N")]
+    depth: Option<u8>,
+}
+
+impl ProbeArguments {
+    /// Tells of options that have no effect.
+    pub fn network(&self) -> Result<Network> {
+        use Architecture::{Linear, Mlp, Transformer};
+        let is_question = self.span == ProbeSpan::Question;
+        for (is_idle, option, cause) in [
+            (self.pooling.is_some() && self.arch == Transformer, "pooling", "arch transformer"),
+            (self.width.is_some() && self.arch == Linear, "width", "arch linear"),
+            (self.depth.is_some() && self.arch == Linear, "depth", "arch linear"),
+            (self.answer_fraction.is_some() && is_question, "answer-fraction", "span question"),
+        ] {
+            if is_idle {
+                terminal::say(format_args!("--{option} has no effect with --{cause}"));
+            }
+        }
+        let (pooling, width) =
+            (self.pooling.unwrap_or(DEFAULT_POOLING), self.width.unwrap_or(WIDTH));
+        let depth = |default| usize::from(self.depth.unwrap_or(default));
+        let network = match self.arch {
+            Linear => Network::Linear { pooling },
+            Mlp => Network::Mlp { pooling, hidden: vec![width; depth(3)] },
+            Transformer => Network::Transformer { width, layers: depth(4) },
+        };
+        network.check().map_err(Usage)?;
+        Ok(network)
+    }
+
+    /// As [`Settings::reach`](crate::probe::Settings::reach).
+    pub fn reach(&self) -> Option<f64> {
+        (self.span == ProbeSpan::Answer).then_some(self.answer_fraction.unwrap_or(1.0))
+    }
+
+    /// Those of the blocks that there are, ascending, whose states are needed.
+    pub fn blocks(&self, all: Vec<usize>) -> Result<Vec<usize>> {
+        match self.layer {
+            Layer::Block(block) => {
+                let is_unbroken = all[all.len() - 1] - all[0] == all.len() - 1;
+                let listed = match &all[..] {
+                    [first, .., last] if is_unbroken => format!("{first} to {last}"),
+                    _ => format!("{all:?}").replace(['[', ']'], ""),
+                };
+                let complaint = format!("there is no layer {block}: the layers are {listed}");
+                ensure!(all.contains(&block), Usage(complaint));
+                Ok(vec![block])
+            }
+            _ if self.arch != Architecture::Transformer || all.len() <= TOKEN_LAYERS.len() => {
+                Ok(all)
+            }
+            _ => {
+                let mut blocks = TOKEN_LAYERS.map(|tenths| all[all.len() * tenths / 10]).to_vec();
+                blocks.dedup();
+                Ok(blocks)
+            }
+        }
+    }
+}
+
+fn pooling_help() -> String {
+    let default = POOLINGS.iter().find(|(_, it)| *it == DEFAULT_POOLING).map_or("", |it| it.0);
+    format!("How linear and mlp make one vector of the span's states [default: {default}]")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let valid = |share: &f64| *share > 0.0 && *share <= 1.0;
+    text.parse().ok().filter(valid).ok_or("give a number above 0 and up to 1, as in 0.25")
+}
+
+fn layer(text: &str) -> Result<Layer, &'static str> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(Layer::Auto);
+    }
+    text.parse().map(Layer::Block).map_err(|_| "give one layer from 0 up, or auto")
+}

@@ -1,0 +1,72 @@
+//! A binary output, which appears whole or not at all.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use same_file::Handle;
+
+use super::input::Input;
+use super::{Usage, results};
+
+pub(super) struct WholeFile {
+    /// With its links followed, so that a link is written through and not replaced.
+    path: PathBuf,
+    complaint: String,
+}
+
+/// The one name of a file, which need not exist yet.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|error| match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => Ok(fs::canonicalize(Path::new(".").join(folder))?.join(name)),
+        _ => Err(error),
+    })
+}
+
+impl WholeFile {
+    /// Refuses a path that cannot be written, or that is `input` or another file that is `read`.
+    pub fn check(path: &Path, input: &Input, read: &[PathBuf]) -> Result<Self> {
+        results::check(Some(path), false, input, read.iter().map(PathBuf::as_path))?;
+        let complaint = format!("cannot write {}", path.display());
+        let is_stdout = || Handle::from_path(path).ok() == Handle::stdout().ok();
+        ensure!(
+            path != Path::new("-") && (!path.exists() || path.is_file() && !is_stdout()),
+            Usage(format!(
+                "{complaint}: safetensors need a regular file of their own, so name one"
+            ))
+        );
+        let file = Self { path: resolved(path).context(complaint.clone())?, complaint };
+        file.scratch()?;
+        Ok(file)
+    }
+
+    pub fn is(&self, other: &Path) -> bool {
+        resolved(other).is_ok_and(|other| other == self.path)
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// A file without a name, on the same disk.
+    pub fn scratch(&self) -> Result<File> {
+        self.explain(tempfile::tempfile_in(self.folder()))
+    }
+
+    pub fn explain<T>(&self, written: io::Result<T>) -> Result<T> {
+        written.with_context(|| self.complaint.clone())
+    }
+
+    pub fn write(&self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+        let write = || {
+            // Unlike a plain temporary file, this one has the user's usual permissions.
+            let create = |path: &Path| File::create_new(path);
+            let mut file = tempfile::Builder::new().make_in(self.folder(), create)?;
+            fill(file.as_file_mut())?;
+            file.as_file().sync_all()?;
+            file.persist(&self.path).map(drop).map_err(|failure| failure.error)
+        };
+        self.explain(write())
+    }
+}

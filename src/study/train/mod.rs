@@ -1,0 +1,110 @@
+//! Fits probes to labelled states, and measures them on questions that no choice has seen.
+//!
+//! It needs no model and no files. The same examples and seed give the same bytes.
+
+mod calibrate;
+mod descent;
+mod examples;
+mod linear;
+mod model;
+mod regression;
+mod states;
+
+use std::fmt;
+
+use anyhow::Result;
+
+pub(crate) use self::examples::{Examples, LEAST_QUESTIONS, check_labels};
+use self::model::{Model, Tensors};
+pub(crate) use self::states::{Collector, MEMORY_BUDGET, States, pool};
+use super::auroc::{Estimate, Questions, Ranking};
+use crate::probe::{Calibration, Network, Pooling};
+
+pub(crate) const DEFAULT_POOLING: Pooling = Pooling::Last;
+
+/// Is told what is being done.
+pub(crate) type Progress<'a> = &'a dyn Fn(fmt::Arguments);
+
+/// A probe's numbers.
+pub(crate) struct Fitted {
+    pub network: Network,
+    /// An index into the blocks of the states.
+    pub layer: usize,
+    pub tensors: Tensors,
+    pub calibration: Calibration,
+}
+
+impl Fitted {
+    /// Makes every choice, the layer's too, from these examples alone.
+    pub fn new(
+        examples: &Examples,
+        network: &Network,
+        seed: u64,
+        progress: Progress,
+    ) -> Result<Self> {
+        let layer = linear::choose_layer(examples, network, seed, progress)?;
+        let (tensors, calibration) = match network {
+            Network::Linear { .. } => linear::fit(examples, layer, seed)?,
+            _ => descent::fit(examples, layer, network, seed, progress)?,
+        };
+        Ok(Self { network: network.clone(), layer, tensors, calibration })
+    }
+
+    pub fn risks(&self, examples: &Examples) -> Result<Vec<f64>> {
+        let model = Model::new(&self.network, examples.states.width, &self.tensors)?;
+        let logits = model.predict(&examples.inputs(self.layer))?;
+        Ok(logits.into_iter().map(|logit| self.calibration.risk(logit)).collect())
+    }
+}
+
+pub(crate) struct Trained {
+    pub fitted: Fitted,
+    /// The records that `fitted` has seen.
+    pub seen: Vec<usize>,
+    /// The records that the AUROC is of.
+    pub held_out: Vec<usize>,
+    pub auroc: Estimate,
+}
+
+/// Holds out a fifth of the questions, or each of so many `folds` in turn, and then fits to all.
+/// Only a transformer without `folds` is kept as it was measured: its second fit would take as long.
+pub(crate) fn train(
+    examples: &Examples,
+    network: &Network,
+    folds: Option<usize>,
+    seed: u64,
+    progress: Progress,
+) -> Result<Trained> {
+    check_labels(&examples.wrong, &examples.questions)?;
+    let refits = folds.is_some() || network.pooling().is_some();
+    let (rounds, fold_of) =
+        (folds.unwrap_or(1), examples.folds(folds.unwrap_or(examples::FOLDS), seed));
+    let fit = |examples: &Examples, round: usize| {
+        let (number, fits) = (round + 1, rounds + usize::from(refits));
+        Fitted::new(examples, network, seed, &|step| {
+            progress(format_args!("fit {number} of {fits}: {step}"));
+        })
+    };
+
+    let (mut held_out, mut risks, mut wrong, mut questions) = (vec![], vec![], vec![], vec![]);
+    let mut kept = None;
+    for fold in 0..rounds {
+        let [rest, held] = examples.split(&fold_of, fold);
+        let fitted = fit(&rest, fold)?;
+        risks.extend(fitted.risks(&held)?);
+        held_out.extend(held.records);
+        wrong.extend(held.wrong);
+        questions.extend(held.questions.of.into_iter().map(|question| (fold, question)));
+        kept = (!refits).then_some((fitted, rest.records));
+    }
+    let ranking = Ranking::new(&risks, &wrong);
+    let auroc = Questions::new(questions).estimate(|weight| ranking.auroc(weight));
+    let (fitted, seen) = match kept {
+        Some(kept) => kept,
+        None => (fit(examples, rounds)?, examples.records.clone()),
+    };
+    Ok(Trained { fitted, seen, held_out, auroc })
+}
+
+#[cfg(test)]
+mod tests;
