@@ -2,8 +2,12 @@
 
 mod arguments;
 mod bench;
+mod generate;
 mod eval;
 mod input;
+mod judging;
+mod label;
+mod ordered;
 mod results;
 mod score;
 mod selftest;
@@ -44,6 +48,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Score(score::Arguments),
+    Generate(generate::Arguments),
+    Label(label::Arguments),
     Train(train::Arguments),
     Eval(eval::Arguments),
     Bench(bench::Arguments),
@@ -67,6 +73,8 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
+        Command::Generate(arguments) => generate::run(&arguments),
+        Command::Label(arguments) => label::run(&arguments),
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),

@@ -4,6 +4,7 @@ mod builder;
 mod generate;
 mod probing;
 mod report;
+mod route;
 mod stream;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use rayon::prelude::*;
 
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
+pub(crate) use route::{Pace, pass_on, router};
 pub(crate) use stream::Stream;
 
 use crate::checkpoint::{Description, Files};

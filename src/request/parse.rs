@@ -22,6 +22,19 @@ impl Record {
         self.read_request(true)
     }
 
+    /// The same, without `answer`, which may be a list of references, and its `alternatives`.
+    pub fn exchange(&self) -> Result<Request> {
+        let mut record = self.clone();
+        record.remove("answer");
+        record.remove("alternatives");
+        record.open_request()
+    }
+
+    /// The `question` without the passages or options that its message may add.
+    pub fn bare_question(&self, request: &Request) -> String {
+        self.text("question").ok().flatten().or_else(|| request.question_text()).unwrap_or_default()
+    }
+
     /// The options of a multiple choice; none for any other question.
     pub fn options(&self) -> Result<Vec<String>> {
         let options = self.texts("options", "an option")?;
@@ -129,6 +142,19 @@ impl Record {
     pub fn texts(&self, key: &str, member: &str) -> Result<Vec<String>> {
         let list: Option<Vec<Box<RawValue>>> = self.value(key, "a list of strings or numbers")?;
         list.iter().flatten().map(|json| text(member, json.get())).collect()
+    }
+
+    /// A string or a number.
+    pub fn text(&self, key: &str) -> Result<Option<String>> {
+        self.get(key).map(|json| text(&format!("{key:?}"), json)).transpose()
+    }
+
+    /// A string or a number, or a list of them.
+    pub fn one_or_more_texts(&self, key: &str) -> Result<Vec<String>> {
+        if self.get(key).is_some_and(|json| json.starts_with('[')) {
+            return self.texts(key, &format!("each member of {key:?}"));
+        }
+        Ok(Vec::from_iter(self.text(key)?))
     }
 
     fn value<T: DeserializeOwned>(&self, key: &str, expected: &str) -> Result<Option<T>> {

@@ -4,17 +4,21 @@
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
+mod generate;
 mod eval;
 mod harness;
 #[cfg(feature = "hub")]
 mod hub;
 mod input;
 mod instruments;
+mod label;
 mod limits;
 mod options;
 mod output;
 mod probe;
 mod results;
 mod resume;
+mod router;
+mod server;
 mod terminal;
 mod train;

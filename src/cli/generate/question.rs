@@ -1,0 +1,179 @@
+//! From an entry to its question, and from an answer to its record.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::cli::input::Entry;
+use crate::cli::judging::Line;
+use crate::error::{Error, Result};
+use crate::generation::{Answer, AnsweredBy, Generation};
+use crate::request::{Body, Record, Request};
+use crate::study::judge::{Against, Case};
+use crate::study::matching::chosen_letter;
+
+/// The keys that this command writes, beside the label's. The input's are not copied.
+const OWN_KEYS: [&str; 13] = [
+    "id",
+    "question_id",
+    "sample",
+    "messages",
+    "chat_template_kwargs",
+    "response",
+    "answer",
+    "finish_reason",
+    "references",
+    "risk",
+    "seen_in_training",
+    "answered_by",
+    "fallback_error",
+];
+
+pub(super) struct Question {
+    line: usize,
+    /// Its `id` and `question_id`.
+    ids: Line,
+    /// The input's keys, less those about an earlier response.
+    record: Record,
+    pub task: Result<Task>,
+}
+
+pub(super) struct Task {
+    pub request: Request,
+    options: Vec<String>,
+    references: Vec<String>,
+}
+
+fn is_copied(key: &str) -> bool {
+    !OWN_KEYS.contains(&key) && !Line::LABEL_KEYS.contains(&key)
+}
+
+fn raw<'a>(record: &'a Record, key: &str) -> Option<&'a RawValue> {
+    serde_json::from_str(record.get(key)?).ok()
+}
+
+impl Task {
+    /// Takes what belongs to an earlier response out of the record.
+    fn read(record: &mut Record) -> Result<Self> {
+        let mut request = record.exchange()?;
+        let (Body::Messages(messages) | Body::Question(messages)) = &mut request.body else {
+            let message =
+                r#"a question is text: give "question", "prompt" or "messages", not "tokens""#;
+            return Err(Error::Request(message.into()));
+        };
+        let was_answered = messages.pop_if(|last| last["role"] == "assistant").is_some();
+        let references = Against::References.read(record, was_answered)?;
+        if was_answered {
+            record.remove("alternatives");
+            // Of a logged completion.
+            if record.get("choices").is_some_and(|json| json.starts_with("[{")) {
+                record.remove("choices");
+            }
+        }
+        Ok(Self { request, options: record.options()?, references })
+    }
+
+    fn references(&self) -> Option<&[String]> {
+        Some(&self.references[..]).filter(|references| !references.is_empty())
+    }
+}
+
+impl Question {
+    pub fn new(entry: &Entry) -> Self {
+        let mut record = entry.record.clone();
+        let task = entry.fault.clone().map_or_else(|| Task::read(&mut record), Err);
+        let (id, question_id) = (raw(&record, "id"), raw(&record, "question_id"));
+        let ids = match id {
+            Some(id) => Line::default().with("id", id),
+            None => Line::default().with("id", entry.number),
+        };
+        // Not its number, which the questions of another file have too.
+        let hash = task.as_ref().ok().map(|task| task.request.question_hash());
+        let ids = match question_id.or(id) {
+            Some(given) => ids.with("question_id", given),
+            None => ids.with_some("question_id", hash),
+        };
+        Self { line: entry.line, ids, record, task }
+    }
+
+    fn head(&self, sample: u64) -> Line {
+        let copied = self.record.entries().filter(|(key, _)| is_copied(key));
+        self.ids.clone().with("sample", sample).with_all(copied)
+    }
+
+    /// It keeps all of the question, which can so be asked again.
+    pub fn failed(&self, sample: u64, error: &Error) -> Line {
+        let given = |line: Line, key| line.with_some(key, raw(&self.record, key));
+        let line = match &self.task {
+            Ok(task) => {
+                let messages = self.record.get("messages").and(task.request.conversation());
+                let line = self.head(sample).with_some("messages", messages);
+                given(line, "chat_template_kwargs").with_some("references", task.references())
+            }
+            Err(_) => ["messages", "chat_template_kwargs", "response", "answer", "references"]
+                .into_iter()
+                .fold(self.head(sample), given),
+        };
+        line.with("error", format!("line {}: {error}", self.line))
+    }
+
+    /// The record up to its label, and the case for that if there is one.
+    pub fn answered(
+        &self,
+        sample: u64,
+        answer: &Answer,
+        generation: &Generation,
+    ) -> (Line, Option<Case>) {
+        let task = self.task.as_ref().expect("only a task is answered");
+        let Answer { asked, risk, answered_by, .. } = answer;
+        let whole = answer.text().map(|text| asked.answered(text));
+        let own = answer.text().filter(|_| *answered_by == AnsweredBy::Model);
+        let probed = generation.probe.as_ref();
+        let line = (self.head(sample))
+            .with("messages", whole.as_ref().unwrap_or(asked).conversation())
+            .with("chat_template_kwargs", &asked.template_variables)
+            .with("response", answer.text())
+            .with_some("answer", own.and_then(|text| short_answer(text, task.options.len())))
+            .with("finish_reason", answer.finish_reason)
+            .with_some("references", task.references())
+            .with_some("risk", probed.map(|_| risk))
+            .with_some("seen_in_training", probed.map(|_| answer.seen_in_training))
+            .with_some("answered_by", generation.max_risk.map(|_| answered_by))
+            .with_some("fallback_error", answer.fallback_error())
+            .with("warnings", answer.warnings());
+        let case = answer.text().zip(task.references()).map(|(response, references)| Case {
+            question: self.record.bare_question(&task.request),
+            options: task.options.clone(),
+            response: response.into(),
+            against: Against::References,
+            evidence: references.into(),
+        });
+        (line, case)
+    }
+
+    /// Whether an earlier run wrote `record` for this sample of this question.
+    pub fn has_record(&self, sample: u64, record: &Record) -> bool {
+        let is_head = |key: &str| is_copied(key) || OWN_KEYS[..3].contains(&key);
+        let head = Line::default().with_all(record.entries().filter(|(key, _)| is_head(key)));
+        let same_question = match (&self.task, Task::read(&mut record.clone())) {
+            (Ok(task), Ok(written)) => {
+                let [given, asked] = [task, &written].map(|it| it.request.conversation());
+                let variables = &written.request.template_variables;
+                let is_set = |(name, value): (&String, &Value)| variables.get(name) == Some(value);
+                asked.zip(given).is_some_and(|(asked, given)| asked.ends_with(given))
+                    && task.request.template_variables.iter().all(is_set)
+                    && task.references == written.references
+            }
+            (Ok(_), Err(_)) => false,
+            (Err(error), _) => {
+                self.failed(sample, error) == Line::default().with_all(record.all_entries())
+            }
+        };
+        same_question && head == self.head(sample)
+    }
+}
+
+/// The chosen letter, or else the first line without its full stop.
+fn short_answer(response: &str, options: usize) -> Option<&str> {
+    let first_line = || Some(response.lines().next()?.trim_end().trim_end_matches('.'));
+    chosen_letter(response, options).or_else(first_line).filter(|it| !it.trim().is_empty())
+}

@@ -1,0 +1,117 @@
+//! What `generate` and `label` share: the judge's options, its threads, and the records' form.
+
+mod line;
+mod report;
+
+use std::path::Path;
+use std::sync::mpsc::Sender;
+use std::thread::Scope;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+pub(super) use self::line::Line;
+pub(super) use self::report::{Report, Tally};
+use super::ordered::Place;
+use super::{Usage, terminal};
+use crate::engine::Engine;
+use crate::generation::Generation;
+use crate::spec::{Device, Precision};
+use crate::study::endpoint::Endpoint;
+use crate::study::judge::{Case, Judge};
+use crate::study::responder::Responder;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Judge")]
+pub(super) struct JudgeArguments {
+    /// A language model to judge by: an OpenAI-compatible URL, a Hugging Face id or a directory
+    /// [default: look for a reference's words]
+    #[arg(long, value_name = "URL|MODEL")]
+    judge: Option<String>,
+
+    /// The model behind the judge's URL. The key is GRAMLENS_JUDGE_API_KEY, or OPENAI_API_KEY
+    #[arg(long, value_name = "NAME", requires = "judge")]
+    judge_model: Option<String>,
+
+    /// How long one call to a URL may take
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    #[arg(allow_negative_numbers = true)]
+    pub timeout: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give seconds from 0.001 to 86400")
+}
+
+impl JudgeArguments {
+    pub fn is_model(&self) -> bool {
+        self.judge.is_some()
+    }
+
+    pub fn open(&self, device: Device, precision: Precision) -> Result<Judge> {
+        let Some(name) = &self.judge else { return Ok(Judge::Match) };
+        let role = Role { option: "--judge", key_variable: "GRAMLENS_JUDGE_API_KEY" };
+        role.open(name, self.judge_model.as_deref(), self.timeout, device, precision)
+            .map(Judge::Model)
+    }
+}
+
+/// An option that takes `URL|MODEL`, and has a twin ending in `-model`.
+pub(super) struct Role {
+    pub option: &'static str,
+    pub key_variable: &'static str,
+}
+
+impl Role {
+    /// Loads a local model. A URL is not called yet.
+    pub fn open(
+        &self,
+        name: &str,
+        model: Option<&str>,
+        timeout: Duration,
+        device: Device,
+        precision: Precision,
+    ) -> Result<Responder> {
+        let option = self.option;
+        // No id on the hub has a colon, so `localhost:8000` is a URL that lacks its scheme.
+        if name.contains(':') && !Path::new(name).exists() {
+            let endpoint = Endpoint::new(name, model.map(String::from), self.key_variable, timeout);
+            let endpoint = endpoint.map_err(|cause| Usage(format!("{option}: {cause}")))?;
+            return Ok(Responder::Remote(endpoint.into()));
+        }
+        if model.is_some() {
+            bail!(Usage(format!(
+                "{option}-model names a model behind a URL: give {option} a URL that starts with \
+                 http:// or https://"
+            )));
+        }
+        let builder = Engine::builder(name).device(device).precision(precision);
+        let engine = builder.on_download(terminal::download_progress()).load().context(option)?;
+        if engine.encoder.text_refusal().is_some() {
+            bail!("{option}: {name} lacks a tokenizer or a chat template: name a chat model");
+        }
+        engine.generate(&[], &Generation::default()).context(option)?;
+        Ok(Responder::Local(engine.into()))
+    }
+}
+
+/// A record that lacks only its label.
+pub(super) struct Unjudged {
+    pub case: Case,
+    pub line: Line,
+    pub place: Place,
+}
+
+/// Starts the judge's threads, which finish the records that are sent to them.
+pub(super) fn serve<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    judge: &'scope Judge,
+) -> Sender<Unjudged> {
+    judge.pace().serve(scope, move |batch: Vec<Unjudged>| {
+        let (cases, records): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|it| (it.case, (it.line, it.place))).unzip();
+        let mut labelled = records.into_iter().zip(judge.label(&cases));
+        labelled.try_for_each(|((line, place), label)| place.fill(line.label(label, judge).end()))
+    })
+}
