@@ -90,13 +90,23 @@ fn samples_are_numbered_and_differ_but_follow_from_the_seed() {
         |words| records(&scratch.generate(&input, &format!("--samples 3 {words}")).succeeds());
     let distinct =
         |records: &[Value]| HashSet::<_>::from_iter(records.iter().map(|it| &it["response"])).len();
-    let output = run("");
+    // The tiny model is very sure of itself.
+    let output = run("--temperature 10");
     assert_eq!(column(&output, "sample"), json!([0, 1, 2, 0, 1, 2]));
     assert_eq!(column(&output, "prompt"), json!(["a", "a", "a", "b", "b", "b"]));
     assert_eq!(distinct(&output[..3]), 3);
-    assert_eq!(run("--seed 0"), output);
-    assert_ne!(run("--seed 1"), output);
-    assert_eq!(distinct(&run("--temperature 0")[..3]), 1);
+    assert_eq!(run("--temperature 10 --seed 0"), output);
+    assert_ne!(run("--temperature 10 --seed 1"), output);
+    assert_eq!(distinct(&run("--temperature 10 --top-p 0.001")[..3]), 1);
+}
+
+#[test]
+fn several_samples_are_drawn_at_temperature_one() {
+    let (scratch, input) = (Scratch::new(), prompts(&["aaaa", "mmmm"]));
+    scratch.add_model("model", "qwen2");
+    let run = |words| scratch.generate(&input, &format!("--samples 4 {words}")).succeeds();
+    assert_eq!(run(""), run("--temperature 1"));
+    assert_ne!(run(""), run("--temperature 0"));
 }
 
 #[test]
@@ -186,6 +196,7 @@ fn changed_input_or_options_are_not_resumed() {
     for (input, words, said) in [
         (input, "--seed 1", "--seed 0, not 1"),
         (input, "--samples 2", "--samples 1, not 2"),
+        (input, "--temperature 0.7", "--temperature 0, not 0.7"),
         (&input.replace("Where", "Why"), "", "line 1 is not the result"),
         (&input.replace("Lima", "Quito"), "", "line 1 is not the result"),
         ("", "", "more records than the input"),

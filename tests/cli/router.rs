@@ -13,7 +13,7 @@ use crate::harness::*;
 use crate::label::column;
 use crate::server::{Server, completion, http};
 
-const WIDTH: usize = 72;
+const WIDTH: usize = 48;
 
 /// With a linear `probe`, whose logit is `bias` and so much `weight` times a fixed direction.
 fn with_probe(span: &str, weight: f32, bias: f32) -> Scratch {
@@ -42,17 +42,20 @@ fn with_probe(span: &str, weight: f32, bias: f32) -> Scratch {
     });
     let metadata = [("gramlens_probe".into(), settings.to_string())];
     let scratch = Scratch::new();
+    // The tiny Llama gives every question the same answer.
+    scratch.add_model("model", "qwen3");
     scratch.write("probe", safetensors::serialize(views, Some(metadata.into())).unwrap());
     scratch
 }
 
-/// Three prompts from the riskiest down, their unrouted records, and a risk that only the first is above.
+/// Three prompts from the riskiest down, their unrouted records, and a risk between the first two.
 fn one_risky(span: &str) -> (Scratch, Vec<String>, Vec<Value>, f64) {
     let scratch = with_probe(span, 0.1, 0.0);
     let run = scratch.generate(prompts(&["aaaa", "mmmm", "zzzz"]), "--probe probe");
     let mut plain = records(&run.succeeds());
     let risk = |record: &Value| record["risk"].as_f64().unwrap();
     plain.sort_by(|a, b| risk(b).total_cmp(&risk(a)));
+    assert_ne!(plain[1]["response"], plain[2]["response"]);
     let texts = plain.iter().map(|record| record["prompt"].as_str().unwrap().into()).collect();
     let between = f64::midpoint(risk(&plain[0]), risk(&plain[1]));
     (scratch, texts, plain, between)
