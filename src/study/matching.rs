@@ -19,7 +19,8 @@ pub(crate) fn normalized(text: &str) -> String {
     let folded = text.nfkd().collect::<String>().to_uppercase().to_lowercase().replace('−', "-");
     let plain = DROPPED.replace_all(&folded, "$1");
     let words = plain.split_whitespace().filter(|word| !["a", "an", "the"].contains(word));
-    words.collect::<Vec<_>>().join(" ")
+    // pandas writes 7.0 for 7.
+    words.map(|word| word.trim_end_matches(".0")).collect::<Vec<_>>().join(" ")
 }
 
 /// Whether the response has one of the references.
@@ -98,6 +99,7 @@ mod tests {
             ("Hauptstrasse", "Hauptstraße", true),
             ("1,000", "1000", true),
             ("It is −1.5.", "-1.5", true),
+            ("In 1535.", "1535.0", true),
             ("Romania", "Oman", false),
             ("York, New", "New York", false),
             ("19720", "1972", false),

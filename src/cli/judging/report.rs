@@ -12,12 +12,12 @@ use crate::cli::{FAILURE, SUCCESS};
 use crate::request::Record;
 use crate::study::labels::flag;
 
-/// The keys that tell of trouble, and how a count of their records reads.
+/// The keys that tell of trouble, and how a count of their records reads. The gravest is last.
 const TROUBLES: [(&str, &str); 4] = [
-    ("error", "with an error"),
-    ("fallback_error", "where the fallback failed"),
-    ("judge_error", "where the judge failed"),
     ("unlabelled", "that could not be judged"),
+    ("judge_error", "where the judge failed"),
+    ("fallback_error", "where the fallback failed"),
+    ("error", "with an error"),
 ];
 
 /// What the output's records say, whichever run wrote them.
@@ -60,7 +60,7 @@ impl Tally {
                 terminal::say(format_args!("{count} {words}; the first: {first}"));
             }
         }
-        if matches!(troubles, [None, None, None, _]) { SUCCESS } else { FAILURE }
+        if matches!(troubles, [_, None, None, None]) { SUCCESS } else { FAILURE }
     }
 }
 
