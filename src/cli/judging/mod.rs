@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 pub(super) use self::line::Line;
-pub(super) use self::report::{Report, Tally};
+pub(super) use self::report::Report;
 use super::ordered::Place;
 use super::{Usage, terminal};
 use crate::engine::Engine;
