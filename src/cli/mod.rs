@@ -2,8 +2,8 @@
 
 mod arguments;
 mod bench;
-mod generate;
 mod eval;
+mod generate;
 mod input;
 mod judging;
 mod label;

@@ -28,7 +28,8 @@ impl Engine {
     /// # fn ask_a_larger_model(_: &str) -> std::io::Result<String> { Ok(String::new()) }
     ///
     /// let engine = Engine::builder("HuggingFaceTB/SmolLM2-360M-Instruct").load()?;
-    /// let generation = Generation::default().probe(&Probe::load("probe.safetensors")?).max_risk(0.3);
+    /// let probe = Probe::load("probe.safetensors")?;
+    /// let generation = Generation::default().probe(&probe).max_risk(0.3);
     /// let texts = ["What is the capital of Peru?", "Who founded Quito?"];
     /// engine.route(
     ///     &texts.map(Request::question),

@@ -59,7 +59,7 @@ enum Failure {
 }
 
 impl Endpoint {
-    /// `url` is a base URL or the full one. The key is in `key_variable`, or else in the shared one.
+    /// `url` is a base URL or the full one. The key is in `key_variable`, or else the shared one.
     pub fn new(
         url: &str,
         model: Option<String>,

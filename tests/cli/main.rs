@@ -4,8 +4,8 @@
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
-mod generate;
 mod eval;
+mod generate;
 mod harness;
 #[cfg(feature = "hub")]
 mod hub;
