@@ -162,7 +162,10 @@ impl Case {
 /// A leading yes or no, but not that of "No idea" or "yes/no".
 fn verdict(reply: &str) -> Label {
     static VERDICT: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?i)^\W*(?:(?:answer|verdict)\W+)?(yes|no)(?:[ \t]*(?:$|[^\w /])| (?:it|the|because)\b)";
+        let pattern = concat!(
+            r"(?i)^\W*(?:(?:answer|verdict)\W+)?(yes|no)",
+            r"(?:[ \t]*(?:$|[^\w /])| (?:it|the|because)\b)"
+        );
         Regex::new(pattern).expect("the pattern is a constant")
     });
     match VERDICT.captures(reply) {

@@ -38,7 +38,7 @@ fn label_is_added_and_every_other_key_stays_as_it_was_written() {
 
 #[test]
 fn every_form_of_record_is_judged_or_says_what_it_lacks() {
-    let choice = |response, reference| json!({"question": "Which?", "options": ["x", "y"], "response": response, "references": reference});
+    let choice = |said, right| json!({"prompt": "Which?", "options": ["x", "y"], "response": said, "references": right});
     let turns =
         json!([{"role": "user", "content": "When?"}, {"role": "assistant", "content": "1535"}]);
     let input = lines([
@@ -75,9 +75,9 @@ fn broken_records_and_a_file_with_nothing_to_judge_end_in_failure() {
 
 #[test]
 fn labels_from_elsewhere_stay_and_those_of_a_judge_are_made_again() {
-    let input = lines([Value::Null, json!("Ada"), json!("model:m")].map(|by| {
-        json!({"prompt": "Where?", "response": "Lima", "references": "Lima", "correct": 0, "labelled_by": by})
-    }));
+    let input = lines([Value::Null, json!("Ada"), json!("model:m")].map(
+        |by| json!({"response": "Lima", "references": "Lima", "correct": 0, "labelled_by": by}),
+    ));
     for (words, expected) in [
         ("", json!([0, 0, true])),
         ("--keep all", json!([0, 0, 0])),
