@@ -129,6 +129,7 @@ pub struct Answer {
     pub(crate) asked: Request,
     pub(crate) text: Option<String>,
     pub(crate) tokens: Vec<u32>,
+    pub(crate) log_probs: Vec<f32>,
     pub(crate) finish_reason: FinishReason,
     pub(crate) answered_by: AnsweredBy,
     pub(crate) risk: Option<f64>,
@@ -146,6 +147,11 @@ impl Answer {
     /// What the model generated, with the token that ended it. Empty if its answer is withheld.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
+    }
+
+    /// The log-probability of each of [`tokens`](Self::tokens), at temperature 1.
+    pub fn log_probs(&self) -> &[f32] {
+        &self.log_probs
     }
 
     /// Why the model stopped.

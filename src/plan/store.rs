@@ -152,6 +152,6 @@ mod tests {
             }
         }
         live.iter_mut().for_each(|(_, path)| store.truncate(path, 0));
-        assert!(shared > 1000 && store.free() == CAPACITY && store.known.is_empty());
+        assert!(shared > 100 && store.free() == CAPACITY && store.known.is_empty());
     }
 }

@@ -2,6 +2,7 @@
 
 mod batches;
 mod device;
+mod generation;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;

@@ -1,5 +1,6 @@
-//! Both backends against the results that reference.py stored for tiny seeded checkpoints.
+//! Both backends against transformers' stored results for tiny seeded checkpoints.
 
+mod continuations;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
@@ -29,6 +30,8 @@ fn assert_equals_the_oracle(model: &str, device: Device) {
     for precision in [Precision::Exact, Precision::Fast] {
         let builder = Engine::builder(directory(model)).device(device).precision(precision);
         let engine = builder.load().unwrap();
+        let continuations = expected(model, "continuations.jsonl");
+        continuations::assert_repeats(&engine, precision, &continuations, 8, model);
         for (file, spec) in &runs {
             let results = engine.score_all(&requests, spec).unwrap();
             let actual: Vec<_> = results.into_iter().map(|it| json!(it.unwrap())).collect();

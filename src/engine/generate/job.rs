@@ -108,6 +108,7 @@ impl<'a> Asking<'a> {
             answer: Answer {
                 text: None,
                 tokens: Vec::new(),
+                log_probs: Vec::new(),
                 finish_reason: FinishReason::Length,
                 answered_by: AnsweredBy::Model,
                 risk: None,
@@ -143,7 +144,7 @@ impl<'a> Asking<'a> {
             let verdict = probed.verdict(probe, logit, &mut answer.warnings);
             (answer.risk, answer.seen_in_training) = (verdict.risk, verdict.seen_in_training);
             if generation.max_risk.is_some_and(|most| answer.risk.is_none_or(|risk| risk > most)) {
-                (answer.text, answer.tokens) = (None, Vec::new());
+                (answer.text, answer.tokens, answer.log_probs) = Default::default();
                 (answer.finish_reason, answer.answered_by) =
                     (FinishReason::Risk, AnsweredBy::Nobody);
                 return Ok(true);
@@ -157,6 +158,7 @@ impl<'a> Asking<'a> {
         }
 
         answer.tokens.push(token);
+        answer.log_probs.push(log_prob);
         job.left -= 1;
         let is_stop = self.stops.contains(&token);
         let said = &answer.tokens[..answer.tokens.len() - usize::from(is_stop)];
