@@ -15,6 +15,8 @@ pub struct Generation {
     pub(crate) system: Option<String>,
     pub(crate) probe: Option<Probe>,
     pub(crate) max_risk: Option<f64>,
+    /// For a benchmark: only the number of tokens ends an answer.
+    pub(crate) endless: bool,
 }
 
 impl Default for Generation {
@@ -27,6 +29,7 @@ impl Default for Generation {
             system: None,
             probe: None,
             max_risk: None,
+            endless: false,
         }
     }
 }

@@ -3,9 +3,9 @@
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::probe::{Probe, Settings};
-use crate::request::{Body, Opening, Request};
+use crate::request::{Opening, Request};
 use crate::scores::{Verdict, Warning};
-use crate::sequence::{Probed, Sequence, Tapping};
+use crate::sequence::{Probed, Tapping};
 use crate::tap::{Tap, TapSpan};
 use crate::text::Marked;
 
@@ -38,43 +38,30 @@ impl Engine {
         trained.unwrap_or_else(|| self.encoder.fit(Opening::short()))
     }
 
-    /// The tokens up to the end of a probe's span.
-    fn probed_span(
-        &self,
-        request: &Request,
-        reach: Option<f64>,
-        most: usize,
-    ) -> Result<(Marked, Sequence)> {
-        let refuse = |message: &str| Err(Error::Request(message.into()));
-        let marked = match reach {
-            None => self.encoder.prompt(request)?,
-            Some(_) if !request.is_answered() => {
-                return refuse(
-                    "the probe reads the answer, and there is no response: give one, or train a \
-                     probe with --span question",
-                );
-            }
-            Some(share)
-                if share < 1.0
-                    && matches!(request.body, Body::Tokens(_))
-                    && request.response_start.is_none() =>
-            {
-                return refuse(
-                    "the probe reads a part of the response, so it needs \"response_start\" beside \
-                     \"tokens\"",
-                );
-            }
-            Some(_) => self.encoder.whole(request)?,
+    /// The prompt or, for a probe with a reach into the response, the whole conversation.
+    fn marked(&self, request: &Request, reach: Option<f64>) -> Result<Marked> {
+        let Some(share) = reach else { return self.encoder.prompt(request) };
+        let is_unmarked = request.conversation().is_none() && request.response_start.is_none();
+        let lack = if !request.is_answered() {
+            "the probe reads the answer, and there is no response: give one, or train a probe with \
+             --span question"
+        } else if share < 1.0 && is_unmarked {
+            r#"the probe reads a part of the response, so "tokens" needs "response_start""#
+        } else {
+            return self.encoder.whole(request);
         };
-        let span = marked.marks.probed(reach, most);
-        let sequence = Sequence { tokens: marked.tokens[..span.end].into(), span };
-        Ok((marked, sequence))
+        Err(Error::Request(lack.into()))
     }
 
     pub(super) fn probed(&self, request: &Request, probe: &Probe) -> Result<Probed> {
+        Ok(self.probed_in(&self.marked(request, probe.settings().reach())?, request, probe))
+    }
+
+    /// For a request whose tokens are known already.
+    pub(super) fn probed_in(&self, marked: &Marked, request: &Request, probe: &Probe) -> Probed {
         let settings = probe.settings();
-        let (_, sequence) =
-            self.probed_span(request, settings.reach(), settings.network.tokens())?;
+        let sequence =
+            marked.up_to(marked.marks.probed(settings.reach(), settings.network.tokens()));
         let mut warnings = Vec::new();
         let mut warn = |code, what| {
             let message = format!("the probe was trained with {what}, so its risk may be off");
@@ -89,22 +76,20 @@ impl Engine {
             }
         }
         let seen_in_training = settings.questions.contains(&request.question_hash());
-        Ok(Probed { sequence, seen_in_training, warnings })
+        Probed { sequence, seen_in_training, warnings }
     }
 
     pub(super) fn tapping(&self, request: &Request, tap: &Tap) -> Result<Tapping> {
         let pooled = tap.pooling.map_or(usize::MAX, |pooling| pooling.tokens());
-        let (Marked { tokens, marks }, sequence) = match tap.span {
-            TapSpan::Probed { reach, most } => {
-                self.probed_span(request, reach, most.min(pooled))?
-            }
-            TapSpan::Whole => {
-                let whole = self.encoder.whole(request)?;
-                let span = whole.tokens.len().saturating_sub(pooled)..whole.tokens.len();
-                (whole.clone(), Sequence { tokens: whole.tokens, span })
-            }
+        let marked = match tap.span {
+            TapSpan::Probed { reach, .. } => self.marked(request, reach)?,
+            TapSpan::Whole => self.encoder.whole(request)?,
         };
-        Ok(Tapping { sequence, tokens, marks })
+        let sequence = marked.up_to(match tap.span {
+            TapSpan::Probed { reach, most } => marked.marks.probed(reach, most.min(pooled)),
+            TapSpan::Whole => marked.tokens.len().saturating_sub(pooled)..marked.tokens.len(),
+        });
+        Ok(Tapping { sequence, tokens: marked.tokens, marks: marked.marks })
     }
 }
 

@@ -24,6 +24,12 @@ pub(crate) const NORM_EPSILON: f32 = 1e-5;
 /// The hidden units of the MLP that scores each token for softmax pooling.
 pub(crate) const SCORER_WIDTH: usize = 64;
 
+pub(crate) const DEFAULT_POOLING: Pooling = Pooling::Last;
+pub(crate) const DEFAULT_WIDTH: usize = 256;
+/// With the logit's, that makes the four layers of the HALT paper.
+pub(crate) const DEFAULT_HIDDEN_LAYERS: usize = 3;
+pub(crate) const DEFAULT_BLOCKS: usize = 4;
+
 const MOST_WIDTH: usize = 8192;
 const MOST_LAYERS: usize = 32;
 
@@ -75,6 +81,38 @@ pub(crate) struct Stack {
 }
 
 impl Network {
+    /// One of each architecture.
+    pub fn defaults() -> [Self; 3] {
+        let (pooling, width) = (DEFAULT_POOLING, DEFAULT_WIDTH);
+        [
+            Self::Linear { pooling },
+            Self::Mlp { pooling, hidden: vec![width; DEFAULT_HIDDEN_LAYERS] },
+            Self::Transformer { width, layers: DEFAULT_BLOCKS },
+        ]
+    }
+
+    pub fn architecture(&self) -> &'static str {
+        match self {
+            Self::Linear { .. } => "linear",
+            Self::Mlp { .. } => "mlp",
+            Self::Transformer { .. } => "transformer",
+        }
+    }
+
+    /// The multiplications and additions of its products and its pooling, over so many tokens.
+    /// The eigenvectors of `pca` count as ten sweeps.
+    pub fn flops(&self, states: usize, tokens: usize) -> f64 {
+        let matrices = self.tensors(states).into_values().filter(|shape| shape.len() == 2);
+        let row = 2 * matrices.map(|shape| shape[0] * shape[1]).sum::<usize>();
+        (match self {
+            &Self::Transformer { width, layers } => tokens * (row + 4 * layers * tokens * width),
+            _ if self.pooling() == Some(Pooling::Pca) => {
+                row + tokens * states * (tokens + 2 * PCA_DIRECTIONS) + 60 * tokens.pow(3)
+            }
+            _ => row + tokens * states,
+        }) as f64
+    }
+
     /// It reads at most so many of a span's last tokens.
     pub fn tokens(&self) -> usize {
         self.pooling().map_or(TRANSFORMER_TOKENS, Pooling::tokens)

@@ -119,6 +119,15 @@ impl Request {
         }
     }
 
+    /// Takes the response off the conversation, and says whether it had one.
+    pub(crate) fn drop_response(&mut self) -> bool {
+        let (Body::Messages(messages) | Body::Question(messages)) = &mut self.body else {
+            return false;
+        };
+        (self.answer, self.alternatives) = Default::default();
+        messages.pop_if(|last| last["role"] == "assistant").is_some()
+    }
+
     /// The conversation with the assistant's response at its end.
     pub(crate) fn answered(&self, response: &str) -> Self {
         let mut messages = self.conversation().unwrap_or_default().to_vec();

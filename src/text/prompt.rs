@@ -1,10 +1,13 @@
 //! A conversation as generation and probes see it: a prompt, and perhaps a response after it.
 
+use std::ops::Range;
+
 use super::{Encoder, oddities, refuse};
 use crate::error::{Error, Result};
 use crate::plan::common_prefix;
 use crate::request::{Body, Message, Opening, Request, message, text_of};
 use crate::scores::Warning;
+use crate::sequence::Sequence;
 use crate::tap::Marks;
 
 /// Tokens, and where the question and the response lie among them.
@@ -14,8 +17,15 @@ pub(crate) struct Marked {
     pub marks: Marks,
 }
 
+impl Marked {
+    /// The sequence that ends with this span.
+    pub fn up_to(&self, span: Range<usize>) -> Sequence {
+        Sequence { tokens: self.tokens[..span.end].into(), span }
+    }
+}
+
 /// The first token's state dwarfs all others, so a question leaves it out if it has others.
-fn marked(tokens: Vec<u32>, start: usize, end: usize, response: std::ops::Range<usize>) -> Marked {
+fn marked(tokens: Vec<u32>, start: usize, end: usize, response: Range<usize>) -> Marked {
     Marked { tokens, marks: Marks { question: start.max(1).min(end - 1)..end, response } }
 }
 

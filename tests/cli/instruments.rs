@@ -35,6 +35,21 @@ fn bench_counts_rows_and_operations() {
 }
 
 #[test]
+fn bench_counts_each_probes_operations_against_a_tokens() {
+    let scratch = Scratch::new();
+    scratch.write("in", lines([json!({"prompt": "Why?"}), json!({"tokens": [5, 6]})]));
+    let report = report(&scratch, "--model model in --generate --new-tokens 3");
+    assert_eq!([&report["questions"], &report["new_tokens"]], [2, 3]);
+    let token = 2 * (3 * 72 * (10 * 16 + 6 * 16 + 3 * 100) + 72 * 320);
+    assert_eq!(report["token_flops"], f64::from(token));
+    let [linear, mlp, transformer] = [0, 1, 2].map(|at| &report["probes"][at]);
+    let pooling = 72 * linear["tokens"].as_i64().unwrap() as i32;
+    assert_eq!(linear["share_of_token_flops"], f64::from(2 * 72 + pooling) / f64::from(token));
+    assert_eq!(mlp["flops"], f64::from(2 * (72 * 256 + 2 * 256 * 256 + 256) + pooling));
+    assert_eq!(transformer["architecture"], "transformer");
+}
+
+#[test]
 fn bench_writes_the_random_requests_that_it_times() {
     let scratch = Scratch::new();
     let write = "bench --shape tiny --device cpu --requests 32 --write-requests in";

@@ -39,6 +39,11 @@ pub(super) struct BatchFigures {
     pub linear_flops_per_second: f64,
 }
 
+pub(super) fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
 /// Runs the works in turn until `seconds` have passed, and gives each one's median time.
 pub(super) fn median_seconds<const N: usize>(
     seconds: f64,
@@ -52,16 +57,13 @@ pub(super) fn median_seconds<const N: usize>(
             times.push(start.elapsed().as_secs_f64());
         }
         if started.elapsed().as_secs_f64() >= seconds {
-            return Ok(times.map(|mut times| {
-                times.sort_by(f64::total_cmp);
-                times[times.len() / 2]
-            }));
+            return Ok(times.map(median));
         }
     }
 }
 
 /// The multiplications and additions of one row's weight products, in so many blocks.
-fn row_flops(model: &Description, blocks: usize) -> f64 {
+pub(super) fn row_flops(model: &Description, blocks: usize) -> f64 {
     let attention = 2 * (model.heads + model.kv_heads) * model.head_width;
     (2 * blocks * model.width * (attention + 3 * model.mlp_width)) as f64
 }

@@ -1,6 +1,7 @@
-//! `gramlens bench`: how fast a model scores, and where the time goes.
+//! `gramlens bench`: how fast a model scores or generates, and where the time goes.
 
 mod eigenvalues;
+mod generation;
 mod measure;
 mod report;
 
@@ -14,18 +15,19 @@ use clap::value_parser;
 use serde::Serialize;
 use serde_json::json;
 
-use self::report::Report;
+use self::report::{Report, Scoring};
 use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::Input;
 use crate::backend::cpu::Cpu;
 use crate::checkpoint::Description;
-use crate::engine::EngineBuilder;
+use crate::engine::{Engine, EngineBuilder};
+use crate::probe::Probe;
 use crate::request::Request;
 use crate::selftest::Outline;
 use crate::spec::Device;
 
-/// Measure the speed of scoring, warm and without loading
+/// Measure the speed of scoring, or of generation and probes, warm and without loading
 #[derive(clap::Args)]
 #[command(mut_arg("model", |it| it.required(false).required_unless_present_any(NO_MODEL)))]
 #[command(mut_arg("model", |it| it.conflicts_with_all(NO_MODEL)))]
@@ -45,6 +47,18 @@ pub(super) struct Arguments {
     /// Write a shape's random requests to a file, for another program to score, and measure nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["input", "model"], requires = "shape")]
     write_requests: Option<PathBuf>,
+
+    /// Time decoding from the requests' prompts, and each kind of probe against one token
+    #[arg(long, conflicts_with_all = ["eigenvalues", "SpecArguments"])]
+    generate: bool,
+
+    /// As --generate, with this probe instead of random ones
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["eigenvalues", "SpecArguments"])]
+    probe: Vec<PathBuf>,
+
+    /// How many tokens to generate after each prompt
+    #[arg(long, value_name = "N", default_value = "32", value_parser = value_parser!(u16).range(2..))]
+    new_tokens: u16,
 
     /// Time only the eigenvalues, of many matrices with N rows
     #[arg(long, value_name = "N", conflicts_with_all = ["input", "shape", "requests", "write_requests", "SpecArguments"])]
@@ -72,12 +86,12 @@ pub(super) struct Arguments {
 
 const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
 
-/// Each request with the line where it starts.
-fn read(path: &Path) -> Result<Vec<(usize, Request)>> {
+/// Each request with the line where it starts. An open one needs no response.
+fn read(path: &Path, is_open: bool) -> Result<Vec<(usize, Request)>> {
     let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
     while let Some(entry) = input.next_entry()? {
-        requests
-            .push((entry.line, entry.request().with_context(|| format!("line {}", entry.line))?));
+        let request = entry.request(is_open);
+        requests.push((entry.line, request.with_context(|| format!("line {}", entry.line))?));
     }
     ensure!(!requests.is_empty(), "{} has no requests to time", path.display());
     Ok(requests)
@@ -107,7 +121,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             .with_context(|| format!("cannot write {}", path.display()))?;
         return Ok(SUCCESS);
     }
-    let given = arguments.input.as_deref().map(read).transpose()?;
+    let probes = arguments.probe.iter().map(Probe::load).collect::<Result<Vec<_>, _>>()?;
+    let generates = arguments.generate || !probes.is_empty();
+    let given = arguments.input.as_deref().map(|path| read(path, generates)).transpose()?;
     let engine = match &arguments.shape {
         Some(shape) => arguments.model.load_with(shape, EngineBuilder::load_random)?,
         None => arguments.model.load()?,
@@ -123,22 +139,32 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
                 .collect::<Result<_>>()?
         }
     };
+    if generates {
+        let mut questions: Vec<_> = numbered.into_iter().map(|(_, request)| request).collect();
+        questions.iter_mut().for_each(|question| _ = question.drop_response());
+        let probes = if probes.is_empty() { generation::random_probes(&engine)? } else { probes };
+        let tokens = arguments.new_tokens.into();
+        let figures = generation::measure(&engine, &questions, tokens, &probes, seconds)?;
+        return report(arguments, &engine, figures);
+    }
     let encoded = numbered.iter().map(|(line, request)| {
         engine.encode(request, &spec).with_context(|| format!("line {line}"))
     });
     let encoded = encoded.collect::<Result<Vec<_>>>()?;
     let requests: Vec<_> = numbered.into_iter().map(|(_, request)| request).collect();
 
-    let precision = arguments.model.precision;
-    let report = Report {
-        model: arguments.shape.clone().or(arguments.model.model.clone()).unwrap_or_default(),
-        device: engine.describe_device(),
-        precision: precision.to_string(),
+    let figures = Scoring {
         figures: measure::measure(&engine, &requests, &encoded, &spec, seconds)?,
         peak_flops_per_second: (engine.device() == Device::Cpu)
-            .then(|| Cpu::new(precision).peak_flops()),
+            .then(|| Cpu::new(arguments.model.precision).peak_flops()),
     };
-    print(report, arguments.json)
+    report(arguments, &engine, figures)
+}
+
+fn report(arguments: &Arguments, engine: &Engine, figures: impl Display + Serialize) -> Result<u8> {
+    let (model, device) = (engine.name.clone(), engine.describe_device());
+    let precision = arguments.model.precision.to_string();
+    print(Report { model, device, precision, figures }, arguments.json)
 }
 
 fn print(report: impl Display + Serialize, json: bool) -> Result<u8> {

@@ -9,24 +9,36 @@ use super::measure::Figures;
 use crate::cli::terminal::printable;
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(super) struct Report<T> {
     pub model: String,
     pub device: String,
     pub precision: String,
+    #[serde(flatten)]
+    pub figures: T,
+}
+
+impl<T: fmt::Display> fmt::Display for Report<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { model, device, precision, figures } = self;
+        write!(f, "{:<20}{}, {precision}, on {device}\n{figures}", "model", printable(model))
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Scoring {
     #[serde(flatten)]
     pub figures: Figures,
     /// Of the CPU's f32 multiply-adds, from registers alone.
     pub peak_flops_per_second: Option<f64>,
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Scoring {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { model, device, precision, figures: it, .. } = self;
+        let it = &self.figures;
         let mut line = |name: &str, value: String| writeln!(f, "{name:<20}{value}");
         let gigaflops = |rate: f64| format!("{:.0} GFLOP/s", rate / 1e9);
         let saved = 100.0 * (1.0 - it.rows as f64 / it.tokens as f64);
 
-        line("model", format!("{}, {precision}, on {device}", printable(model)))?;
         line("requests", format!("{}, of {} tokens with their variants", it.requests, it.tokens))?;
         line("rows", format!("{}: sharing saves {saved:.0} %", it.rows))?;
         line("requests a second", format!("{:.2}", it.requests_per_second))?;

@@ -148,6 +148,7 @@ impl Arguments {
             system: system.clone(),
             probe: probe.as_ref().map(Probe::load).transpose()?,
             max_risk: *max_risk,
+            ..Generation::default()
         };
         generation.check()?;
 

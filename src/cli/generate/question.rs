@@ -7,7 +7,7 @@ use crate::cli::input::Entry;
 use crate::cli::judging::Line;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::request::{Body, Record, Request};
+use crate::request::{Record, Request};
 use crate::study::judge::{Against, Case};
 use crate::study::matching::chosen_letter;
 
@@ -55,12 +55,12 @@ impl Task {
     /// Takes what belongs to an earlier response out of the record.
     fn read(record: &mut Record) -> Result<Self> {
         let mut request = record.exchange()?;
-        let (Body::Messages(messages) | Body::Question(messages)) = &mut request.body else {
+        if request.conversation().is_none() {
             let message =
                 r#"a question is text: give "question", "prompt" or "messages", not "tokens""#;
             return Err(Error::Request(message.into()));
-        };
-        let was_answered = messages.pop_if(|last| last["role"] == "assistant").is_some();
+        }
+        let was_answered = request.drop_response();
         let references = Against::References.read(record, was_answered)?;
         if was_answered {
             record.remove("alternatives");

@@ -56,8 +56,10 @@ impl Entry {
         Self { number, line, bytes: bytes.len(), record, fault }
     }
 
-    pub fn request(&self) -> Result<Request, Error> {
-        self.fault.clone().map_or_else(|| self.record.request(), Err)
+    /// An [open](Record::open_request) one needs no response.
+    pub fn request(&self, is_open: bool) -> Result<Request, Error> {
+        let read = if is_open { Record::open_request } else { Record::request };
+        self.fault.clone().map_or_else(|| read(&self.record), Err)
     }
 }
 

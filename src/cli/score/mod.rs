@@ -68,11 +68,7 @@ struct Outcome {
 
 /// A probe and saved states need no response, and take a bare question.
 fn request(entry: &Entry, spec: &Spec) -> Result<Request, Error> {
-    if entry.fault.is_none() && (spec.probe.is_some() || spec.tap.is_some()) {
-        entry.record.open_request()
-    } else {
-        entry.request()
-    }
+    entry.request(spec.probe.is_some() || spec.tap.is_some())
 }
 
 /// A probe's keys replace those of an earlier run. Without a probe they are the user's.

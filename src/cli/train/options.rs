@@ -5,8 +5,10 @@ use clap::{Args, ValueEnum};
 
 use crate::cli::arguments::one_of;
 use crate::cli::{Usage, terminal};
-use crate::probe::{Network, Pooling, ProbeSpan};
-use crate::study::train::DEFAULT_POOLING;
+use crate::probe::{
+    DEFAULT_BLOCKS, DEFAULT_HIDDEN_LAYERS, DEFAULT_POOLING, DEFAULT_WIDTH, Network, Pooling,
+    ProbeSpan,
+};
 
 const POOLINGS: [(&str, Pooling); 4] = [
     ("last", Pooling::Last),
@@ -17,7 +19,6 @@ const POOLINGS: [(&str, Pooling); 4] = [
 const SPANS: [(&str, ProbeSpan); 2] =
     [("question", ProbeSpan::Question), ("answer", ProbeSpan::Answer)];
 
-const WIDTH: usize = 256;
 /// Each token's states are kept for so many layers at most: those at these tenths of the depth.
 const TOKEN_LAYERS: [usize; 4] = [5, 6, 7, 8];
 
@@ -82,12 +83,12 @@ impl ProbeArguments {
             }
         }
         let (pooling, width) =
-            (self.pooling.unwrap_or(DEFAULT_POOLING), self.width.unwrap_or(WIDTH));
-        let depth = |default| usize::from(self.depth.unwrap_or(default));
+            (self.pooling.unwrap_or(DEFAULT_POOLING), self.width.unwrap_or(DEFAULT_WIDTH));
+        let depth = |default| self.depth.map_or(default, usize::from);
         let network = match self.arch {
             Linear => Network::Linear { pooling },
-            Mlp => Network::Mlp { pooling, hidden: vec![width; depth(3)] },
-            Transformer => Network::Transformer { width, layers: depth(4) },
+            Mlp => Network::Mlp { pooling, hidden: vec![width; depth(DEFAULT_HIDDEN_LAYERS)] },
+            Transformer => Network::Transformer { width, layers: depth(DEFAULT_BLOCKS) },
         };
         network.check().map_err(Usage)?;
         Ok(network)

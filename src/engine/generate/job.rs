@@ -84,7 +84,8 @@ impl<'a> Asking<'a> {
             ));
         }
         let asked = self.put(question);
-        let tokens = engine.encoder.prompt(&asked)?.tokens;
+        let prompt = engine.encoder.prompt(&asked)?;
+        let tokens = &prompt.tokens;
         let room = engine.description.max_tokens - tokens.len();
         if room == 0 {
             return Err(Error::Request(format!(
@@ -99,10 +100,10 @@ impl<'a> Asking<'a> {
         tokens.iter().for_each(|token| hasher.write(&token.to_le_bytes()));
         Ok(Job {
             index,
-            tokens,
+            probed: probe.map(|probe| engine.probed_in(&prompt, &asked, probe)),
+            tokens: prompt.tokens,
             path: Vec::new(),
             left: generation.max_tokens.unwrap_or(most).min(room),
-            probed: probe.map(|probe| engine.probed(&asked, probe)).transpose()?,
             is_short,
             seed: hasher.finish(),
             answer: Answer {
@@ -165,7 +166,7 @@ impl<'a> Asking<'a> {
         let ends_line = job.is_short
             && engine.encoder.decode(&[token])?.contains('\n')
             && engine.encoder.decode(said)?.trim_start().contains('\n');
-        if is_stop || ends_line {
+        if (is_stop || ends_line) && !generation.endless {
             (answer.finish_reason, job.left) = (FinishReason::Stop, 0);
         }
         if job.left > 0 {

@@ -18,9 +18,7 @@ pub(crate) use self::examples::{Examples, LEAST_QUESTIONS, check_labels};
 use self::model::{Model, Tensors};
 pub(crate) use self::states::{Collector, MEMORY_BUDGET, States, pool};
 use super::auroc::{Estimate, Questions, Ranking};
-use crate::probe::{Calibration, Network, Pooling};
-
-pub(crate) const DEFAULT_POOLING: Pooling = Pooling::Last;
+use crate::probe::{Calibration, DEFAULT_POOLING, Network};
 
 /// Is told what is being done.
 pub(crate) type Progress<'a> = &'a dyn Fn(fmt::Arguments);
