@@ -16,7 +16,7 @@ use crate::spec::{Device, Precision, Span, Spec, Statistic};
 
 const PRECISIONS: [(&str, Precision); 2] = [("exact", Precision::Exact), ("fast", Precision::Fast)];
 const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
-/// How their names begin.
+/// How the names of a checkpoint's files begin.
 const CHECKPOINT_FILES: [&str; 6] =
     ["config.", "generation_config.", "model.", "model-0", "tokenizer", "chat_template."];
 
@@ -55,6 +55,7 @@ impl ModelArguments {
         let is_read = |entry: &fs::DirEntry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             CHECKPOINT_FILES.iter().any(|start| name.starts_with(start))
+                && [".json", ".safetensors", ".jinja"].iter().any(|end| name.ends_with(end))
         };
         entries.filter(is_read).map(|entry| entry.path()).chain(self.template.clone()).collect()
     }

@@ -84,3 +84,21 @@ fn memory_does_not_grow_with_the_input() {
     });
     assert!(late - early < 50 * request.len() as u64, "from {early} to {late} bytes");
 }
+
+#[test]
+fn memory_does_not_grow_with_saved_states() {
+    let scratch = Scratch::new();
+    let mut live = on_two_threads(&scratch, "--statistics none --layers 0 --save-states states");
+    // Requests that arrive together share their rows, and each is 29 KB of states.
+    let requests = lines([json!({"tokens": tokens(100, 0)})]).repeat(50);
+    let [early, late] = [4, 20].map(|rounds| {
+        for _ in 0..rounds {
+            live.send(&requests);
+            (0..50).for_each(|_| assert_has(&live.line(), &[r#""token_count":100"#]));
+        }
+        live.peak_memory()
+    });
+    live.close_input().wait().succeeds();
+    let saved = std::fs::metadata(scratch.path("states")).unwrap().len();
+    assert!(saved > 34_000_000 && late - early < saved / 4, "from {early} to {late} bytes");
+}

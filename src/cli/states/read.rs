@@ -40,7 +40,7 @@ impl StatesFile {
     pub fn open(path: &Path) -> Result<Self> {
         let read = || {
             ensure!(!path.is_dir(), "it is a directory; {FORM}");
-            // SAFETY: the map is only read. As with a checkpoint, the file must not change meanwhile.
+            // SAFETY: the map is only read. Like a checkpoint, the file must not change meanwhile.
             Self::parse(unsafe { Mmap::map(&File::open(path)?) }?)
         };
         read().with_context(|| format!("cannot read the states in {}", path.display()))

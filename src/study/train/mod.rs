@@ -65,7 +65,7 @@ pub(crate) struct Trained {
 }
 
 /// Holds out a fifth of the questions, or each of so many `folds` in turn, and then fits to all.
-/// Only a transformer without `folds` is kept as it was measured: its second fit would take as long.
+/// Only a transformer without `folds` is kept as it was measured, to spare a second long fit.
 pub(crate) fn train(
     examples: &Examples,
     network: &Network,

@@ -52,7 +52,7 @@ impl Collector {
 
     pub fn finish(self) -> io::Result<States> {
         let Self { blocks, width, offsets, values, file, .. } = self;
-        // SAFETY: the file has no name, and its one handle is closed here, so nothing can change it.
+        // SAFETY: the file has no name and its one handle is closed here, so it cannot change.
         let map = file.map(|file| unsafe { Mmap::map(&file) }).transpose()?;
         Ok(States { blocks, width, offsets, values, map })
     }

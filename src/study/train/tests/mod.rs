@@ -158,7 +158,7 @@ fn shuffled_labels_give_chance_and_about_the_base_rate() {
     assert!(calibrate::mean(risks.iter().map(|risk| (risk - 2.0 / 3.0).abs())) < 0.05);
 }
 
-/// A split by record would put copies on both sides, and so many features would learn them by heart.
+/// A split by record would put copies on both sides, and 48 features would learn them by heart.
 #[test]
 fn answers_to_one_question_stay_on_one_side() {
     let (mut rng, mut collector) = (Rng::with_seed(5), Collector::new(vec![0], 48, 1 << 20));
