@@ -6,11 +6,14 @@ use serde_json::{Map, Value};
 use super::chat::{self, Message};
 use super::{Body, Request, text_of};
 
-/// Small models ramble unless they are shown what a short answer is.
-const INSTRUCTION: &str = "Answer the question in a few words, without explanation.";
-const EXAMPLES: [[&str; 2]; 2] = [
-    ["Which planet is closest to the Sun?", "Mercury"],
-    ["Who wrote the novel Frankenstein?", "Mary Shelley"],
+/// Small models ramble unless they are shown what a short answer is, also to a careless question.
+const INSTRUCTION: &str =
+    "Reply with the answer alone: a name, a date or a few words. Never write a sentence.";
+const EXAMPLES: [[&str; 2]; 4] = [
+    ["Where is Machu Picchu?", "Peru"],
+    ["what did marie curie study?", "Radioactivity"],
+    ["when did the berlin wall fall", "1989"],
+    ["Who wrote Frankenstein?", "Mary Shelley"],
 ];
 const CHOOSE: &str = "Answer with the letter of the right option.";
 
