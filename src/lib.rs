@@ -23,6 +23,8 @@ mod limits;
 mod plan;
 mod probe;
 mod recorder;
+#[cfg(feature = "cli")]
+mod report;
 mod request;
 mod scores;
 #[cfg(any(test, feature = "cli"))]
