@@ -83,7 +83,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         "keep": keep,
     });
     let mut report =
-        Report::new(Results::open(output, resume, Settings { done: "labelled", options })?);
+        Report::new(Results::open(output, resume, Settings::new("labelled", options))?);
     if resume {
         report.resume(&mut input, 1, |entry, _, record| head(entry) == without_label(record))?;
     }

@@ -12,6 +12,7 @@ mod results;
 mod score;
 mod selftest;
 mod states;
+mod study;
 mod terminal;
 mod train;
 mod whole_file;
@@ -52,6 +53,7 @@ enum Command {
     Label(label::Arguments),
     Train(train::Arguments),
     Eval(eval::Arguments),
+    Study(study::Arguments),
     Bench(bench::Arguments),
     Selftest(selftest::Arguments),
 }
@@ -77,6 +79,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Label(arguments) => label::run(&arguments),
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),
+        Command::Study(arguments) => study::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Selftest(arguments) => selftest::run(&arguments),
     };

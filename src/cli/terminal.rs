@@ -6,7 +6,9 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{
+    DecimalBytes, HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle,
+};
 
 /// Between two lines of progress in a log.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -70,10 +72,25 @@ impl Counter {
         Self { live, logged: Instant::now() }
     }
 
+    /// With an estimate of the time left.
+    pub fn up_to(total: usize) -> Self {
+        let template = "{wide_bar} {human_pos} of {human_len} requests{msg}";
+        let live = styled(ProgressBar::new(total as u64), template);
+        live.tick();
+        Self { live, logged: Instant::now() }
+    }
+
     pub fn add(&mut self, count: usize) {
         self.live.inc(count as u64);
+        let done = self.live.position();
+        if let Some(total) = self.live.length() {
+            // By the whole run's pace: the bar's own estimate swings with each batch.
+            let share = total.saturating_sub(done) as f64 / done.max(1) as f64;
+            let left = HumanDuration(self.live.elapsed().mul_f64(share));
+            self.live.set_message(format!(", about {left} left"));
+        }
         if !io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
-            say(format_args!("{} requests so far", self.live.position()));
+            say(format_args!("{done} requests so far{}", self.live.message()));
             self.logged = Instant::now();
         }
     }

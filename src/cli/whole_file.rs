@@ -36,6 +36,13 @@ impl WholeFile {
                 "{complaint}: safetensors need a regular file of their own, so name one"
             ))
         );
+        Self::new(path)
+    }
+
+    /// For a file that the command names itself. Refuses a path that cannot be written.
+    pub fn new(path: &Path) -> Result<Self> {
+        let complaint = format!("cannot write {}", path.display());
+        ensure!(!path.is_dir(), "{complaint}: it is a directory, so move it away");
         let file = Self { path: resolved(path).context(complaint.clone())?, complaint };
         file.scratch()?;
         Ok(file)

@@ -191,5 +191,5 @@ fn settings(pipeline: &Pipeline, precision: Precision) -> Settings {
         "fallback": fallback.as_ref().map(Responder::fingerprint),
         "judge": judge.fingerprint(),
     });
-    Settings { done: "generated", options }
+    Settings::new("generated", options)
 }

@@ -17,6 +17,8 @@ use crate::cli::terminal;
 pub(crate) struct Settings {
     /// What the command does to a record, as in "it was scored".
     pub done: &'static str,
+    /// How to run the command so that it keeps no earlier result.
+    pub afresh: &'static str,
     /// An object. Each key but `version` and `command` is named for its option. Raise `version`
     /// when a key changes its meaning, and go on reading the old ones.
     pub options: Value,
@@ -30,6 +32,11 @@ pub(crate) fn settings_path(results: &Path) -> PathBuf {
 }
 
 impl Settings {
+    /// Of a command that has `--resume`.
+    pub fn new(done: &'static str, options: Value) -> Self {
+        Self { done, afresh: "without --resume", options }
+    }
+
     /// A failure here costs the run only its means to resume.
     pub(super) fn save_beside(&self, results: &Path) {
         let path = settings_path(results);
@@ -110,10 +117,8 @@ impl Results {
             anyhow::Ok((verify(&mut earlier)?, earlier.length))
         };
         let (kept, length) = verified().map_err(|cause| {
-            let path = results.path.display();
-            anyhow!(
-                "cannot resume {path}: {cause:#}. Run as before, or without --resume to start again"
-            )
+            let (path, afresh) = (results.path.display(), results.settings.afresh);
+            anyhow!("cannot resume {path}: {cause:#}. Run as before, or {afresh} to start again")
         })?;
         results.cut = Some(length);
         Ok(kept)

@@ -1,5 +1,6 @@
 //! `gramlens score`: requests in, one result for each out, in the same order.
 
+mod complete;
 mod output;
 mod pipeline;
 mod resume;
@@ -11,6 +12,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 
+pub(super) use self::complete::complete;
 use self::output::Output;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::{Entry, Input};

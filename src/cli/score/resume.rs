@@ -29,7 +29,7 @@ pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Se
             Sha256::digest(probe.to_bytes()).iter().map(|it| format!("{it:02x}")).collect();
         options["probe"] = digest.into();
     }
-    Settings { done: "scored", options }
+    Settings::new("scored", options)
 }
 
 /// Reads past the requests that the file has results for, and marks those results to be kept.

@@ -1,0 +1,82 @@
+//! `gramlens study geometry`: writes the requests, scores them, and reports on the scores.
+
+use std::fs;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+
+use crate::cli::arguments::ModelArguments;
+use crate::cli::input::Input;
+use crate::cli::score;
+use crate::cli::whole_file::WholeFile;
+use crate::engine::Engine;
+use crate::request::Request;
+use crate::spec::{Spec, Statistic};
+use crate::study::geometry::cases::{Case, cases};
+
+const STATISTICS: [&str; 4] = ["hidden_score", "matrix_entropy", "attention_score", "log_prob"];
+
+/// Measure which faults of a response the geometric statistics detect
+#[derive(clap::Args)]
+#[command(mut_arg("precision", |precision| precision.default_value("fast")))]
+#[command(after_help = "After an interruption, the same command continues the run.")]
+pub(super) struct Arguments {
+    /// The directory for the requests, the scores, the tables and report.html
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+
+    /// Take only so many questions of each domain [default: all 400, 70 and 80]
+    #[arg(long, value_name = "N")]
+    limit: Option<NonZeroUsize>,
+
+    /// Decides the wrong answers, the irrelevant prompts and which questions are taken
+    #[arg(long, default_value = "0")]
+    seed: u64,
+
+    #[command(flatten)]
+    model: ModelArguments,
+}
+
+pub(super) fn run(Arguments { output, limit, seed, model }: &Arguments) -> Result<u8> {
+    let folder = output.display();
+    ensure!(!output.is_file(), "cannot write into {folder}: it is a file, so name a directory");
+    fs::create_dir_all(output).with_context(|| format!("cannot make the directory {folder}"))?;
+    let file = |name| WholeFile::new(&output.join(name));
+    let requests = file("requests.jsonl")?;
+    let scores = output.join("scores.jsonl");
+
+    let engine = Arc::new(model.load()?);
+    let cases = cases(*seed, limit.map_or(usize::MAX, NonZeroUsize::get), ending(&engine)?);
+    let input = write_requests(&requests, &output.join("requests.jsonl"), &cases)?;
+    let statistics = Statistic::ALL.into_iter().filter(|each| STATISTICS.contains(&each.name()));
+    let spec = Spec::default().statistics(statistics);
+    score::complete(&scores, input, cases.len(), &engine, model.precision, &spec)
+}
+
+/// What follows a response that is cut short, so that the end-of-text token comes once. Most
+/// templates close every turn with it, and a second one would give the fault away.
+fn ending(engine: &Engine) -> Result<&str> {
+    let turn = engine.encoder.whole(&Request::new("Is it?", "It is"))?;
+    let closing = &turn.tokens[turn.marks.response.end..];
+    let missing = engine.encoder.end_of_text().filter(|(token, _)| !closing.contains(token));
+    Ok(missing.map_or("", |(_, text)| text))
+}
+
+/// An earlier run's requests are never replaced: its scores belong to them.
+fn write_requests(file: &WholeFile, path: &Path, cases: &[Case]) -> Result<Input> {
+    let lines: String = cases.iter().map(|case| format!("{}\n", json!(case))).collect();
+    match fs::read(path) {
+        Ok(earlier) if earlier == lines.as_bytes() => {}
+        Ok(_) => bail!(
+            "{} holds other requests, as of another --seed, --limit or model. Run as before, or \
+             with another -o to start again",
+            path.display()
+        ),
+        Err(_) => file.write(|file| file.write_all(lines.as_bytes()))?,
+    }
+    Input::open(Some(path))
+}
