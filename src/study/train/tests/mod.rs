@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::model::CONSTANTS;
 use super::regression::Features;
 use super::*;
+use crate::probe::Pooling;
 
 const WIDTH: usize = 6;
 const BLOCKS: [usize; 4] = [2, 3, 4, 5];
