@@ -1,4 +1,4 @@
-//! A binary output, which appears whole or not at all.
+//! An output that appears whole or not at all.
 
 use std::fs::{self, File};
 use std::io;
@@ -32,9 +32,7 @@ impl WholeFile {
         let is_stdout = || Handle::from_path(path).ok() == Handle::stdout().ok();
         ensure!(
             path != Path::new("-") && (!path.exists() || path.is_file() && !is_stdout()),
-            Usage(format!(
-                "{complaint}: safetensors need a regular file of their own, so name one"
-            ))
+            Usage(format!("{complaint}: it needs a regular file of its own, so name one"))
         );
         Self::new(path)
     }

@@ -51,6 +51,11 @@ impl Cell {
     pub fn note(self, note: impl Into<String>) -> Self {
         Self { note: note.into(), ..self }
     }
+
+    /// For a terminal.
+    pub fn plain(&self) -> String {
+        format!("{} {}", self.text, self.note).trim_end().into()
+    }
 }
 
 /// One record: its texts, and named figures under them.

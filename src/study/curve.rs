@@ -75,6 +75,13 @@ impl Curve {
         }
     }
 
+    /// At each threshold, the shares of the right and of the wrong answers that lie above it.
+    pub fn roc(&self) -> impl Iterator<Item = (f64, f64)> {
+        let (total, right) = (self.total(), |step: &Step| step.answers - step.wrong);
+        (self.steps.iter())
+            .map(move |step| (1.0 - right(step) / right(&total), 1.0 - step.wrong / total.wrong))
+    }
+
     /// The accuracy of the k least risky answers, for k from 1 to all.
     pub fn rejection(&self) -> impl Iterator<Item = f64> {
         self.steps.array_windows().flat_map(|[step, next]| {
@@ -175,6 +182,20 @@ mod tests {
                 assert_near(curve.accuracy_at(k as f64 / count as f64), accuracy(k));
             }
             assert_near(curve.accuracy_at(1e-9), accuracy(1));
+        }
+    }
+
+    #[test]
+    fn area_under_the_roc_curve_is_the_share_of_pairs_in_order() {
+        for (curve, answers) in cases().skip(1) {
+            let of = |class| answers.iter().filter(move |it| it.1 == class).map(|it| it.0);
+            let wins = |wrong: f64, right: f64| {
+                f64::midpoint(f64::from(wrong > right), f64::from(wrong >= right))
+            };
+            let pairs = of(1.0).flat_map(|wrong| of(0.0).map(move |right| wins(wrong, right)));
+            let corners = Vec::from_iter(curve.roc());
+            let strips = corners.array_windows().map(|[a, b]| (a.0 - b.0) * a.1.midpoint(b.1));
+            assert_near(strips.sum(), mean(pairs));
         }
     }
 

@@ -38,6 +38,13 @@ pub(crate) const DETECTORS: &[Detector] = &[
     at("normalized.hidden_score", 1.0, PerLayer),
     at("normalized.matrix_entropy", 1.0, PerLayer),
     at("normalized.attention_score", 1.0, PerLayer),
+    at("log_prob.mean", -1.0, Number),
+    at("log_prob.min", -1.0, Number),
+    at("log_prob.entropy", 1.0, Number),
+    at("log_prob.answer_mean", -1.0, Number),
+    at("log_prob.answer_min", -1.0, Number),
+    at("log_prob.answer_entropy", 1.0, Number),
+    at("normalized.log_prob", -1.0, Number),
     Detector { name: "length", ..at("token_count", 1.0, Number) },
 ];
 
@@ -46,13 +53,20 @@ fn mistyped(key: &str, expected: &str, json: &str) -> Error {
 }
 
 impl Detector {
+    /// Whether it is only there for the others to be compared with.
+    pub fn is_control(&self) -> bool {
+        self.name == "length"
+    }
+
     fn json<'a>(&self, record: &'a Record) -> Result<Option<&'a str>> {
         // A flattened table has the whole path as its key.
         let (None, Some((outer, inner))) = (record.get(self.path), self.path.split_once('.'))
         else {
             return Ok(record.get(self.path));
         };
-        let Some(json) = record.get(outer) else { return Ok(None) };
+        // Other programs write a number or a list under this key, which is no result of ours.
+        let is_ours = |json: &&str| outer != "log_prob" || json.starts_with('{');
+        let Some(json) = record.get(outer).filter(is_ours) else { return Ok(None) };
         let object: HashMap<String, &RawValue> =
             serde_json::from_str(json).map_err(|_| mistyped(outer, "an object", json))?;
         Ok(object.get(inner).map(|value| value.get()).filter(|json| *json != "null"))
@@ -150,7 +164,10 @@ impl Column {
             Probability => Calibration::new(scores, &answers, accuracy),
             Number | PerLayer => None,
         };
-        Some(Evaluation { detector, metrics, layers, choice, calibration })
+        let best = &series[choice.as_ref().map_or(0, |choice| choice.best)];
+        let scores = indices.into_iter().zip(best.iter().copied());
+        let scores = scores.filter(|(_, score)| !score.is_nan()).collect();
+        Some(Evaluation { detector, metrics, layers, choice, calibration, scores })
     }
 }
 
@@ -162,12 +179,33 @@ pub(crate) struct Evaluation {
     pub choice: Option<LayerChoice>,
     /// Of a probability whose values are all from 0 to 1.
     pub calibration: Option<Calibration>,
+    /// Answers' indices, rising, and their scores at the best layer, higher for "wrong".
+    scores: Vec<(usize, f64)>,
 }
 
 impl Evaluation {
     /// How many answers the metrics are of.
     pub fn count(&self) -> usize {
         self.metrics.curve.total().answers as usize
+    }
+
+    /// The detector's name, with its best layer if it has layers.
+    pub fn name_at_best_layer(&self) -> String {
+        let layer = self.choice.as_ref().map(|it| format!(" at layer {}", self.layers[it.best]));
+        format!("{}{}", self.detector.name, layer.unwrap_or_default())
+    }
+
+    /// What the record of the answer with this index says, at the best layer.
+    pub fn value(&self, index: usize) -> Option<f64> {
+        let at = self.scores.binary_search_by_key(&index, |it| it.0).ok()?;
+        Some(self.scores[at].1 * self.detector.direction)
+    }
+
+    /// The indices of at most so many answers, the riskiest first. Ties keep their order.
+    pub fn riskiest(&self, count: usize) -> Vec<usize> {
+        let mut scores = self.scores.clone();
+        scores.sort_by(|a, b| b.1.total_cmp(&a.1));
+        scores.iter().take(count).map(|it| it.0).collect()
     }
 }
 

@@ -5,6 +5,7 @@
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
 mod eval;
+mod eval_report;
 mod generate;
 mod harness;
 #[cfg(feature = "hub")]

@@ -1,16 +1,22 @@
 //! `gramlens eval`: labelled records in, the merit of each score or of a router out.
 
+mod card;
+mod charts;
 mod json;
+mod page;
 mod read;
+mod spool;
 mod table;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use self::read::{Labelled, Records};
+use self::spool::Spool;
 use super::input::Input;
+use super::whole_file::WholeFile;
 use super::{SUCCESS, terminal};
 use crate::scores::Warning;
 use crate::study::auroc::{Estimate, Questions};
@@ -33,6 +39,10 @@ pub(super) struct Arguments {
     /// Write one JSON object in place of the tables
     #[arg(long)]
     json: bool,
+
+    /// Also write a page with the figures, their charts and the riskiest records, as one HTML file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 
     /// Give the accuracy of these shares of the answers, the least risky ones
     #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = share)]
@@ -70,7 +80,11 @@ impl Report {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let (records, left_out) = read::all(Input::open(arguments.input.as_deref())?)?;
+    let input = Input::open(arguments.input.as_deref())?;
+    let file = arguments.report.as_ref().map(|path| WholeFile::check(path, &input, &[]));
+    let file = file.transpose()?;
+    let mut spool = file.as_ref().map(Spool::beside).transpose()?;
+    let (records, left_out) = read::all(input, spool.as_mut())?;
     if left_out.total() > 0 {
         terminal::say(&left_out);
     }
@@ -84,7 +98,15 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         terminal::say(format_args!("warning: {}", warning.message()));
     }
     let text = if arguments.json { format!("{}\n", json::of(&report)) } else { table::of(&report) };
-    io::stdout().write_all(text.as_bytes()).context("cannot write the results")?;
+    // Neither output is lost to the other's failure.
+    let printed = io::stdout().write_all(text.as_bytes()).context("cannot write the results");
+    if let Some((file, spool)) = file.as_ref().zip(spool) {
+        let name = arguments.input.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
+        let html =
+            page::of(&report, name.map(|name| name.to_string_lossy()).as_deref(), spool)?.html();
+        file.write(|file| file.write_all(html.as_bytes()))?;
+    }
+    printed?;
     Ok(SUCCESS)
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::spool::Spool;
 use crate::cli::input::{Entry, Input};
 use crate::error::Error;
 use crate::generation::AnsweredBy;
@@ -77,12 +78,17 @@ fn by_question<T>(records: Vec<(T, Question)>) -> (Vec<T>, Questions) {
     (values, Questions::new(questions))
 }
 
-/// At least one record, and the count of those that were left out.
-pub(super) fn all(mut input: Input) -> Result<(Records, LeftOut)> {
+/// At least one record, and the count of those that were left out. The labelled ones also go to
+/// `spool`.
+pub(super) fn all(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(Records, LeftOut)> {
     let columns = DETECTORS.iter().map(Column::new).collect();
     let mut reader = Reader { columns, ..Reader::default() };
     while let Some(entry) = input.next_entry()? {
+        let count = reader.labelled.len();
         reader.add(&entry).with_context(|| format!("line {}", entry.line))?;
+        if let Some(spool) = spool.as_mut().filter(|_| reader.labelled.len() > count) {
+            spool.add(&entry)?;
+        }
     }
     let Reader { mut left_out, is_routed, routed, mut labelled, mut columns } = reader;
     if is_routed {

@@ -1,109 +1,145 @@
-//! The report for people.
+//! The report's tables, and their form for a terminal.
 
 use super::{Figures, Report};
+use crate::report::Cell;
 use crate::study::auroc::Estimate;
 use crate::study::detectors::Evaluation;
 use crate::study::metrics::{Accepted, Calibration};
 use crate::study::routing::Routing;
 
-type Row = Vec<String>;
+type Row = Vec<Cell>;
 
-pub(super) fn of(Report { records, questions, figures, .. }: &Report) -> String {
-    let mut parts = vec![format!(
-        "Records: {records}. Questions: {questions}. In brackets: 95 % intervals, by question.\n"
-    )];
-    match figures {
-        Figures::Routing(it) => parts.push(routing(it)),
+pub(super) const HELD_OUT: &str = "AUROC and AURAC are of layers chosen on other questions. The \
+                                   best layer's own AUROC flatters it.";
+
+pub(super) struct Table {
+    /// Empty if the rows speak for themselves.
+    pub header: Row,
+    pub rows: Vec<Row>,
+}
+
+impl Table {
+    fn aligned(&self) -> String {
+        let rows = [&self.header].into_iter().chain(&self.rows).filter(|row| !row.is_empty());
+        let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.iter().map(Cell::plain))));
+        let width =
+            |at| rows.iter().filter_map(|row| row.get(at)).map(String::len).max().unwrap_or(0);
+        let line = |row: &Vec<String>| {
+            let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
+            format!("{}\n", cells.collect::<String>().trim_end())
+        };
+        rows.iter().map(line).collect()
+    }
+}
+
+pub(super) fn of(report: &Report) -> String {
+    let mut parts = vec![format!("{}\n", counts(report))];
+    match &report.figures {
+        Figures::Routing(it) => parts.extend(routing(it).iter().map(Table::aligned)),
         Figures::Detectors { accuracy, wanted_accuracy, detectors } => {
-            parts[0] += &format!("Accuracy of all answers: {}\n", figure(*accuracy));
-            parts.extend([areas(detectors), accuracies(detectors)]);
-            let calibrations = detectors.iter().filter_map(|each| each.calibration.as_ref());
-            parts.extend(calibrations.map(|each| calibration(each, *wanted_accuracy)));
+            parts[0] += &format!("{}\n", overall(*accuracy));
+            parts.extend([areas(detectors).aligned(), accuracies(detectors).aligned()]);
+            if has_layers(detectors) {
+                parts[1] += &format!("{HELD_OUT}\n");
+            }
+            for each in detectors.iter().filter_map(|each| each.calibration.as_ref()) {
+                let (advice, effect) = threshold(each, *wanted_accuracy);
+                let effect = effect.as_ref().map(Table::aligned).unwrap_or_default();
+                parts.extend([calibration(each).aligned(), format!("{advice}\n{effect}")]);
+            }
         }
     }
     parts.join("\n")
 }
 
-fn figure(Estimate { value, interval: [low, high] }: Estimate) -> String {
+pub(super) fn counts(Report { records, questions, .. }: &Report) -> String {
+    format!("Records: {records}. Questions: {questions}. In brackets: 95 % intervals, by question.")
+}
+
+pub(super) fn overall(accuracy: Estimate) -> String {
+    format!("Accuracy of all answers: {}", figure(accuracy).plain())
+}
+
+pub(super) fn figure(Estimate { value, interval: [low, high] }: Estimate) -> Cell {
     match (value.is_nan(), low.is_nan()) {
         (true, _) => "-".into(),
-        (_, true) => format!("{value:.3}"),
-        _ => format!("{value:.3} [{low:.3}, {high:.3}]"),
+        (_, true) => format!("{value:.3}").into(),
+        _ => Cell::from(format!("{value:.3}")).note(format!("[{low:.3}, {high:.3}]")),
     }
 }
 
-fn row(name: &str, cells: impl IntoIterator<Item = impl ToString>) -> Row {
-    [name.into()].into_iter().chain(cells.into_iter().map(|cell| cell.to_string())).collect()
+fn row(name: &str, cells: impl IntoIterator<Item = impl Into<Cell>>) -> Row {
+    [name.into()].into_iter().chain(cells.into_iter().map(Into::into)).collect()
 }
 
-fn aligned(rows: impl IntoIterator<Item = Row>) -> String {
-    let rows = Vec::from_iter(rows);
-    let width = |at| rows.iter().filter_map(|row| row.get(at)).map(String::len).max().unwrap_or(0);
-    let line = |row: &Row| {
-        let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
+pub(super) fn has_layers(detectors: &[Evaluation]) -> bool {
+    detectors.iter().any(|each| each.choice.is_some())
 }
 
-fn areas(detectors: &[Evaluation]) -> String {
-    let has_layers = detectors.iter().any(|each| each.choice.is_some());
-    let header =
-        ["records", "AUROC", "AURAC"].into_iter().chain(has_layers.then_some("best layer"));
+pub(super) fn areas(detectors: &[Evaluation]) -> Table {
+    let last = has_layers(detectors).then_some("best layer");
+    let highest = detectors.iter().map(|each| each.metrics.auroc.value).fold(0.0, f64::max);
     let rows = detectors.iter().map(|each| {
         let Evaluation { detector, metrics, layers, choice, .. } = each;
-        let best = (choice.as_ref())
-            .map(|choice| format!("{} ({:.3})", layers[choice.best], choice.aurocs[choice.best]));
-        let cells = [each.count().to_string(), figure(metrics.auroc), figure(metrics.aurac)];
-        row(detector.name, cells.into_iter().chain(best))
+        let best = choice.as_ref().map(|choice| {
+            let auroc = format!("({:.3})", choice.aurocs[choice.best]);
+            Cell::from(layers[choice.best].to_string()).note(auroc)
+        });
+        let auroc = figure(metrics.auroc).strong(metrics.auroc.value == highest);
+        let cells = [each.count().to_string().into(), auroc, figure(metrics.aurac)];
+        row(detector.name, cells.into_iter().chain(best.or(last.map(|_| "".into()))))
     });
-    let mut text = aligned([row("detector", header)].into_iter().chain(rows));
-    if has_layers {
-        text += "AUROC and AURAC are of layers chosen on other questions. The best layer's own \
-                 AUROC flatters it.\n";
-    }
-    text
+    let header = row("detector", ["records", "AUROC", "AURAC"].into_iter().chain(last));
+    Table { header, rows: rows.collect() }
 }
 
-fn accuracies(detectors: &[Evaluation]) -> String {
-    let coverages = detectors[0].metrics.accuracy_at.iter().map(|at| at.0);
+pub(super) fn accuracies(detectors: &[Evaluation]) -> Table {
+    let coverages = detectors[0].metrics.accuracy_at.iter().map(|at| at.0.to_string());
     let rows = detectors.iter().map(|Evaluation { detector, metrics, .. }| {
         row(detector.name, metrics.accuracy_at.iter().map(|at| figure(at.1)))
     });
-    aligned([row("accuracy at coverage", coverages)].into_iter().chain(rows))
+    Table { header: row("accuracy at coverage", coverages), rows: rows.collect() }
 }
 
-fn calibration(calibration: &Calibration, wanted: f64) -> String {
-    let scores = aligned([
+pub(super) fn calibration(calibration: &Calibration) -> Table {
+    let rows = vec![
         row("calibration error of risk", [figure(calibration.error)]),
         row("Brier score of risk", [figure(calibration.brier)]),
         row("Brier score of the base rate", [figure(calibration.base_rate_brier)]),
-    ]);
-    let Some(threshold) = &calibration.threshold else {
-        return format!("{scores}\nNo threshold on risk gives an accuracy of {wanted}.\n");
-    };
-    let accepted = |name, it: &Accepted| row(name, [it.coverage, it.accuracy].map(figure));
-    let effect = aligned([
-        row("", ["coverage", "accuracy"]),
-        accepted("on these records", &threshold.here),
-        accepted("chosen on other questions", &threshold.held_out),
-    ]);
-    // In full: rounded down, it would turn away the very answers that it was set at.
-    format!("{scores}\nFor an accuracy of {wanted}: --max-risk {}\n{effect}", threshold.max_risk)
+    ];
+    Table { header: Vec::new(), rows }
 }
 
-fn routing(routing: &Routing) -> String {
+/// A sentence that names the threshold, and its effect if there is one.
+pub(super) fn threshold(calibration: &Calibration, wanted: f64) -> (String, Option<Table>) {
+    let Some(threshold) = &calibration.threshold else {
+        return (format!("No threshold on risk gives an accuracy of {wanted}."), None);
+    };
+    let accepted = |name, it: &Accepted| row(name, [it.coverage, it.accuracy].map(figure));
+    let rows = vec![
+        accepted("on these records", &threshold.here),
+        accepted("chosen on other questions", &threshold.held_out),
+    ];
+    // In full: rounded down, it would turn away the very answers that it was set at.
+    let advice = format!("For an accuracy of {wanted}: --max-risk {}", threshold.max_risk);
+    (advice, Some(Table { header: row("", ["coverage", "accuracy"]), rows }))
+}
+
+pub(super) fn routing(routing: &Routing) -> [Table; 2] {
     let [model, fallback, none] = routing.counts;
-    let counts = aligned([
-        row("answered by", ["records", "accuracy"]),
-        row("the model", [model.to_string(), figure(routing.model_accuracy)]),
-        row("the fallback", [fallback.to_string(), figure(routing.fallback_accuracy)]),
-        row("either", [(model + fallback).to_string(), figure(routing.accuracy)]),
-        row("neither", [none]),
-    ]);
-    let shares = aligned([
+    let by = |name, count: usize, accuracy| row(name, [count.to_string().into(), accuracy]);
+    let counts = vec![
+        by("the model", model, figure(routing.model_accuracy)),
+        by("the fallback", fallback, figure(routing.fallback_accuracy)),
+        by("either", model + fallback, figure(routing.accuracy)),
+        by("neither", none, "".into()),
+    ];
+    let shares = vec![
         row("coverage", [figure(routing.coverage)]),
         row("the fallback's share", [figure(routing.fallback_share)]),
-    ]);
-    format!("{counts}\n{shares}")
+    ];
+    [
+        Table { header: row("answered by", ["records", "accuracy"]), rows: counts },
+        Table { header: Vec::new(), rows: shares },
+    ]
 }
