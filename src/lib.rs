@@ -46,5 +46,5 @@ pub use error::Error;
 pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
 pub use probe::Probe;
 pub use request::Request;
-pub use scores::{Scores, Warning};
-pub use spec::{Device, Precision, Span, Spec, Statistic};
+pub use scores::{LogProb, Number, Scores, Token, Warning};
+pub use spec::{Device, Perturb, Precision, Span, Spec, Statistic};

@@ -6,5 +6,7 @@ pub(crate) const TOKENS: usize = 32_768;
 pub(crate) const VARIANTS: usize = 256;
 /// Rows of one request: the tokens of its sequences, with each common prefix counted once.
 pub(crate) const ROWS: usize = 8 * TOKENS;
+/// Tokens in a span whose `spectrum` or `per_token` is wanted.
+pub(crate) const DETAILED_TOKENS: usize = 4096;
 /// Bytes in one record of an input file.
 pub(crate) const RECORD_BYTES: usize = 16 << 20;

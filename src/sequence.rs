@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde_json::{Map, Value};
+
 use crate::scores::Warning;
 use crate::tap::Marks;
 
@@ -14,12 +16,40 @@ pub(crate) struct Sequence {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Encoded {
-    /// For the statistics: the original, then its variants.
+    /// For the statistics: the original, then its variants. That is one *group*, and there is one
+    /// for each of `numbers`.
     pub sequences: Vec<Sequence>,
     /// What can be told before the pass.
     pub warnings: Vec<Warning>,
+    /// With [`Perturb::Numbers`](crate::Perturb::Numbers).
+    pub numbers: Option<Vec<NumberPlace>>,
+    /// As [`Request::notes`](crate::Request::notes).
+    pub notes: Map<String, Value>,
+    pub predicted: Option<Predicted>,
     pub probed: Option<Probed>,
     pub tapping: Option<Tapping>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NumberPlace {
+    /// ASCII.
+    pub text: String,
+    /// In characters of the response.
+    pub start: usize,
+}
+
+/// Sequences that end with the span whose log-probabilities are read. `None` has no such token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Predicted {
+    pub response: Option<Sequence>,
+    /// One for each of [`Encoded::sequences`], or none.
+    pub answers: Vec<Option<Sequence>>,
+}
+
+impl Predicted {
+    pub fn sequences(&self) -> impl Iterator<Item = &Sequence> {
+        self.response.iter().chain(self.answers.iter().flatten())
+    }
 }
 
 /// What a probe reads of a request, and what can be told of its risk before the pass.
@@ -39,10 +69,11 @@ pub(crate) struct Tapping {
 }
 
 impl Encoded {
-    /// Those that a pass computes, with or without the statistics.
-    pub fn computed(&self, statistics: bool) -> impl Iterator<Item = &Sequence> {
-        let measured = self.sequences.iter().filter(move |_| statistics);
-        let probed = self.probed.iter().map(|it| &it.sequence);
-        measured.chain(probed).chain(self.tapping.iter().map(|it| &it.sequence))
+    pub fn group_len(&self) -> usize {
+        self.sequences.len() / self.numbers.as_ref().map_or(1, |numbers| numbers.len().max(1))
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &[Sequence]> {
+        self.sequences.chunks(self.group_len())
     }
 }

@@ -69,7 +69,8 @@ impl fmt::Display for Precision {
     }
 }
 
-/// One number for each layer. H is the residual stream after a block, over a span of m tokens.
+/// What can be computed. The first three are one number for each layer, where H is the residual
+/// stream after a block, over a span of m tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Statistic {
@@ -79,11 +80,19 @@ pub enum Statistic {
     MatrixEntropy,
     /// The mean over heads and tokens of the log attention that a token pays to itself.
     AttentionScore,
+    /// How likely the model finds the response and the answer: see [`Scores::log_prob`](crate::Scores::log_prob).
+    LogProb,
+    /// The eigenvalues of H Hᵀ: see [`Scores::spectrum`](crate::Scores::spectrum).
+    Spectrum,
+    /// Each token's shares of the scores: see [`Scores::per_token`](crate::Scores::per_token).
+    PerToken,
 }
 
 impl Statistic {
-    pub(crate) const ALL: [Self; 3] =
+    pub(crate) const GEOMETRIC: [Self; 3] =
         [Self::HiddenScore, Self::MatrixEntropy, Self::AttentionScore];
+
+    pub(crate) const OTHERS: [Self; 3] = [Self::LogProb, Self::Spectrum, Self::PerToken];
 
     /// Its key in a result.
     pub fn name(self) -> &'static str {
@@ -91,6 +100,9 @@ impl Statistic {
             Self::HiddenScore => "hidden_score",
             Self::MatrixEntropy => "matrix_entropy",
             Self::AttentionScore => "attention_score",
+            Self::LogProb => "log_prob",
+            Self::Spectrum => "spectrum",
+            Self::PerToken => "per_token",
         }
     }
 }
@@ -106,13 +118,27 @@ pub enum Span {
     Response,
 }
 
-/// Which numbers to compute. The default is every statistic at every layer over the whole sequence.
+/// How to make the variants of a request that is text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Perturb {
+    /// Each number of the response is scored as an answer, in place of the request's own: see
+    /// [`Scores::numbers`](crate::Scores::numbers).
+    Numbers,
+    /// An answer without alternatives gets the model's next most likely continuations.
+    Model,
+}
+
+/// Which numbers to compute. The default is the hidden score, the matrix entropy and the attention
+/// score, at every layer and over the whole sequence.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     pub(crate) statistics: Vec<Statistic>,
     pub(crate) layers: Option<Vec<usize>>,
     pub(crate) span: Span,
     pub(crate) ridge: f64,
+    pub(crate) perturb: Option<Perturb>,
     pub(crate) probe: Option<Probe>,
     pub(crate) tap: Option<Tap>,
 }
@@ -120,10 +146,11 @@ pub struct Spec {
 impl Default for Spec {
     fn default() -> Self {
         Self {
-            statistics: Statistic::ALL.to_vec(),
+            statistics: Statistic::GEOMETRIC.to_vec(),
             layers: None,
             span: Span::All,
             ridge: 0.0,
+            perturb: None,
             probe: None,
             tap: None,
         }
@@ -159,6 +186,12 @@ impl Spec {
         Self { ridge, ..self }
     }
 
+    /// Makes variants in this way.
+    #[must_use]
+    pub fn perturb(self, perturb: Perturb) -> Self {
+        Self { perturb: Some(perturb), ..self }
+    }
+
     /// Adds the probe's [risk](crate::Scores::risk). Without statistics, the pass stops at its layer.
     #[must_use]
     pub fn probe(self, probe: &Probe) -> Self {
@@ -168,6 +201,15 @@ impl Spec {
     /// Whether only a probe or a tap reads the pass.
     pub(crate) fn skips_statistics(&self) -> bool {
         self.statistics.is_empty() && (self.probe.is_some() || self.tap.is_some())
+    }
+
+    pub(crate) fn needs_head(&self) -> bool {
+        self.wants(Statistic::LogProb) || self.wants(Statistic::PerToken)
+    }
+
+    /// Those of its statistics that are one number for each layer.
+    pub(crate) fn geometric(&self) -> impl Iterator<Item = Statistic> {
+        Statistic::GEOMETRIC.into_iter().filter(|&statistic| self.wants(statistic))
     }
 
     pub(crate) fn wants(&self, statistic: Statistic) -> bool {

@@ -24,7 +24,8 @@ pub(crate) struct Measures {
 }
 
 /// What comes back for one request at one layer, as `[request][layer]`. The arrays are in the
-/// order of [`Statistic::ALL`](crate::Statistic::ALL), with NaN for what is missing or unwanted.
+/// order of [`Statistic::GEOMETRIC`](crate::Statistic::GEOMETRIC), with NaN for what is missing or
+/// unwanted.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Outcome {

@@ -5,6 +5,7 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod details;
 mod long;
 mod measures;
 mod probing;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+pub(crate) use details::*;
 pub(crate) use long::*;
 pub(crate) use measures::*;
 pub(crate) use probing::*;
@@ -28,11 +30,11 @@ use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 
 pub(crate) trait Backend:
-    Transformer + ShortSpans + LongSpans + Measuring + Probing
+    Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing
 {
 }
 
-impl<B: Transformer + ShortSpans + LongSpans + Measuring + Probing> Backend for B {}
+impl<B: Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing> Backend for B {}
 
 /// What an [`Memory::Array`] can hold.
 pub(crate) trait Item: Pod + Send + Sync {}

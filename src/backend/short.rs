@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Measures, Memory, States};
 use crate::error::Result;
+use crate::plan::short::Short;
 
 /// The Gram entries of consecutive layers, which wait to be factorised together.
 pub(crate) struct ShortWave<B: Memory> {
@@ -19,10 +20,12 @@ impl<B: Memory> Default for ShortWave<B> {
 }
 
 pub(crate) trait ShortSpans: Memory {
-    /// Writes the entries of `layer`, one of the wave's. It keeps those of the others.
+    /// Writes the entries of `layer`, one of the wave's. It keeps those of the others. `short` is
+    /// one of the batch's two.
     fn gram(
         &self,
         batch: &Self::Batch,
+        short: &Short,
         layer: usize,
         states: &States<Self>,
         wave: &mut ShortWave<Self>,

@@ -18,6 +18,8 @@ pub(crate) enum Stage {
     Cholesky,
     Eigenvalues,
     Normalize,
+    /// `spectrum` and `per_token`.
+    Details,
     /// Pooling and the probe's network.
     Probe,
     Tap,
@@ -38,6 +40,7 @@ impl Stage {
             Self::Cholesky => "cholesky",
             Self::Eigenvalues => "eigenvalues",
             Self::Normalize => "normalize",
+            Self::Details => "details",
             Self::Probe => "probe",
             Self::Tap => "tap",
             Self::Head => "head",

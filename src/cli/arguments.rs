@@ -95,7 +95,8 @@ impl ModelArguments {
 #[derive(Args)]
 #[command(next_help_heading = "Statistics")]
 pub(super) struct SpecArguments {
-    /// The statistics to compute, separated by commas, or none [default: all of them]
+    /// The statistics to compute, separated by commas, or none
+    /// [default: hidden_score,matrix_entropy,attention_score]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(statistic_names()))]
     statistics: Vec<Option<Statistic>>,
@@ -145,9 +146,9 @@ pub(super) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     })
 }
 
-fn statistic_names() -> [(&'static str, Option<Statistic>); Statistic::ALL.len() + 1] {
-    let named = |each: &Statistic| (each.name(), Some(*each));
-    std::array::from_fn(|at| Statistic::ALL.get(at).map_or(("none", None), named))
+fn statistic_names() -> [(&'static str, Option<Statistic>); 7] {
+    let mut all = Statistic::GEOMETRIC.into_iter().chain(Statistic::OTHERS);
+    std::array::from_fn(|_| all.next().map_or(("none", None), |each| (each.name(), Some(each))))
 }
 
 fn layer_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {

@@ -8,6 +8,7 @@ mod input;
 mod judging;
 mod label;
 mod ordered;
+mod perturbing;
 mod results;
 mod score;
 mod selftest;

@@ -1,6 +1,7 @@
 //! Requests in, scores out: batching around the pass.
 
 mod builder;
+mod encode;
 mod generate;
 mod probing;
 mod report;
@@ -10,8 +11,6 @@ mod stream;
 use std::fmt;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
 pub(crate) use route::{Pace, pass_on, router};
@@ -20,13 +19,12 @@ pub(crate) use stream::Stream;
 use crate::checkpoint::{Description, Files};
 use crate::decoder::Pass;
 use crate::error::{Error, Result};
-use crate::limits;
-use crate::plan::{Dimensions, Plan, Sequences, Tuning, Wanted, batching};
+use crate::plan::{Dimensions, Plan, Sequences, Tuning, Wanted};
 use crate::probe::Identity;
-use crate::request::{Body, Request};
+use crate::request::Request;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
-use crate::spec::{Device, Span, Spec};
+use crate::spec::{Device, Spec};
 use crate::text::Encoder;
 
 /// A model on a device, ready to score.
@@ -89,14 +87,15 @@ impl Engine {
     /// # Errors
     ///
     /// The whole call fails with [`Error::Spec`], or with [`Error::Probe`] if the probe is another
-    /// model's. A request fails with [`Error::Request`], [`Error::OutOfMemory`] or [`Error::Device`].
+    /// model's, or as [`generate`](Self::generate) does if it needs the model's head.
+    /// A request fails with [`Error::Request`], [`Error::OutOfMemory`] or [`Error::Device`].
     pub fn score_all(&self, requests: &[Request], spec: &Spec) -> Result<Vec<Result<Scores>>> {
         /// So many requests are tokenized at a time, while a GPU runs the batch before them.
         const AHEAD: usize = 64;
         let mut stream = self.stream(spec)?;
         let mut results = Vec::with_capacity(requests.len());
         for requests in requests.chunks(AHEAD) {
-            let encoded: Vec<_> = requests.par_iter().map(|it| self.encode(it, spec)).collect();
+            let encoded = self.encode_all(requests.iter().cloned().map(Ok).collect(), spec)?;
             results.extend(encoded.into_iter().flat_map(|encoded| stream.push(encoded)));
         }
         results.extend(stream.flush());
@@ -107,37 +106,8 @@ impl Engine {
         Stream::new(self, spec)
     }
 
-    pub(crate) fn encode(&self, request: &Request, spec: &Spec) -> Result<Encoded> {
-        if matches!(request.body, Body::Question(_)) {
-            return self.encode(&request.opened(&self.opening(spec.probe.as_ref())), spec);
-        }
-        let mut encoded = if spec.skips_statistics() {
-            let (alternatives, variants) = Default::default();
-            let plain = Request { answer: None, alternatives, variants, ..request.clone() };
-            let warnings = self.encoder.prompt_warnings(&plain);
-            Encoded { warnings, ..self.encoder.encode(&plain, Span::All)? }
-        } else {
-            self.encoder.encode(request, spec.span)?
-        };
-        encoded.probed = spec.probe.as_ref().map(|it| self.probed(request, it)).transpose()?;
-        encoded.tapping = spec.tap.as_ref().map(|it| self.tapping(request, it)).transpose()?;
-        let (rows, limit) = (batching::rows_of(&encoded.sequences), limits::ROWS);
-        if rows > limit {
-            return Err(Error::Request(format!(
-                "the request and its variants have {rows} tokens that they do not share, past the \
-                 limit of {limit}: give fewer variants, or shorten what follows the answer"
-            )));
-        }
-        Ok(encoded)
-    }
-
     pub(crate) fn plan(&self, requests: &[Encoded], wanted: &Wanted, tuning: Tuning) -> Arc<Plan> {
-        let measured = requests.iter().filter(|_| wanted.layers() > 0);
-        let sequences = Sequences {
-            requests: measured.map(|request| &request.sequences[..]).collect(),
-            probed: requests.iter().flat_map(|it| &it.probed).map(|it| &it.sequence).collect(),
-            tapped: requests.iter().flat_map(|it| &it.tapping).map(|it| &it.sequence).collect(),
-        };
+        let sequences = Sequences::new(requests, wanted);
         Arc::new(Plan::scoring(&sequences, Dimensions::of(&self.description), wanted, tuning))
     }
 

@@ -7,10 +7,11 @@ use super::report::Reporter;
 use crate::decoder::Running;
 use crate::error::{Error, Result};
 use crate::plan::batching::Tally;
-use crate::plan::{Plan, Tuning, Wanted};
+use crate::plan::{Plan, Sequences, Tuning, Wanted};
+use crate::recorder::Harvest;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
-use crate::spec::{Device, Spec};
+use crate::spec::{Device, Perturb, Spec};
 
 /// Requests that failed count towards a batch too, so that their results are not held back.
 const MOST_REQUESTS: usize = 4096;
@@ -23,13 +24,13 @@ struct Batch {
     tally: Tally,
 }
 
-/// A pass under way, and its plan. An empty batch has none.
+/// A pass under way, and its plan. A batch without rows has none.
 type Started<'a> = Option<(Arc<Plan>, Running<'a>)>;
 
 /// Results come out in the order in which requests went in.
 pub(crate) struct Stream<'a> {
     engine: &'a Engine,
-    reporter: Reporter,
+    reporter: Reporter<'a>,
     tuning: Tuning,
     /// The rows at which the filling batch is full.
     limit: usize,
@@ -41,11 +42,14 @@ impl<'a> Stream<'a> {
     pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
         spec.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
         let reporter = Reporter {
+            engine,
             wanted: Wanted::new(spec, engine.layer_count())?,
             layers: spec.resolve_layers(engine.layer_count())?,
             spec: spec.clone(),
-            width: engine.description.width,
         };
+        if spec.needs_head() || spec.perturb == Some(Perturb::Model) {
+            engine.load_head()?;
+        }
         let (tuning, filling) = (engine.pass.tuning(), Batch::default());
         Ok(Self { engine, reporter, tuning, limit: tuning.batch_rows, filling, running: None })
     }
@@ -60,7 +64,7 @@ impl<'a> Stream<'a> {
         let batch = &mut self.filling;
         batch.refusals.push(request.as_ref().err().cloned());
         if let Ok(request) = request {
-            batch.tally.add(request.computed(self.reporter.wanted.layers() > 0));
+            batch.tally.add(&request, &self.reporter.wanted);
             batch.requests.push(request);
         }
         if !batch.tally.reaches(self.limit) && batch.refusals.len() < MOST_REQUESTS {
@@ -91,7 +95,8 @@ impl<'a> Stream<'a> {
     }
 
     fn start(&self, requests: &[Encoded], tuning: Tuning) -> Result<Started<'a>> {
-        if requests.is_empty() {
+        // Even with requests, as when each response whose log-probability is wanted is empty.
+        if Sequences::new(requests, &self.reporter.wanted).keys().next().is_none() {
             return Ok(None);
         }
         let plan = self.engine.plan(requests, &self.reporter.wanted, tuning);
@@ -105,8 +110,13 @@ impl<'a> Stream<'a> {
         started: Result<Started>,
         last_try: bool,
     ) -> Vec<Result<Scores>> {
-        let Some(started) = started.transpose() else { return Vec::new() };
-        match started.and_then(|(plan, wait)| Ok(self.reporter.batch(requests, &plan, wait()?))) {
+        let read = |started: Started| {
+            let Some((plan, wait)) = started else {
+                return Ok(self.reporter.batch(requests, &[], Harvest::default()));
+            };
+            Ok(self.reporter.batch(requests, &plan.tapped_vectors, wait()?))
+        };
+        match started.and_then(read) {
             Ok(scores) => scores.into_iter().map(Ok).collect(),
             Err(Error::OutOfMemory(cause)) if last_try => vec![Err(Error::OutOfMemory(format!(
                 "the request does not fit on {} even alone ({cause}): shorten it, or take the \

@@ -5,7 +5,8 @@ use std::hash::Hasher;
 use fnv::{FnvHashSet, FnvHasher};
 
 use super::trie::common_prefix;
-use crate::sequence::Sequence;
+use super::{Sequences, Wanted};
+use crate::sequence::{Encoded, Sequence};
 
 /// Requests that share nearly all their rows still cost memory for each token.
 const TOKENS_A_ROW: usize = 16;
@@ -19,14 +20,14 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub fn add<'a>(&mut self, request: impl IntoIterator<Item = &'a Sequence>) {
-        for sequence in request {
+    pub fn add(&mut self, request: &Encoded, wanted: &Wanted) {
+        for tokens in Sequences::new(std::slice::from_ref(request), wanted).keys() {
             let mut hasher = FnvHasher::default();
-            for &token in &sequence.tokens {
+            for &token in tokens {
                 hasher.write_u32(token);
                 self.prefixes.insert(hasher.finish());
             }
-            self.tokens += sequence.tokens.len();
+            self.tokens += tokens.len();
         }
     }
 

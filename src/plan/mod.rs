@@ -5,10 +5,12 @@
 
 mod attention;
 pub(crate) mod batching;
+mod details;
 mod list;
 pub(crate) mod long;
 mod reading;
 mod rows;
+mod sequences;
 pub(crate) mod short;
 mod store;
 mod trie;
@@ -21,9 +23,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 pub(crate) use attention::{AttentionTile, Chunk};
+pub(crate) use details::{DetailedSpan, Details};
 pub(crate) use list::{Arena, List, Stretch};
 pub(crate) use reading::{Head, HeadTile, Query, Readings, Selection};
 pub(crate) use rows::Rows;
+pub(crate) use sequences::Sequences;
 pub(crate) use store::Store;
 pub(crate) use trie::common_prefix;
 pub(crate) use wanted::Wanted;
@@ -117,16 +121,8 @@ pub(crate) struct Plan {
     pub tapped: Selection,
     /// For each tapped sequence, its vectors among those that `tapped` leaves.
     pub tapped_vectors: Vec<Vec<u32>>,
+    pub details: Details,
     pub head: Head,
-}
-
-/// A batch's sequences, by what their spans are read for.
-#[derive(Default)]
-pub(crate) struct Sequences<'a> {
-    /// For the statistics: each request's original, and then its variants.
-    pub requests: Vec<&'a [Sequence]>,
-    pub probed: Vec<&'a Sequence>,
-    pub tapped: Vec<&'a Sequence>,
 }
 
 /// A span whose Gram matrix is wanted.
@@ -153,29 +149,22 @@ impl Plan {
 
     /// There is at least one sequence, and each request has one.
     pub fn scoring(
-        Sequences { requests, probed, tapped }: &Sequences,
+        sequences: &Sequences,
         dimensions: Dimensions,
         wanted: &Wanted,
         tuning: Tuning,
     ) -> Self {
-        let measured = || requests.iter().copied().flatten();
-        let all = measured().chain(probed.iter().chain(tapped).copied());
-        let trie = Trie::new(&all.map(|sequence| &sequence.tokens[..]).collect::<Vec<_>>());
-        let mut starts = trie.starts[measured().count()..].iter();
-        let [probed, tapped] = [probed, tapped].map(|sequences| {
-            let paths = sequences.iter().zip(&mut starts);
-            paths.map(|(it, &start)| trie.paths[start..][it.span.clone()].to_vec()).collect()
-        });
-        let readings = Readings { probed, tapped, queries: Vec::new() };
+        let trie = Trie::new(&sequences.keys().collect::<Vec<_>>());
+        let readings = sequences.readings(&trie);
         let mut plan = Self::of(&Rows::shared(&trie), readings, dimensions, wanted, tuning);
-        plan.add_statistics(requests, &trie);
+        plan.add_statistics(&sequences.requests, &trie);
         plan
     }
 
     /// Without statistics. There is at least one row.
     pub fn of(
         rows: &Rows,
-        Readings { probed, tapped, queries }: Readings,
+        Readings { probed, tapped, detailed, queries }: Readings,
         dimensions: Dimensions,
         wanted: &Wanted,
         tuning: Tuning,
@@ -228,6 +217,7 @@ impl Plan {
             }),
             tapped,
             tapped_vectors,
+            details: Details::new(&detailed, arena),
             head: Head::new(queries, tuning.head_rows, arena),
             arena: lists,
         }
@@ -280,6 +270,11 @@ impl Plan {
     /// A pass leaves one for each request and layer.
     pub fn outcomes(&self) -> usize {
         self.requests.len() * self.wanted.layers()
+    }
+
+    /// As [`Wanted::pivots`].
+    pub fn pivots(&self) -> usize {
+        self.wanted.pivots(self.dimensions.width)
     }
 
     /// The sequences that the probe reads.

@@ -14,6 +14,7 @@ pub(crate) struct Readings {
     /// For each probed sequence, the rows that the probe reads.
     pub probed: Vec<Vec<u32>>,
     pub tapped: Vec<Vec<u32>>,
+    pub detailed: Vec<Vec<u32>>,
     pub queries: Vec<Query>,
 }
 

@@ -34,6 +34,11 @@ fn plan(requests: &[Vec<Sequence>]) -> Plan {
     Plan::new(&requests, DIMENSIONS, &Wanted::new(&Spec::default(), 1).unwrap(), TUNING)
 }
 
+fn add(tally: &mut Tally, request: &[Sequence]) {
+    let request = crate::sequence::Encoded { sequences: request.into(), ..Default::default() };
+    tally.add(&request, &Wanted::default());
+}
+
 fn prefixes(sequences: &[Sequence]) -> HashSet<&[u32]> {
     sequences.iter().flat_map(|it| (1..=it.tokens.len()).map(|end| &it.tokens[..end])).collect()
 }
@@ -44,7 +49,7 @@ fn each_distinct_prefix_is_one_row() {
         let (sequences, mut tally) = (requests.concat(), Tally::default());
         let rows = prefixes(&sequences).len();
         assert_eq!([plan(&requests).rows(), rows_of(&sequences)], [rows; 2]);
-        requests.iter().for_each(|request| tally.add(request));
+        requests.iter().for_each(|request| add(&mut tally, request));
         assert!(tally.reaches(rows) && !tally.reaches(rows + 1));
     }
 }
@@ -99,6 +104,6 @@ fn tiles_cover_each_query_once_with_its_own_prefix() {
 #[test]
 fn equal_requests_fill_a_batch_too() {
     let (request, mut tally) = ([Sequence { tokens: vec![1; 10], span: 0..10 }], Tally::default());
-    (0..1000).for_each(|_| tally.add(&request));
+    (0..1000).for_each(|_| add(&mut tally, &request));
     assert!(tally.reaches(100));
 }

@@ -13,6 +13,9 @@ pub(crate) struct Wanted {
     pub hidden: bool,
     pub entropy: bool,
     pub attention: bool,
+    pub log_prob: bool,
+    pub spectrum: bool,
+    pub per_token: bool,
     pub ridge: f64,
     pub probe: Option<Probe>,
     pub tap: Option<Tap>,
@@ -22,17 +25,39 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub fn new(spec: &Spec, blocks: usize) -> Result<Self> {
-        let layers = spec.resolve_layers(blocks)?;
-        Ok(Self {
-            blocks: if spec.skips_statistics() { Vec::new() } else { layers },
+        let mut wanted = Self {
+            blocks: spec.resolve_layers(blocks)?,
             hidden: spec.wants(Statistic::HiddenScore),
             entropy: spec.wants(Statistic::MatrixEntropy),
             attention: spec.wants(Statistic::AttentionScore),
+            log_prob: spec.wants(Statistic::LogProb),
+            spectrum: spec.wants(Statistic::Spectrum),
+            per_token: spec.wants(Statistic::PerToken),
             ridge: spec.ridge,
             probe: spec.probe.clone(),
             tap: spec.tap.clone(),
-            head: None,
-        })
+            head: spec.needs_head().then_some(blocks),
+        };
+        if !wanted.measures() && !wanted.details() {
+            wanted.blocks.clear();
+        }
+        Ok(wanted)
+    }
+
+    /// Whether each request and layer has an outcome. If nothing at all is wanted it does, so that
+    /// a benchmark can time the bare pass.
+    pub fn measures(&self) -> bool {
+        let others = self.log_prob || self.details() || self.probe.is_some() || self.tap.is_some();
+        self.hidden || self.entropy || self.attention || !others
+    }
+
+    pub fn details(&self) -> bool {
+        self.spectrum || self.per_token
+    }
+
+    /// The most tokens of a span that have a Cholesky pivot.
+    pub fn pivots(&self, width: usize) -> usize {
+        if self.ridge == 0.0 { width } else { usize::MAX }
     }
 
     pub fn layers(&self) -> usize {

@@ -1,11 +1,13 @@
 //! Turns a pass's activations into statistics and risks, whoever runs the pass.
 
+mod details;
 mod long;
 mod probe;
 mod short;
 
 use std::ops::Range;
 
+pub(crate) use self::details::DetailRecorder;
 pub(crate) use self::long::LongRecorder;
 pub(crate) use self::probe::LoadedProbes;
 use self::probe::ProbeRecorder;
@@ -26,6 +28,8 @@ pub(crate) struct Harvest {
     pub states: Vec<f32>,
     /// For each query, in the order in which they were given.
     pub predictions: Vec<Prediction>,
+    /// As [`DetailRecorder::values`].
+    pub details: [Vec<f64>; 3],
 }
 
 impl Harvest {
@@ -37,6 +41,7 @@ impl Harvest {
             logits: bytemuck::pod_collect_to_vec(&parts[1]),
             states: bytemuck::pod_collect_to_vec(&parts[2]),
             predictions: bytemuck::pod_collect_to_vec(&parts[3]),
+            details: [4, 5, 6].map(|at| bytemuck::pod_collect_to_vec(&parts[at])),
         })
     }
 }
@@ -47,6 +52,7 @@ pub(crate) struct Recorder<B: Backend> {
     outcomes: B::Array<Outcome>,
     short: ShortRecorder<B>,
     long: LongRecorder<B>,
+    details: DetailRecorder<B>,
     probe: ProbeRecorder<B>,
     /// The batch of a transformer probe.
     encoder: Option<B::Batch>,
@@ -64,6 +70,7 @@ impl<B: Backend> Recorder<B> {
             outcomes: Default::default(),
             short: ShortRecorder::new(),
             long: LongRecorder::new(),
+            details: DetailRecorder::new(),
             probe: ProbeRecorder::new(),
             encoder: None,
             tapped: Default::default(),
@@ -75,12 +82,14 @@ impl<B: Backend> Recorder<B> {
     pub fn begin(&mut self, backend: &B, batch: &B::Batch) -> Result<()> {
         self.encoder = batch.encoder.clone().map(|plan| backend.upload(plan)).transpose()?;
         self.tapped_len = 0;
+        self.details.begin(backend, batch)?;
         backend.reserve(&mut self.measures, batch.wanted.layers() * batch.spans.len())
     }
 
     /// Whether [`attention`](Self::attention) is to be called for this block.
     pub fn reads_attention(plan: &Plan, block: usize) -> bool {
-        plan.wanted.attention && plan.wanted.blocks.binary_search(&block).is_ok()
+        (plan.wanted.attention || plan.wanted.per_token)
+            && plan.wanted.blocks.binary_search(&block).is_ok()
     }
 
     pub fn attention(
@@ -91,6 +100,12 @@ impl<B: Backend> Recorder<B> {
         log_diagonal: &B::Array<f32>,
     ) -> Result<()> {
         let layer = batch.wanted.blocks.partition_point(|&it| it < block);
+        if batch.wanted.per_token {
+            self.details.attention(queue, batch, layer, log_diagonal)?;
+        }
+        if !batch.wanted.attention {
+            return Ok(());
+        }
         queue.run(Stage::AttentionScore, |backend| {
             backend.attention_score(batch, layer, log_diagonal, &mut self.measures)
         })
@@ -109,6 +124,7 @@ impl<B: Backend> Recorder<B> {
         if let Ok(layer) = wanted.blocks.binary_search(&block) {
             self.short.record(queue, batch, layer, states, &mut self.measures)?;
             self.long.record(queue, batch, layer, states, &mut self.measures)?;
+            self.details.record(queue, batch, layer, states)?;
         }
         if let Some(probe) = wanted.probe.as_ref().filter(|_| wanted.probed_block() == Some(block))
             && batch.probed_count() > 0
@@ -138,11 +154,15 @@ impl<B: Backend> Recorder<B> {
             })?;
         }
         let (backend, queries) = (queue.backend, batch.head.queries.len());
+        let lengths = details::lengths(&batch);
         let mut pending = backend.pending([batch].into_iter().chain(self.encoder.take()).collect());
         backend.download(&mut pending, &self.outcomes, outcomes)?;
         backend.download(&mut pending, &self.probe.logits, probed)?;
         backend.download(&mut pending, &self.tapped, self.tapped_len)?;
         backend.download(&mut pending, &self.predictions, queries)?;
+        for (values, len) in self.details.values.iter().zip(lengths) {
+            backend.download(&mut pending, values, len)?;
+        }
         Ok(pending)
     }
 }

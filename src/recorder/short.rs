@@ -29,7 +29,9 @@ impl<B: ShortSpans> ShortRecorder<B> {
         }
         let bytes = (short.entries + 2 * short.longest * short.spans.len()) * size_of::<f64>();
         self.wave.layers = wave(layer, wanted.layers(), bytes, batch.tuning.matrix_budget);
-        queue.run(Stage::Gram, |backend| backend.gram(batch, layer, states, &mut self.wave))?;
+        queue.run(Stage::Gram, |backend| {
+            backend.gram(batch, short, layer, states, &mut self.wave)
+        })?;
         if layer + 1 < self.wave.layers.end {
             return Ok(());
         }

@@ -13,10 +13,22 @@ pub(super) const TEXT_OPTIONS: [&str; 4] =
     ["answer", "alternatives", "tools", "chat_template_kwargs"];
 pub(super) const TOKEN_OPTIONS: [&str; 2] = ["variants", "response_start"];
 
-/// Whether a result writes this key itself.
+/// The keys that only some options write. They may be the user's own too.
+pub(super) const OPTIONAL_RESULTS: [&str; 8] = [
+    "log_prob",
+    "spectrum",
+    "per_token",
+    "numbers",
+    "model_alternatives",
+    "located",
+    "risk",
+    "seen_in_training",
+];
+
+/// Whether every result may write this key itself.
 pub(super) fn is_result(key: &str) -> bool {
     matches!(key, "token_count" | "layers" | "normalized" | "warnings" | "error")
-        || Statistic::ALL.iter().any(|statistic| statistic.name() == key)
+        || Statistic::GEOMETRIC.iter().any(|statistic| statistic.name() == key)
 }
 
 /// Pairs of a key that the record has and one of `wanted` that it lacks, which differ by a slip.

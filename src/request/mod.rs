@@ -33,11 +33,15 @@ use crate::scores::Warning;
 pub struct Request {
     pub(crate) body: Body,
     pub(crate) answer: Option<String>,
+    /// The byte of the response at which the answer stands, if that is known.
+    pub(crate) answer_start: Option<usize>,
     pub(crate) alternatives: Vec<String>,
     pub(crate) tools: Option<Vec<Value>>,
     pub(crate) template_variables: Map<String, Value>,
     pub(crate) variants: Vec<Vec<u32>>,
     pub(crate) response_start: Option<usize>,
+    /// Keys for its result, which say what was found for it: its answer, or alternatives.
+    pub(crate) notes: Map<String, Value>,
     /// What was odd about its JSON.
     pub(crate) warnings: Vec<Warning>,
 }
@@ -55,6 +59,8 @@ impl Request {
         Self {
             body,
             answer: None,
+            answer_start: None,
+            notes: Map::new(),
             alternatives: Vec::new(),
             tools: None,
             template_variables: Map::new(),

@@ -17,7 +17,7 @@ impl Record {
     }
 
     /// The same, but the response may be missing, and a bare `question` may stand for the prompt.
-    /// Without a response, `answer` is a reference and is not read.
+    /// Without a response, or as a list, `answer` is a reference and is not read.
     pub fn open_request(&self) -> Result<Request> {
         self.read_request(true)
     }
@@ -77,7 +77,8 @@ impl Record {
         let call = call.map(chat::unwrap_body).unwrap_or_default();
         let alternatives = self.texts("alternatives", "an alternative")?;
         let mut request = Request::of(self.conversation(&call, is_open, &mut warnings)?);
-        if !is_open || request.response_text().is_some() {
+        let is_list = self.get("answer").is_some_and(|json| json.starts_with('['));
+        if !is_open || request.response_text().is_some() && !is_list {
             request.answer =
                 self.get("answer").map(|json| text(r#""answer""#, json)).transpose()?;
             request.alternatives = alternatives;

@@ -40,9 +40,16 @@ impl Record {
         self.0.iter().map(|(key, value)| (key.as_str(), &**value))
     }
 
-    /// All but the results that every run of `score` replaces.
+    /// All but the results of an earlier run of `score`. A key that only some options write is
+    /// one if it stands among the others, which begin with `token_count` and end with `warnings`.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
-        self.all_entries().filter(|(key, _)| !keys::is_result(key))
+        let ends = self.0.get_index_of("token_count").zip(self.0.get_index_of("warnings"));
+        let is_result = move |at, key| {
+            let is_among = ends.is_some_and(|(first, last)| (first..last).contains(&at));
+            keys::is_result(key) || is_among && keys::OPTIONAL_RESULTS.contains(&key)
+        };
+        let own = self.all_entries().enumerate().filter(move |&(at, (key, _))| !is_result(at, key));
+        own.map(|(_, entry)| entry)
     }
 
     pub fn remove(&mut self, key: &str) {

@@ -1,7 +1,7 @@
 //! All the cases for a device, with their backends bound.
 
 use super::case::{Case, Repeat, Work};
-use super::{attention, long, measures, pass, probing, rows, short};
+use super::{attention, details, long, measures, pass, probing, rows, short};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
@@ -44,9 +44,15 @@ fn visit_backend<B: Backend>(
         // The statistics and the probes are the same in both.
         if precision == Precision::Exact {
             cases.extend(
-                [measures::cases(), short::cases(), long::cases(), probing::cases()]
-                    .into_iter()
-                    .flatten(),
+                [
+                    measures::cases(),
+                    short::cases(),
+                    long::cases(),
+                    details::cases(),
+                    probing::cases(),
+                ]
+                .into_iter()
+                .flatten(),
             );
         }
         if !is_reference {

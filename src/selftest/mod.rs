@@ -4,6 +4,7 @@
 pub(crate) mod attention;
 pub(crate) mod case;
 mod checks;
+mod details;
 pub(crate) mod inputs;
 mod long;
 mod measures;

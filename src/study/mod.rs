@@ -8,6 +8,7 @@ pub(crate) mod geometry;
 pub(crate) mod judge;
 pub(crate) mod labels;
 pub(crate) mod layer_choice;
+pub(crate) mod locate;
 pub(crate) mod matching;
 pub(crate) mod metrics;
 pub(crate) mod responder;

@@ -1,12 +1,16 @@
 //! Finding the answer in a response, and the numbers that stand in for it.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::error::{Error, Result};
-use crate::request::excerpt;
+use crate::request::{Request, excerpt};
 
 /// The default alternatives' distances from the answer, in units of its last digit.
-const OFFSETS: [i8; 6] = [-5, -2, -1, 1, 2, 5];
+const OFFSETS: [i8; NEARBY] = [-5, -2, -1, 1, 2, 5];
+pub(crate) const NEARBY: usize = 6;
 
 /// A decimal number of any length, and the way it was written.
 struct Number {
@@ -83,8 +87,51 @@ pub(super) fn nearby_numbers(answer: &str) -> Vec<String> {
     Number::parse(answer).map_or_else(Vec::new, |n| OFFSETS.map(|offset| n.moved(offset)).into())
 }
 
+/// The bytes of each number that is no part of a longer word or number. A hyphen after a letter or
+/// a digit is no minus.
+pub(crate) fn numbers_in(response: &str) -> impl Iterator<Item = Range<usize>> {
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"((?-u:\B)-)?([A-Za-z]|[0-9]([.,][0-9]+)*)+").expect("it is a constant")
+    });
+    let numbers = WORD.find_iter(response).filter(|word| Number::parse(word.as_str()).is_some());
+    numbers.map(|number| number.range())
+}
+
+/// A response around its answer.
+pub(super) struct Split<'a> {
+    pub before: &'a str,
+    pub after: &'a str,
+    /// The request's own, then the alternatives.
+    pub answers: Vec<String>,
+}
+
+impl<'a> Split<'a> {
+    /// `None` if the request has no answer.
+    pub fn of(request: &Request, response: &'a str) -> Result<Option<Self>> {
+        let Some(answer) = &request.answer else { return Ok(None) };
+        let start = match request.answer_start {
+            Some(start) => start,
+            None => locate(answer, response)?.start,
+        };
+        let others = match &request.alternatives[..] {
+            [] => &nearby_numbers(answer),
+            given => given,
+        };
+        let answers = [answer].into_iter().chain(others).cloned().collect();
+        Ok(Some(Self {
+            before: &response[..start],
+            after: &response[start + answer.len()..],
+            answers,
+        }))
+    }
+
+    pub fn response(&self, answer: &str) -> String {
+        [self.before, answer, self.after].concat()
+    }
+}
+
 /// The bytes of the answer's last occurrence that is no part of a longer word or number.
-pub(super) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
+pub(crate) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
     if answer.is_empty() {
         return Err(Error::Request("the answer is empty: give its text, or leave it out".into()));
     }

@@ -4,6 +4,7 @@ mod answer;
 mod jinja;
 mod oddities;
 mod pipeline;
+mod predicted;
 mod prompt;
 mod python;
 mod template;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use serde_json::json;
 
+pub(crate) use answer::{NEARBY, locate as locate_answer, numbers_in};
 pub(crate) use prompt::Marked;
 pub(crate) use template::Template;
 
@@ -197,15 +199,10 @@ impl Encoder {
 
         let response = text_of(last);
         let mut sequences = vec![sequence(0, &response)?];
-        if let Some(answer) = &request.answer {
-            let place = answer::locate(answer, &response)?;
-            let (before, after) = (&response[..place.start], &response[place.end..]);
-            let alternatives = match &request.alternatives[..] {
-                [] => &answer::nearby_numbers(answer),
-                given => given,
-            };
+        if let Some(split) = answer::Split::of(request, &response)? {
+            let alternatives = &split.answers[1..];
             let variants: Vec<_> = (alternatives.par_iter().enumerate())
-                .map(|(index, other)| sequence(index + 1, &[before, other, after].concat()))
+                .map(|(index, other)| sequence(index + 1, &split.response(other)))
                 .collect();
             // Not collected as one result in parallel, which would give any of several errors.
             for variant in variants {
@@ -213,7 +210,7 @@ impl Encoder {
             }
             if alternatives.is_empty() {
                 let message = "the answer is not a number: give \"alternatives\" to get \
-                               normalized scores";
+                               normalized scores, or use --perturb model";
                 warnings.push(Warning::new("no_alternatives", message));
             }
         }

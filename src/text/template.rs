@@ -227,7 +227,13 @@ impl Conversation<'_> {
     ///
     /// Found with stand-ins, since a template may trim the real response or quote it elsewhere.
     pub fn frame(&self) -> Result<(usize, usize)> {
-        let (a, b) = (self.render("\0")?, self.render("\x01")?);
+        self.frame_between("", "")
+    }
+
+    /// The same for a part of the response, which has these texts on its two sides.
+    pub fn frame_between(&self, before: &str, after: &str) -> Result<(usize, usize)> {
+        let [a, b] = ["\0", "\x01"].map(|part| self.render(&[before, part, after].concat()));
+        let (a, b) = (a?, b?);
         if a == b {
             return Err(Error::Request(
                 "the chat template leaves out the last message's text, so the response has no \

@@ -120,6 +120,12 @@ impl Tokenizer {
             .map_err(|error| Error::Request(format!("the tokenizer fails on the answer: {error}")))
     }
 
+    /// They add up to the text. A character of several tokens goes to the last of them.
+    pub fn token_texts(&self, tokens: &[u32]) -> Vec<String> {
+        let mut stream = self.inner.decode_stream(false);
+        tokens.iter().map(|&token| stream.step(token).ok().flatten().unwrap_or_default()).collect()
+    }
+
     /// Whether messages are only joined, with no chat template.
     pub fn is_plain(&self) -> bool {
         self.adds_special_tokens

@@ -11,26 +11,39 @@ use super::lanes::F64;
 use super::{Cpu, Isa};
 use crate::backend::States;
 use crate::plan::Plan;
-use crate::plan::short::{Band, meets, pieces};
+use crate::plan::short::{Band, Short, meets, pieces};
 
 /// Nine sums and their factors stay in the sixteen registers of AVX2. Twelve sums spill.
 const ROWS: usize = 3;
 const COLUMNS: usize = 3;
 
 /// Writes one layer's entries, from the start of `entries`.
-pub(super) fn run(isa: Isa, plan: &Plan, states: &States<Cpu>, mut entries: &mut [f64]) {
-    let bands = plan.short.bands.iter();
+pub(super) fn run(
+    isa: Isa,
+    plan: &Plan,
+    short: &Short,
+    states: &States<Cpu>,
+    mut entries: &mut [f64],
+) {
+    let bands = short.bands.iter();
     let tasks: Vec<_> = bands
         .map_while(|band| Some((band, entries.split_off_mut(..band.entries.len())?)))
         .collect();
     tasks.into_par_iter().for_each(|(band, lines)| {
-        vectorize!(isa, |simd| fill(simd, plan, band, states, lines));
+        vectorize!(isa, |simd| fill(simd, plan, short, band, states, lines));
     });
 }
 
 #[inline(always)]
-fn fill<S: Simd>(simd: S, plan: &Plan, band: &Band, states: &States<Cpu>, lines: &mut [f64]) {
-    let (nodes, columns) = (&plan[plan.short.nodes], &plan[plan.short.columns]);
+fn fill<S: Simd>(
+    simd: S,
+    plan: &Plan,
+    short: &Short,
+    band: &Band,
+    states: &States<Cpu>,
+    lines: &mut [f64],
+) {
+    let (nodes, columns) = (&plan[short.nodes], &plan[short.columns]);
     let (values, pitch): (&[f32], _) = (states.values, states.pitch);
     let state = |node: usize| &values[nodes[node].row as usize * pitch..][..pitch];
     let mut met = Vec::with_capacity(band.columns.len());

@@ -8,6 +8,7 @@ mod attend;
 mod attention_score;
 mod cholesky;
 mod dense;
+mod details;
 mod eigenvalues;
 mod embed;
 mod exp;
@@ -38,6 +39,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use isa::Isa;
+pub(crate) use normalize::standard_score;
 pub(crate) use pool::pool_span;
 
 use self::array::Array;

@@ -32,7 +32,11 @@ pub(super) fn run(plan: &Plan, measures: &[Measures], outcomes: &mut [Outcome]) 
     }
 }
 
-fn standard_score(value: f64, variants: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
+/// As [`Outcome::normalized`].
+pub(crate) fn standard_score(
+    value: f64,
+    variants: impl ExactSizeIterator<Item = f64> + Clone,
+) -> f64 {
     let count = variants.len() as f64;
     // From the first variant, equal values have a mean of exactly zero, and so no spread.
     let Some(origin) = variants.clone().next() else { return f64::NAN };

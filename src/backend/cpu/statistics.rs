@@ -7,6 +7,7 @@ use super::{Cpu, attention_score, cholesky, eigenvalues, gram, normalize};
 use crate::backend::{Measures, Measuring, Outcome, ShortSpans, ShortWave, States};
 use crate::error::Result;
 use crate::plan::Plan;
+use crate::plan::short::Short;
 
 impl Measuring for Cpu {
     fn attention_score(
@@ -37,13 +38,20 @@ impl ShortSpans for Cpu {
     fn gram(
         &self,
         batch: &Arc<Plan>,
+        short: &Short,
         layer: usize,
         states: &States<Self>,
         wave: &mut ShortWave<Self>,
     ) -> Result<()> {
-        let size = batch.short.entries;
+        let size = short.entries;
         wave.entries.resize(wave.layers.len() * size)?;
-        gram::run(self.isa, batch, states, &mut wave.entries[(layer - wave.layers.start) * size..]);
+        gram::run(
+            self.isa,
+            batch,
+            short,
+            states,
+            &mut wave.entries[(layer - wave.layers.start) * size..],
+        );
         Ok(())
     }
 

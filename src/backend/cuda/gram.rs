@@ -4,18 +4,20 @@ use super::operand::WARP;
 use super::{Batch, Cuda};
 use crate::backend::{ALIGN, Memory, ShortWave, States};
 use crate::error::{Error, Result};
-use crate::plan::short::TILE;
+use crate::plan::short::{Short, TILE};
 
 const WARPS: usize = 8;
 
 pub(super) fn run(
     cuda: &Cuda,
     batch: &Batch,
+    short: &Short,
     layer: usize,
     states: &States<Cuda>,
     wave: &mut ShortWave<Cuda>,
 ) -> Result<()> {
-    let (short, values) = (&batch.short, batch.rows() * states.pitch);
+    assert!([&batch.short, &batch.details.short].iter().any(|own| std::ptr::eq(*own, short)));
+    let values = batch.rows() * states.pitch;
     assert!(states.pitch.is_multiple_of(ALIGN) && values <= states.values.capacity());
     assert!(wave.layers.contains(&layer));
     // The kernel counts the states' 16-byte vectors in 32 bits, which saves it registers.

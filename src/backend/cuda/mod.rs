@@ -4,6 +4,7 @@ mod attend;
 mod attention_score;
 mod cholesky;
 mod dense;
+mod details;
 mod eigenvalues;
 mod embed;
 mod gate;

@@ -5,6 +5,7 @@ use super::triangles::Class;
 use super::{Batch, Cuda, attention_score, cholesky, eigenvalues, gram, normalize};
 use crate::backend::{Measures, Measuring, Outcome, ShortSpans, ShortWave, States};
 use crate::error::Result;
+use crate::plan::short::Short;
 
 impl Measuring for Cuda {
     fn attention_score(
@@ -31,11 +32,12 @@ impl ShortSpans for Cuda {
     fn gram(
         &self,
         batch: &Batch,
+        short: &Short,
         layer: usize,
         states: &States<Self>,
         wave: &mut ShortWave<Self>,
     ) -> Result<()> {
-        gram::run(self, batch, layer, states, wave)
+        gram::run(self, batch, short, layer, states, wave)
     }
 
     fn cholesky(

@@ -69,10 +69,10 @@ pub(super) fn row_flops(model: &Description, blocks: usize) -> f64 {
 }
 
 /// The batches that an engine makes of these requests.
-fn batches(requests: &[Encoded], rows: usize) -> Vec<&[Encoded]> {
+fn batches<'a>(requests: &'a [Encoded], wanted: &Wanted, rows: usize) -> Vec<&'a [Encoded]> {
     let mut tally = Tally::default();
     let is_last = |request: &Encoded| {
-        tally.add(&request.sequences);
+        tally.add(request, wanted);
         tally.reaches(rows).then(|| tally = Tally::default()).is_some()
     };
     requests.split_inclusive(is_last).collect()
@@ -94,9 +94,10 @@ pub(super) fn measure(
     seconds: f64,
 ) -> Result<Figures> {
     let (tuning, wanted) = (engine.pass.tuning(), Wanted::new(spec, engine.layer_count())?);
-    let nothing = Wanted { hidden: false, entropy: false, attention: false, ..wanted.clone() };
-    let batches = batches(encoded, tuning.batch_rows);
-    let rows: usize = batches.iter().map(|it| engine.plan(it, &nothing, tuning).rows()).sum();
+    let nothing = Wanted { blocks: vec![wanted.depth() - 1], ..Wanted::default() };
+    engine.stream(spec)?;
+    let batches = batches(encoded, &wanted, tuning.batch_rows);
+    let rows: usize = batches.iter().map(|it| engine.plan(it, &wanted, tuning).rows()).sum();
     let [full, bare] = [&wanted, &nothing].map(|wanted| engine.plan(batches[0], wanted, tuning));
     let pass = |plan| engine.pass.start(std::sync::Arc::clone(plan))?().map(drop);
     let score =

@@ -39,7 +39,7 @@ pub(super) struct JudgeArguments {
     pub timeout: Duration,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give seconds from 0.001 to 86400")
 }

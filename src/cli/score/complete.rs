@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::output::json_line;
-use super::{located, pipeline, requests, resume};
+use super::{Scorer, located, pipeline, requests, resume};
 use crate::cli::input::Input;
 use crate::cli::results::{Results, Settings};
 use crate::cli::terminal::{self, Counter};
@@ -24,10 +24,10 @@ pub(in crate::cli) fn complete(
     precision: Precision,
     spec: &Spec,
 ) -> Result<u8> {
-    let settings =
-        Settings { afresh: "with another -o", ..resume::settings(engine, precision, spec) };
+    let scorer = &Scorer { engine: engine.clone(), spec: spec.clone(), locator: None };
+    let settings = Settings { afresh: "with another -o", ..resume::settings(scorer, precision) };
     let mut results = Results::open(Some(path), true, settings)?;
-    let mut tally = resume::skip_finished(&mut results, &mut input, engine, spec)?;
+    let mut tally = resume::skip_finished(&mut results, &mut input, scorer)?;
     let left = total.saturating_sub(tally.results);
     terminal::say(match tally.results {
         0 => format!("scoring {}", requests(total)),
@@ -35,7 +35,7 @@ pub(in crate::cli) fn complete(
     });
 
     let mut counter = Counter::up_to(left);
-    pipeline::run(engine, spec, input, |outcomes| {
+    pipeline::run(scorer, input, |outcomes| {
         for outcome in outcomes {
             tally.add(outcome.scores.as_ref().err().map(|error| located(&outcome.entry, error)));
         }

@@ -4,6 +4,7 @@ mod complete;
 mod output;
 mod pipeline;
 mod resume;
+mod scorer;
 mod table;
 
 use std::path::PathBuf;
@@ -14,14 +15,15 @@ use anyhow::{Result, bail};
 
 pub(super) use self::complete::complete;
 use self::output::Output;
+use self::scorer::Scorer;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::{Entry, Input};
+use super::perturbing::PerturbArguments;
 use super::states::StatesWriter;
 use super::terminal::{self, Counter};
 use super::{FAILURE, SUCCESS};
 use crate::error::Error;
 use crate::probe::Probe;
-use crate::request::Request;
 use crate::scores::Scores;
 use crate::spec::Spec;
 use crate::tap::{Tap, TapSpan};
@@ -60,25 +62,15 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     spec: SpecArguments,
+
+    #[command(flatten)]
+    variants: PerturbArguments,
 }
 
 /// A request's result.
 struct Outcome {
     entry: Entry,
     scores: Result<Scores, Error>,
-}
-
-/// A probe and saved states need no response, and take a bare question.
-fn request(entry: &Entry, spec: &Spec) -> Result<Request, Error> {
-    entry.request(spec.probe.is_some() || spec.tap.is_some())
-}
-
-/// A probe's keys replace those of an earlier run. Without a probe they are the user's.
-fn without_old_risk(mut entry: Entry, spec: &Spec) -> Entry {
-    if spec.probe.is_some() {
-        ["risk", "seen_in_training"].into_iter().for_each(|key| entry.record.remove(key));
-    }
-    entry
 }
 
 /// How a request's error reads, in every kind of output.
@@ -106,8 +98,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut input = Input::open(arguments.input.as_deref())?;
     let states_file = output::check(arguments, &input)?;
     let probe = arguments.probe.as_ref().map(Probe::load).transpose()?;
+    let locator = arguments.variants.locator(&arguments.model)?.map(Arc::new);
     let engine = Arc::new(arguments.model.load()?);
-    let mut spec = Spec { probe, ..arguments.spec.spec(engine.layer_count())? };
+    let mut spec = Spec {
+        probe,
+        perturb: arguments.variants.perturb,
+        ..arguments.spec.spec(engine.layer_count())?
+    };
     let mut states = None;
     if let Some(file) = states_file {
         let blocks = spec.resolve_layers(engine.layer_count())?;
@@ -117,20 +114,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     // Another model's probe is refused before the output is touched.
     engine.stream(&spec)?;
 
-    let settings = resume::settings(&engine, arguments.model.precision, &spec);
-    let mut output = Output::open(arguments, &spec, settings)?;
+    let scorer = Scorer { engine, spec, locator };
+    let settings = resume::settings(&scorer, arguments.model.precision);
+    let mut output = Output::open(arguments, &scorer.spec, settings)?;
     let mut tally = Tally::default();
     if arguments.resume {
-        tally = resume::skip_finished(&mut output.results, &mut input, &engine, &spec)?;
+        tally = resume::skip_finished(&mut output.results, &mut input, &scorer)?;
         terminal::say(format_args!("resuming after {}", requests(tally.results)));
     }
     let earlier = tally.results;
 
     let started = Instant::now();
     let mut counter = Counter::new(!output.is_table());
-    pipeline::run(&engine, &spec, input, |outcomes| {
+    pipeline::run(&scorer, input, |outcomes| {
         // A forgotten --template is a run that failed to start, though only a request shows it.
-        if let Some(refusal) = engine.encoder.text_refusal()
+        if let Some(refusal) = scorer.engine.encoder.text_refusal()
             && outcomes.iter().all(|outcome| outcome.scores.as_ref().err() == Some(refusal))
             && let Some(path) = output.about_to_replace()
         {
@@ -140,7 +138,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             tally.add(scores.as_ref().err().map(|error| located(entry, error)));
             if let Some(states) = &mut states {
                 let tapped = scores.as_ref().ok().and_then(|scores| scores.states.as_ref());
-                states.push(request(entry, &spec).ok().as_ref(), tapped)?;
+                states.push(scorer.request(entry).ok().as_ref(), tapped)?;
             }
         }
         counter.add(outcomes.len());

@@ -8,9 +8,8 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
-use rayon::prelude::*;
 
-use super::{Outcome, request, without_old_risk};
+use super::{Outcome, Scorer};
 use crate::cli::input::{Entry, Input};
 use crate::engine::Engine;
 use crate::error::Error;
@@ -28,8 +27,7 @@ type Group = Result<Vec<(Entry, Result<Encoded, Error>)>>;
 
 /// Scores all of `input`, and gives `write` the results in order as they become ready.
 pub(super) fn run(
-    engine: &Arc<Engine>,
-    spec: &Spec,
+    scorer: &Scorer,
     input: Input,
     mut write: impl FnMut(&[Outcome]) -> Result<()> + Send,
 ) -> Result<()> {
@@ -38,7 +36,7 @@ pub(super) fn run(
     let (sender, groups) = mpsc::sync_channel(QUEUE);
     let sender = Arc::new(sender);
     let alarm = Arc::downgrade(&sender);
-    let reader = spawn_reader(Arc::clone(engine), spec.clone(), input, sender);
+    let reader = spawn_reader(scorer.clone(), input, sender);
     let (results, to_write) = mpsc::sync_channel::<Vec<Outcome>>(QUEUE);
     let (scored, written) = thread::scope(|scope| {
         let writer = scope.spawn(move || {
@@ -50,7 +48,7 @@ pub(super) fn run(
             written
         });
         let waiting = Waiting { entries: VecDeque::new(), bytes: 0, results };
-        (score(engine, spec, &groups, waits_for_batch, waiting), writer.join())
+        (score(&scorer.engine, &scorer.spec, &groups, waits_for_batch, waiting), writer.join())
     });
     // First the writer's error, which is what stops the scoring if both have one.
     written.unwrap_or_else(|panic| resume_unwind(panic)).and(scored)?;
@@ -60,19 +58,13 @@ pub(super) fn run(
 
 /// Not a scoped thread: a run that has failed must not wait for a pipe to close.
 fn spawn_reader(
-    engine: Arc<Engine>,
-    spec: Spec,
+    scorer: Scorer,
     mut input: Input,
     groups: Arc<SyncSender<Group>>,
 ) -> JoinHandle<()> {
     thread::spawn(move || {
-        let encode = |entry: Entry| {
-            let encoded = request(&entry, &spec).and_then(|request| engine.encode(&request, &spec));
-            (without_old_risk(entry, &spec), encoded)
-        };
         loop {
-            let group: Group =
-                input.next_entries().map(|entries| entries.into_par_iter().map(encode).collect());
+            let group: Group = input.next_entries().and_then(|entries| scorer.encode(entries));
             let is_last = !group.as_ref().is_ok_and(|group| !group.is_empty());
             if groups.send(group).is_err() || is_last {
                 break;

@@ -6,14 +6,16 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::output::{head, json_line};
-use super::{Outcome, Tally, located, request, without_old_risk};
+use super::{Outcome, Scorer, Tally, located};
 use crate::cli::input::{Entry, Input};
 use crate::cli::results::{Earlier, Results, Settings};
-use crate::engine::Engine;
 use crate::request::BROKEN_JSON;
-use crate::spec::{Device, Precision, Span, Spec};
+use crate::spec::{Device, Precision, Span};
 
-pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Settings {
+pub(super) fn settings(
+    Scorer { engine, spec, locator }: &Scorer,
+    precision: Precision,
+) -> Settings {
     let mut options = json!({
         "version": 1,
         "model": engine.fingerprint(),
@@ -29,6 +31,12 @@ pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Se
             Sha256::digest(probe.to_bytes()).iter().map(|it| format!("{it:02x}")).collect();
         options["probe"] = digest.into();
     }
+    if let Some(perturb) = spec.perturb {
+        options["perturb"] = json!(perturb);
+    }
+    if let Some(locator) = locator {
+        options["locate"] = locator.fingerprint().into();
+    }
     Settings::new("scored", options)
 }
 
@@ -36,13 +44,13 @@ pub(super) fn settings(engine: &Engine, precision: Precision, spec: &Spec) -> Se
 pub(super) fn skip_finished(
     results: &mut Results,
     input: &mut Input,
-    engine: &Engine,
-    spec: &Spec,
+    scorer: &Scorer,
 ) -> Result<Tally> {
     results.resume(|earlier| {
-        let Kept { tally, witness } = skip(earlier, input, spec)?;
+        let Kept { tally, witness } = skip(earlier, input, scorer)?;
         let is_repeated = |(entry, line): (Entry, Vec<u8>)| {
-            let scores = request(&entry, spec).and_then(|request| engine.score(&request, spec));
+            let scores =
+                scorer.request(&entry).and_then(|it| scorer.engine.score(&it, &scorer.spec));
             json_line(&Outcome { entry, scores }).as_bytes() == line
         };
         if let Some(path) = &earlier.missing {
@@ -63,7 +71,7 @@ struct Kept {
     witness: Option<(Entry, Vec<u8>)>,
 }
 
-fn skip(earlier: &mut Earlier<'_>, input: &mut Input, spec: &Spec) -> Result<Kept> {
+fn skip(earlier: &mut Earlier<'_>, input: &mut Input, scorer: &Scorer) -> Result<Kept> {
     #[derive(serde::Deserialize)]
     struct Written {
         error: Option<String>,
@@ -76,7 +84,7 @@ fn skip(earlier: &mut Earlier<'_>, input: &mut Input, spec: &Spec) -> Result<Kep
             serde_json::from_slice(&line).map_err(|_| anyhow!("its line {number} is damaged"))?;
         let entry =
             input.next_entry()?.context("it has more results than the input has requests")?;
-        let entry = without_old_risk(entry, spec);
+        let entry = scorer.without_own_keys(entry);
         ensure!(
             is_result_of(&entry, &line, error.as_deref()),
             "its line {number} is not the result for line {} of this input",

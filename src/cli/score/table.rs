@@ -20,7 +20,9 @@ pub(super) struct Table {
 
 impl Table {
     pub fn new(spec: &Spec) -> Self {
-        let (statistics, has_risk) = (spec.statistics.clone(), spec.probe.is_some());
+        let log_prob = Some(Statistic::LogProb).filter(|&it| spec.wants(it));
+        let (statistics, has_risk) =
+            (spec.geometric().chain(log_prob).collect(), spec.probe.is_some());
         Self { statistics, has_risk, has_header: false, layer: None }
     }
 
@@ -82,8 +84,11 @@ fn cell(entry: &Entry, key: &str, width: usize) -> Option<String> {
 
 fn value(scores: &Scores, statistic: Statistic) -> String {
     let deepest = |series: Option<&[Option<f64>]>| *series?.last()?;
-    let raw =
-        deepest(scores.values(statistic)).map_or("null".into(), |value| format!("{value:.3}"));
-    let normalized = deepest(scores.normalized(statistic)).map(|value| format!("({value:+.2})"));
+    let (raw, normalized) = match statistic {
+        Statistic::LogProb => (scores.log_prob().map(|it| it.mean()), scores.normalized_log_prob()),
+        _ => (deepest(scores.values(statistic)), deepest(scores.normalized(statistic))),
+    };
+    let raw = raw.map_or("null".into(), |value| format!("{value:.3}"));
+    let normalized = normalized.map(|value| format!("({value:+.2})"));
     format!("{raw} {:>7}", normalized.unwrap_or_default())
 }

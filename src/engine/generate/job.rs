@@ -34,6 +34,8 @@ pub(super) struct Job {
     pub probed: Option<Probed>,
     /// The answer ends with its first line.
     is_short: bool,
+    /// Of a greedy answer's first token.
+    first_rank: u32,
     seed: u64,
     answer: Answer,
 }
@@ -47,6 +49,11 @@ impl Job {
     /// The slots that it will take in later steps. The last token of an answer needs none.
     pub fn future(&self) -> usize {
         self.left.saturating_sub(1)
+    }
+
+    /// Makes it start with the token of this rank, and have at most so many.
+    pub fn branching(self, first_rank: u32, tokens: usize) -> Self {
+        Self { first_rank, left: self.left.min(tokens), ..self }
     }
 
     pub fn into_answer(self) -> Answer {
@@ -105,6 +112,7 @@ impl<'a> Asking<'a> {
             path: Vec::new(),
             left: generation.max_tokens.unwrap_or(most).min(room),
             is_short,
+            first_rank: 0,
             seed: hasher.finish(),
             answer: Answer {
                 text: None,
@@ -125,7 +133,10 @@ impl<'a> Asking<'a> {
     pub fn query(&self, job: &Job, row: u32) -> Query {
         let Generation { temperature, top_p, .. } = *self.generation;
         if temperature == 0.0 {
-            return Query::ranked(row, 0);
+            return Query::ranked(
+                row,
+                if job.answer.tokens.is_empty() { job.first_rank } else { 0 },
+            );
         }
         Query::sampled(row, temperature, top_p, split_mix(job.seed, job.answer.tokens.len() as u64))
     }

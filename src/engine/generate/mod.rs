@@ -1,5 +1,6 @@
 //! Questions in, answers out: decoding with a key store, through the same pass that scores.
 
+mod alternatives;
 mod job;
 mod schedule;
 
@@ -60,13 +61,7 @@ impl Engine {
         generation: &Generation,
         deliver: Deliver,
     ) -> Result<()> {
-        generation.check()?;
-        generation.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
-        self.load_head()?;
-        let mut stops = self.files.as_ref().map(stop_tokens).transpose()?.unwrap_or_default();
-        stops.extend(self.encoder.end_of_text().map(|(token, _)| token));
-        let asking = Asking::new(self, generation, stops);
-
+        let asking = self.asking(generation)?;
         let prepare = |(index, &(question, sample))| asking.job(index, question, sample);
         let prepared: Vec<_> = questions.par_iter().enumerate().map(prepare).collect();
         let mut jobs = Vec::new();
@@ -81,6 +76,15 @@ impl Engine {
             }
         }
         schedule::run(&asking, jobs, deliver)
+    }
+
+    fn asking<'a>(&'a self, generation: &'a Generation) -> Result<Asking<'a>> {
+        generation.check()?;
+        generation.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
+        self.load_head()?;
+        let mut stops = self.files.as_ref().map(stop_tokens).transpose()?.unwrap_or_default();
+        stops.extend(self.encoder.end_of_text().map(|(token, _)| token));
+        Ok(Asking::new(self, generation, stops))
     }
 
     pub(crate) fn load_head(&self) -> Result<()> {

@@ -49,7 +49,13 @@ impl<B: ShortSpans> Setup<B> {
         let mut wave = ShortWave { layers: 0..self.states.len(), ..Default::default() };
         repeat(&mut || {
             self.states.iter().enumerate().try_for_each(|(layer, (_, values))| {
-                backend.gram(&self.batch, layer, &States { values, pitch: self.pitch() }, &mut wave)
+                backend.gram(
+                    &self.batch,
+                    &self.batch.short,
+                    layer,
+                    &States { values, pitch: self.pitch() },
+                    &mut wave,
+                )
             })
         })?;
         Ok(wave)

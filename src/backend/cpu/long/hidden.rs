@@ -44,7 +44,10 @@ pub(super) fn solve(layout: Layout, matrix: &mut [f64], norms: &[f64]) -> Vec<Op
 }
 
 /// Adds `shift` to the diagonal and factorises. Returns the log determinant and the pivots.
-fn factorise(mut matrix: MatMut<f64>, shift: impl Fn(usize) -> f64) -> Option<(f64, Vec<f64>)> {
+pub(crate) fn factorise(
+    mut matrix: MatMut<f64>,
+    shift: impl Fn(usize) -> f64,
+) -> Option<(f64, Vec<f64>)> {
     let order = matrix.nrows();
     for row in 0..order {
         matrix[(row, row)] += shift(row);

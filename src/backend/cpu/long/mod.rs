@@ -10,6 +10,7 @@ use std::ops::Range;
 use faer::MatMut;
 use rayon::prelude::*;
 
+pub(super) use self::hidden::factorise;
 use super::Cpu;
 use super::array::Array;
 use crate::backend::{JITTER, Jobs, LongSpans, Matrices, Measures, States};

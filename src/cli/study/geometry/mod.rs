@@ -52,7 +52,7 @@ pub(super) fn run(Arguments { output, limit, seed, model }: &Arguments) -> Resul
     let engine = Arc::new(model.load()?);
     let cases = cases(*seed, limit.map_or(usize::MAX, NonZeroUsize::get), ending(&engine)?);
     let input = write_requests(&requests, &output.join("requests.jsonl"), &cases)?;
-    let statistics = Statistic::ALL.into_iter().filter(|each| STATISTICS.contains(&each.name()));
+    let statistics = Statistic::GEOMETRIC.into_iter().chain([Statistic::LogProb]);
     let spec = Spec::default().statistics(statistics);
     score::complete(&scores, input, cases.len(), &engine, model.precision, &spec)
 }

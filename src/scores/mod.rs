@@ -1,12 +1,28 @@
 //! What comes back for one request.
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+mod details;
 
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Map, Value};
+
+pub(crate) use self::details::Likelihood;
+pub use self::details::{LogProb, Number, Token};
 use crate::spec::Statistic;
 use crate::tap::Tapped;
 
 /// For each statistic that was asked for, one entry for each layer.
 pub(crate) type Series = Vec<(Statistic, Vec<Option<f64>>)>;
+
+/// For each layer, the eigenvalues if they exist.
+pub(crate) type Spectrum = Vec<Option<Vec<f64>>>;
+
+/// How far an answer stands from its variants.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Normalized {
+    pub series: Series,
+    /// If it was asked for.
+    pub log_prob: Option<Option<f64>>,
+}
 
 /// The statistics of one request. It serialises to the result keys of `gramlens score`.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +32,13 @@ pub struct Scores {
     /// The layers were chosen by the caller, so a result names them.
     pub(crate) names_layers: bool,
     pub(crate) values: Series,
-    pub(crate) normalized: Option<Series>,
+    pub(crate) log_prob: Option<Likelihood>,
+    pub(crate) normalized: Option<Normalized>,
+    pub(crate) numbers: Option<Vec<Number>>,
+    /// As [`Request::notes`](crate::Request::notes).
+    pub(crate) notes: Map<String, Value>,
+    pub(crate) spectrum: Option<Spectrum>,
+    pub(crate) per_token: Option<Vec<Token>>,
     pub(crate) verdict: Option<Verdict>,
     pub(crate) states: Option<Tapped>,
     pub(crate) warnings: Vec<Warning>,
@@ -44,7 +66,7 @@ impl Scores {
         &self.layers
     }
 
-    /// A statistic at each of [`layers`](Self::layers), if it was asked for.
+    /// A statistic at each of [`layers`](Self::layers), if it is one number and was asked for.
     /// An entry is `None` where the value does not exist; a warning then says why.
     pub fn values(&self, statistic: Statistic) -> Option<&[Option<f64>]> {
         find(&self.values, statistic)
@@ -52,7 +74,38 @@ impl Scores {
 
     /// The same in standard deviations from the mean of the request's variants, if it has any.
     pub fn normalized(&self, statistic: Statistic) -> Option<&[Option<f64>]> {
-        find(self.normalized.as_ref()?, statistic)
+        find(&self.normalized.as_ref()?.series, statistic)
+    }
+
+    /// With [`Statistic::LogProb`]: of the response's text, without an end-of-turn marker.
+    pub fn log_prob(&self) -> Option<LogProb> {
+        self.log_prob?.response
+    }
+
+    /// The same of the answer's tokens.
+    pub fn answer_log_prob(&self) -> Option<LogProb> {
+        self.log_prob?.answer?
+    }
+
+    /// The answer's mean log-probability, in standard deviations from the mean of its variants'.
+    pub fn normalized_log_prob(&self) -> Option<f64> {
+        self.normalized.as_ref()?.log_prob?
+    }
+
+    /// With [`Statistic::Spectrum`]: at each layer, the eigenvalues of H Hᵀ, falling.
+    pub fn spectrum(&self) -> Option<&[Option<Vec<f64>>]> {
+        self.spectrum.as_deref()
+    }
+
+    /// With [`Statistic::PerToken`]: the span's tokens.
+    pub fn per_token(&self) -> Option<&[Token]> {
+        self.per_token.as_deref()
+    }
+
+    /// With [`Perturb::Numbers`](crate::Perturb::Numbers): the numbers of the response. The
+    /// request's normalized values are then the largest of theirs, and its log-probability the least.
+    pub fn numbers(&self) -> Option<&[Number]> {
+        self.numbers.as_deref()
     }
 
     /// With a probe: the probability that the answer is wrong. If it is missing then, a warning
@@ -72,11 +125,23 @@ impl Scores {
     }
 }
 
-struct Keyed<'a>(&'a Series);
+/// Writes a key only if there is a value.
+fn optional<M: SerializeMap>(
+    map: &mut M,
+    key: &str,
+    value: &Option<impl Serialize>,
+) -> Result<(), M::Error> {
+    value.iter().try_for_each(|value| map.serialize_entry(key, value))
+}
 
-impl Serialize for Keyed<'_> {
+impl Serialize for Normalized {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(statistic, values)| (statistic.name(), values)))
+        let mut map = serializer.serialize_map(None)?;
+        for (statistic, values) in &self.series {
+            map.serialize_entry(statistic.name(), values)?;
+        }
+        optional(&mut map, Statistic::LogProb.name(), &self.log_prob)?;
+        map.end()
     }
 }
 
@@ -90,9 +155,12 @@ impl Serialize for Scores {
         for (statistic, values) in &self.values {
             map.serialize_entry(statistic.name(), values)?;
         }
-        if let Some(normalized) = &self.normalized {
-            map.serialize_entry("normalized", &Keyed(normalized))?;
-        }
+        optional(&mut map, Statistic::LogProb.name(), &self.log_prob)?;
+        optional(&mut map, "normalized", &self.normalized)?;
+        optional(&mut map, "numbers", &self.numbers)?;
+        self.notes.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        optional(&mut map, Statistic::Spectrum.name(), &self.spectrum)?;
+        optional(&mut map, Statistic::PerToken.name(), &self.per_token)?;
         if let Some(Verdict { risk, seen_in_training }) = &self.verdict {
             map.serialize_entry("risk", risk)?;
             map.serialize_entry("seen_in_training", seen_in_training)?;
@@ -112,6 +180,13 @@ pub struct Warning {
 impl Warning {
     pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
+    }
+
+    /// Unless one with its code is there already.
+    pub(crate) fn add_once(self, warnings: &mut Vec<Self>) {
+        if warnings.iter().all(|other| other.code != self.code) {
+            warnings.push(self);
+        }
     }
 
     /// A stable name for programs, such as `near_singular`.

@@ -1,0 +1,64 @@
+//! The options that find a request's answer and its variants, where its record gives none.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::arguments::{ModelArguments, one_of};
+use super::judging::{Role, seconds};
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::request::Request;
+use crate::sequence::Encoded;
+use crate::spec::{Perturb, Spec};
+use crate::study::locate::locate;
+use crate::study::responder::Responder;
+
+const PERTURBS: [(&str, Perturb); 2] = [("numbers", Perturb::Numbers), ("model", Perturb::Model)];
+const LOCATOR: Role = Role { option: "--locate", key_variable: "GRAMLENS_LOCATE_API_KEY" };
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Variants")]
+pub(super) struct PerturbArguments {
+    /// numbers: score each number of the response as an answer; model: take the answer's
+    /// alternatives from the model's next most likely continuations
+    #[arg(long, ignore_case = true, value_parser = one_of(PERTURBS))]
+    pub perturb: Option<Perturb>,
+
+    /// A language model to find the answer in the response: an OpenAI-compatible URL, a Hugging
+    /// Face id or a directory
+    #[arg(long, value_name = "URL|MODEL")]
+    locate: Option<String>,
+
+    /// The model behind that URL. The key is GRAMLENS_LOCATE_API_KEY, or OPENAI_API_KEY
+    #[arg(long, value_name = "NAME", requires = "locate")]
+    locate_model: Option<String>,
+
+    /// How long one call to that URL may take
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    #[arg(requires = "locate", allow_negative_numbers = true)]
+    timeout: Duration,
+}
+
+impl PerturbArguments {
+    /// Loads a local model. A URL is not called yet.
+    pub fn locator(&self, model: &ModelArguments) -> Result<Option<Responder>> {
+        let (behind, ModelArguments { device, precision, .. }) =
+            (self.locate_model.as_deref(), model);
+        let open = |name: &String| LOCATOR.open(name, behind, self.timeout, *device, *precision);
+        self.locate.as_ref().map(open).transpose()
+    }
+}
+
+/// Finds the requests' answers and alternatives, as asked, and tokenizes them.
+pub(super) fn encode_all(
+    engine: &Engine,
+    spec: &Spec,
+    locator: Option<&Responder>,
+    mut requests: Vec<Result<Request, Error>>,
+) -> Result<Vec<Result<Encoded, Error>>> {
+    if let Some(locator) = locator {
+        locate(locator, &mut Vec::from_iter(requests.iter_mut().flatten()));
+    }
+    Ok(engine.encode_all(requests, spec)?)
+}

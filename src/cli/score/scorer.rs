@@ -1,0 +1,51 @@
+//! From an input's entries to their sequences.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::cli::input::Entry;
+use crate::cli::perturbing::encode_all;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::request::Request;
+use crate::sequence::Encoded;
+use crate::spec::{Perturb, Spec, Statistic};
+use crate::study::responder::Responder;
+
+/// All that shapes a run's results.
+#[derive(Clone)]
+pub(super) struct Scorer {
+    pub engine: Arc<Engine>,
+    pub spec: Spec,
+    pub locator: Option<Arc<Responder>>,
+}
+
+impl Scorer {
+    /// A probe and saved states need no response, and take a bare question.
+    pub fn request(&self, entry: &Entry) -> Result<Request, Error> {
+        entry.request(self.spec.probe.is_some() || self.spec.tap.is_some())
+    }
+
+    /// The keys that these options write replace the record's. Otherwise those are the user's.
+    pub fn without_own_keys(&self, mut entry: Entry) -> Entry {
+        let spec = &self.spec;
+        let statistics = Statistic::OTHERS.map(|it| (it.name(), spec.wants(it)));
+        let others = [
+            ("numbers", spec.perturb == Some(Perturb::Numbers)),
+            ("model_alternatives", spec.perturb == Some(Perturb::Model)),
+            ("located", self.locator.is_some()),
+            ("risk", spec.probe.is_some()),
+            ("seen_in_training", spec.probe.is_some()),
+        ];
+        let written = statistics.into_iter().chain(others).filter(|(_, is_written)| *is_written);
+        written.for_each(|(key, _)| entry.record.remove(key));
+        entry
+    }
+
+    pub fn encode(&self, entries: Vec<Entry>) -> Result<Vec<(Entry, Result<Encoded, Error>)>> {
+        let requests = entries.iter().map(|entry| self.request(entry)).collect();
+        let encoded = encode_all(&self.engine, &self.spec, self.locator.as_deref(), requests)?;
+        Ok(entries.into_iter().map(|entry| self.without_own_keys(entry)).zip(encoded).collect())
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads a pass's harvest as scores, and says why a value is missing.
+
+mod geometry;
+mod tokens;
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::backend::{ALIGN, Outcome, Prediction};
+use crate::plan::Wanted;
+use crate::recorder::Harvest;
+use crate::scores::{Likelihood, Normalized, Number, Scores};
+use crate::sequence::{Encoded, NumberPlace};
+use crate::spec::Spec;
+use crate::tap::Tapped;
+
+pub(super) struct Reporter<'a> {
+    pub engine: &'a Engine,
+    pub spec: Spec,
+    pub wanted: Wanted,
+    /// Those of the spec, even if no statistic reads them.
+    pub layers: Vec<usize>,
+}
+
+/// What is left of a harvest, after the requests that have been read.
+struct Unread<'a> {
+    outcomes: &'a [Outcome],
+    predictions: &'a [Prediction],
+    /// The first row among the details.
+    row: usize,
+}
+
+fn take<'a, T>(rest: &mut &'a [T], len: usize) -> &'a [T] {
+    rest.split_off(..len).expect("a pass brings all that its plan asks for")
+}
+
+fn finite(value: f64) -> Option<f64> {
+    Some(value).filter(|value| value.is_finite())
+}
+
+impl Reporter<'_> {
+    /// `tapped` is the plan's [`tapped_vectors`](crate::plan::Plan::tapped_vectors).
+    pub fn batch(
+        &self,
+        requests: &[Encoded],
+        tapped: &[Vec<u32>],
+        mut harvest: Harvest,
+    ) -> Vec<Scores> {
+        let (states, width) =
+            (Arc::new(std::mem::take(&mut harvest.states)), self.engine.description.width);
+        let unread =
+            &mut Unread { outcomes: &harvest.outcomes, predictions: &harvest.predictions, row: 0 };
+        let read = |(at, request): (usize, &Encoded)| {
+            let mut scores = self.statistics(request, &harvest, unread);
+            if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
+                scores.verdict =
+                    Some(probed.verdict(probe, harvest.logits[at], &mut scores.warnings));
+            }
+            scores.states = request.tapping.as_ref().map(|tapping| Tapped {
+                tokens: tapping.tokens.clone(),
+                marks: tapping.marks.clone(),
+                vectors: tapped[at].clone(),
+                width,
+                pitch: width.next_multiple_of(ALIGN),
+                values: states.clone(),
+                layers: self.wanted.tapped_blocks().len(),
+            });
+            scores
+        };
+        requests.iter().enumerate().map(read).collect()
+    }
+
+    fn statistics(&self, request: &Encoded, harvest: &Harvest, unread: &mut Unread) -> Scores {
+        let layers = if self.wanted.measures() { self.wanted.layers() } else { 0 };
+        let outcomes: Vec<_> =
+            request.groups().map(|_| take(&mut unread.outcomes, layers)).collect();
+        let predicted = self.predicted(request, &mut unread.predictions);
+        let mut warnings = request.warnings.clone();
+        self.warn_of_geometry(request, &outcomes, &mut warnings);
+        predicted.warn(&mut warnings);
+
+        let groups = outcomes.iter().enumerate().map(|(at, layers)| Normalized {
+            series: self.series(layers, |layer| layer.normalized),
+            log_prob: predicted.answers.get(at).and_then(|answer| answer.normalized).map(finite),
+        });
+        let groups: Vec<_> = groups.collect();
+        let is_compared = request.sequences.len() > 1 && (layers > 0 || self.wanted.log_prob);
+        let number = |(at, NumberPlace { text, start }): (usize, &NumberPlace)| Number {
+            text: text.clone(),
+            start: *start,
+            end: start + text.len(),
+            log_prob: predicted.answers.get(at).and_then(|answer| answer.log_prob),
+            normalized: groups[at].clone(),
+        };
+        let (per_token, spectrum) =
+            self.details(request, harvest, &mut unread.row, &predicted, &mut warnings);
+        Scores {
+            token_count: request.sequences[0].tokens.len(),
+            layers: self.layers.clone(),
+            names_layers: self.spec.layers.is_some(),
+            values: self.series(outcomes[0], |layer| layer.values),
+            log_prob: self.wanted.log_prob.then(|| Likelihood {
+                response: tokens::summary(predicted.response),
+                answer: predicted.least_likely_answer(),
+            }),
+            normalized: is_compared.then(|| worst(&groups)),
+            numbers: request
+                .numbers
+                .as_ref()
+                .map(|all| all.iter().enumerate().map(number).collect()),
+            notes: request.notes.clone(),
+            spectrum,
+            per_token,
+            verdict: None,
+            states: None,
+            warnings,
+        }
+    }
+}
+
+/// Of several answers' values, the one that points most to "wrong", leaving out missing ones.
+fn worst(groups: &[Normalized]) -> Normalized {
+    let mut worst = groups[0].clone();
+    for group in &groups[1..] {
+        let series = worst.series.iter_mut().zip(&group.series);
+        for (kept, &other) in series.flat_map(|(kept, other)| kept.1.iter_mut().zip(&other.1)) {
+            *kept = kept.iter().copied().chain(other).reduce(f64::max);
+        }
+        if let (Some(kept), Some(other)) = (&mut worst.log_prob, group.log_prob) {
+            *kept = kept.iter().copied().chain(other).reduce(f64::min);
+        }
+    }
+    worst
+}

@@ -1,0 +1,125 @@
+//! The parts of a result that are not one number for each layer.
+
+use std::ops::Range;
+
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
+
+use super::Normalized;
+use crate::spec::Statistic;
+
+/// How likely the model finds some tokens, each given those before it. Logarithms are natural.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct LogProb {
+    pub(crate) mean: f64,
+    pub(crate) min: f64,
+    pub(crate) entropy: f64,
+}
+
+impl LogProb {
+    /// The mean log-probability.
+    pub fn mean(self) -> f64 {
+        self.mean
+    }
+
+    /// The least log-probability.
+    pub fn min(self) -> f64 {
+        self.min
+    }
+
+    /// The mean entropy of the distributions that the tokens were drawn from.
+    pub fn entropy(self) -> f64 {
+        self.entropy
+    }
+}
+
+/// The value of the key `log_prob`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Likelihood {
+    pub response: Option<LogProb>,
+    /// If the request has an answer.
+    pub answer: Option<Option<LogProb>>,
+}
+
+impl Serialize for Likelihood {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        let answer = self.answer.map(|answer| ("answer_", answer));
+        for (prefix, it) in [("", self.response)].into_iter().chain(answer) {
+            map.serialize_entry(&format!("{prefix}mean"), &it.map(LogProb::mean))?;
+            map.serialize_entry(&format!("{prefix}min"), &it.map(LogProb::min))?;
+            map.serialize_entry(&format!("{prefix}entropy"), &it.map(LogProb::entropy))?;
+        }
+        map.end()
+    }
+}
+
+/// One token of the span, and its shares of the sequence's scores, which are their means.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Token {
+    pub(crate) token: u32,
+    pub(crate) text: String,
+    pub(crate) hidden_score: Vec<Option<f64>>,
+    pub(crate) attention_score: Vec<Option<f64>>,
+    pub(crate) log_prob: Option<f64>,
+}
+
+impl Token {
+    /// Its id.
+    pub fn token(&self) -> u32 {
+        self.token
+    }
+
+    /// A character of several tokens belongs to the last of them.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// At each layer, the log of its Cholesky pivot.
+    pub fn hidden_score(&self) -> &[Option<f64>] {
+        &self.hidden_score
+    }
+
+    /// At each layer, the mean over heads of the log attention that it pays to itself.
+    pub fn attention_score(&self) -> &[Option<f64>] {
+        &self.attention_score
+    }
+
+    /// Only the response's tokens have one.
+    pub fn log_prob(&self) -> Option<f64> {
+        self.log_prob
+    }
+}
+
+/// A number of the response, scored as the answer by [`Perturb::Numbers`](crate::Perturb::Numbers).
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Number {
+    pub(crate) text: String,
+    pub(crate) start: usize,
+    pub(crate) end: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) log_prob: Option<LogProb>,
+    pub(crate) normalized: Normalized,
+}
+
+impl Number {
+    /// As the response writes it.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Its characters in the response. They are not bytes.
+    pub fn span(&self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    /// As [`Scores::normalized`](crate::Scores::normalized), against the numbers near it.
+    pub fn normalized(&self, statistic: Statistic) -> Option<&[Option<f64>]> {
+        super::find(&self.normalized.series, statistic)
+    }
+
+    /// As [`Scores::answer_log_prob`](crate::Scores::answer_log_prob).
+    pub fn log_prob(&self) -> Option<LogProb> {
+        self.log_prob
+    }
+}
