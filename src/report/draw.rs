@@ -143,7 +143,7 @@ impl Chart {
         let place = |&(x, y): &Point| {
             plot.backend_coord(&(x.clamp(xs.start, xs.end), y.clamp(ys.start, ys.end)))
         };
-        // Points within a pixel of the last are dropped, so a chart's size has a bound.
+        // Points within a pixel of the last are dropped, which keeps a long curve small.
         let path = |points: &[Point]| {
             let mut path = Vec::from_iter(points.iter().map(place));
             path.dedup_by(|a, b| (a.0 - b.0).abs() + (a.1 - b.1).abs() < 4);

@@ -94,7 +94,7 @@ fn add_riskiest(page: &mut Page, all: &[Evaluation], by: &Evaluation, spool: Spo
     let mut pieces = cards.iter().flat_map(|card| &card.passages).flat_map(|passage| &passage.1);
     if pieces.any(|piece| !piece.tooltip.is_empty()) {
         page.paragraph(
-            "A darker token was less likely, or has a higher share of the score than the \
+            "A token with more colour was less likely, or has a higher share of the score than the \
              response's other tokens. Point at one for its numbers.",
         );
     }
