@@ -80,8 +80,8 @@ impl Chart {
         let (names, mut groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
         groups.iter_mut().for_each(|values| values.retain(|value| value.is_finite()));
         let range = covering(groups.iter().flatten().copied());
-        let most = groups.iter().map(Vec::len).max().unwrap_or(0);
-        let bins = (2 * most.isqrt()).clamp(8, 32);
+        let fewest = groups.iter().map(Vec::len).filter(|&count| count > 0).min().unwrap_or(0);
+        let bins = (2 * fewest.isqrt()).clamp(8, 32);
         let lines = names.into_iter().zip(&groups);
         Self::new(title, x, "share of the group")
             .lines(lines.map(|(name, values)| histogram(name.into(), values, &range, bins)))

@@ -132,7 +132,9 @@ fn render(template: &str, values: impl Serialize) -> String {
     environment.set_auto_escape_callback(|_| minijinja::AutoEscape::Html);
     environment.set_trim_blocks(true);
     environment.set_keep_trailing_newline(true);
-    environment.render_str(template, values).expect("the templates are part of the program")
+    let markup = environment.render_str(template, values).expect("the templates are ours");
+    // HTML and XML have no way to write a NUL.
+    markup.replace('\0', "\u{fffd}")
 }
 
 #[cfg(test)]

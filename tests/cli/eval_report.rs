@@ -123,6 +123,22 @@ fn response_is_shaded_by_its_own_tokens_at_the_best_layer() {
 }
 
 #[test]
+fn results_of_score_are_shaded_three_ways() {
+    let request = |(answer, correct)| {
+        json!({"prompt": "2 + 2?", "response": format!("<b>{answer}"), "answer": answer,
+               "correct": correct})
+    };
+    let requests = lines([(4, true), (5, false)].map(request));
+    let page =
+        page(Scratch::new().score_file(requests, "--statistics log_prob,per_token").succeeds());
+    assert_has(&page, &["log_prob.answer_mean", "normalized.log_prob"]);
+    let names = ["log_prob", "hidden_score at layer 1", "attention_score at layer 1"];
+    assert_eq!(found(&page, "<dt>([^<]*)</dt><dd[^>]*><span"), names.repeat(2));
+    let shaded = found(&page, ">([^<]*)</span>(?:<span style|</dd>)").concat();
+    assert_has(&shaded, &[&"&lt;b&gt;4".repeat(3), &"&lt;b&gt;5".repeat(3)]);
+}
+
+#[test]
 fn routed_records_get_the_routers_figures() {
     let page =
         page(thirty(|at| json!({"answered_by": if at < 20 { "model" } else { "fallback" }})));
