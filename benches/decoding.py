@@ -50,7 +50,9 @@ def fastest_peer(args: argparse.Namespace, prompts: torch.Tensor) -> tuple[Any, 
         peer_seconds(model, prompts[:2], 2, 2)
         for batch in args.batches:
             sample = prompts[:batch]
-            rate = len(sample) * args.new_tokens / peer_seconds(model, sample, batch, args.new_tokens)
+            rate = (
+                len(sample) * args.new_tokens / peer_seconds(model, sample, batch, args.new_tokens)
+            )
             print(f"tuning {dtype}, batch {batch}: {rate:.1f} tokens/s", file=sys.stderr)
             best = max(best, (rate, model, batch), key=lambda tried: tried[0])
     return best[1:]

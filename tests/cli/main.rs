@@ -22,4 +22,6 @@ mod resume;
 mod router;
 mod server;
 mod terminal;
+mod tokens;
 mod train;
+mod variants;

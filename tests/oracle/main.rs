@@ -4,6 +4,7 @@ mod continuations;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
+mod token_scores;
 mod tolerance;
 
 use std::fs;
@@ -32,6 +33,10 @@ fn assert_equals_the_oracle(model: &str, device: Device) {
         let engine = builder.load().unwrap();
         let continuations = expected(model, "continuations.jsonl");
         continuations::assert_repeats(&engine, precision, &continuations, 8, model);
+        if precision == Precision::Exact {
+            let stored = expected(model, "token-scores.jsonl");
+            token_scores::assert_repeats(&engine, &requests, &stored, model);
+        }
         for (file, spec) in &runs {
             let results = engine.score_all(&requests, spec).unwrap();
             let actual: Vec<_> = results.into_iter().map(|it| json!(it.unwrap())).collect();
