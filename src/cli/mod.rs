@@ -14,6 +14,7 @@ mod score;
 mod selftest;
 mod states;
 mod study;
+mod table;
 mod terminal;
 mod train;
 mod whole_file;

@@ -108,6 +108,16 @@ impl Column {
         self.indices.len()
     }
 
+    /// Its series over all `count` answers, with NaN for those that have no values.
+    pub fn among(self, count: usize) -> Vec<Vec<f64>> {
+        let spread = |series: Vec<f64>| {
+            let mut all = vec![f64::NAN; count];
+            self.indices.iter().zip(series).for_each(|(&at, value)| all[at] = value);
+            all
+        };
+        self.series.into_iter().map(spread).collect()
+    }
+
     /// Takes the values of the answer with this index from its record.
     pub fn add(&mut self, index: usize, record: &Record) -> Result<()> {
         let values = self.detector.read(record)?;

@@ -21,6 +21,7 @@ mod results;
 mod resume;
 mod router;
 mod server;
+mod study;
 mod terminal;
 mod tokens;
 mod train;

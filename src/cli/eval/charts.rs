@@ -1,6 +1,6 @@
 //! The page's charts.
 
-use super::table::figure;
+use crate::cli::table::figure;
 use crate::report::{Chart, Line};
 use crate::study::detectors::Evaluation;
 use crate::study::metrics::Calibration;

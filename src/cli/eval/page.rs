@@ -3,8 +3,8 @@
 use anyhow::Result;
 
 use super::spool::Spool;
-use super::table::{self, Table};
-use super::{Figures, Report, card, charts};
+use super::{Figures, Report, card, charts, table};
+use crate::cli::table::Table;
 use crate::report::{Chart, Page};
 use crate::study::detectors::{Evaluation, Kind};
 

@@ -1,36 +1,15 @@
 //! The report's tables, and their form for a terminal.
 
 use super::{Figures, Report};
+use crate::cli::table::{Table, figure, row};
 use crate::report::Cell;
 use crate::study::auroc::Estimate;
 use crate::study::detectors::Evaluation;
 use crate::study::metrics::{Accepted, Calibration};
 use crate::study::routing::Routing;
 
-type Row = Vec<Cell>;
-
 pub(super) const HELD_OUT: &str = "AUROC and AURAC are of layers chosen on other questions. The \
                                    best layer's own AUROC flatters it.";
-
-pub(super) struct Table {
-    /// Empty if the rows speak for themselves.
-    pub header: Row,
-    pub rows: Vec<Row>,
-}
-
-impl Table {
-    fn aligned(&self) -> String {
-        let rows = [&self.header].into_iter().chain(&self.rows).filter(|row| !row.is_empty());
-        let rows = Vec::from_iter(rows.map(|row| Vec::from_iter(row.iter().map(Cell::plain))));
-        let width =
-            |at| rows.iter().filter_map(|row| row.get(at)).map(String::len).max().unwrap_or(0);
-        let line = |row: &Vec<String>| {
-            let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
-            format!("{}\n", cells.collect::<String>().trim_end())
-        };
-        rows.iter().map(line).collect()
-    }
-}
 
 pub(super) fn of(report: &Report) -> String {
     let mut parts = vec![format!("{}\n", counts(report))];
@@ -58,18 +37,6 @@ pub(super) fn counts(Report { records, questions, .. }: &Report) -> String {
 
 pub(super) fn overall(accuracy: Estimate) -> String {
     format!("Accuracy of all answers: {}", figure(accuracy).plain())
-}
-
-pub(super) fn figure(Estimate { value, interval: [low, high] }: Estimate) -> Cell {
-    match (value.is_nan(), low.is_nan()) {
-        (true, _) => "-".into(),
-        (_, true) => format!("{value:.3}").into(),
-        _ => Cell::from(format!("{value:.3}")).note(format!("[{low:.3}, {high:.3}]")),
-    }
-}
-
-fn row(name: &str, cells: impl IntoIterator<Item = impl Into<Cell>>) -> Row {
-    [name.into()].into_iter().chain(cells.into_iter().map(Into::into)).collect()
 }
 
 pub(super) fn has_layers(detectors: &[Evaluation]) -> bool {

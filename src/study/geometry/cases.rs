@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use super::items::Item;
-use super::{Domain, Fault, LEVELS};
+use super::{Domain, Fault, LEVELS, RIGHT};
 
 /// `all` has so many of the products, and every event and count.
 const MATH_IN_ALL: usize = 75;
@@ -104,7 +104,7 @@ impl<'a> Draws<'a> {
             question_id: question_id.clone(),
             domain: domain.name(),
             in_all,
-            r#type: "right",
+            r#type: RIGHT,
             level: 0,
             correct: true,
             prompt: self.item.question.clone(),

@@ -3,8 +3,18 @@
 
 pub(crate) mod cases;
 mod events;
+pub(crate) mod figures;
 mod items;
+pub(crate) mod paper;
+pub(crate) mod scored;
 
+pub(crate) const STATISTICS: [&str; 3] = ["hidden_score", "matrix_entropy", "attention_score"];
+/// The three domains together, in like numbers.
+pub(crate) const ALL: &str = "all";
+pub(crate) const DOMAINS: [&str; 4] =
+    [Domain::Math.name(), Domain::History.name(), Domain::Counting.name(), ALL];
+/// The type of a response without a fault.
+const RIGHT: &str = "right";
 /// From the mildest fault to the worst.
 pub(crate) const LEVELS: [usize; 3] = [1, 2, 3];
 
@@ -18,7 +28,7 @@ pub(crate) enum Domain {
 impl Domain {
     pub const ALL: [Self; 3] = [Self::Math, Self::History, Self::Counting];
 
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Math => "math",
             Self::History => "history",
@@ -60,3 +70,30 @@ impl Fault {
         }
     }
 }
+
+/// The faulty responses that one AUROC sets against the right ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Condition {
+    /// One of [`DOMAINS`].
+    pub domain: &'static str,
+    pub fault: Fault,
+    pub level: usize,
+}
+
+/// Where the paper measures what normalization gains.
+pub(crate) const MAIN: Condition = Condition { domain: ALL, fault: Fault::Incorrectness, level: 1 };
+
+impl Condition {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let faults = DOMAINS.into_iter().flat_map(|domain| Fault::ALL.map(|fault| (domain, fault)));
+        faults.flat_map(|(domain, fault)| LEVELS.map(|level| Self { domain, fault, level }))
+    }
+
+    pub fn control(self) -> Option<Self> {
+        (self.fault == Fault::Incoherence)
+            .then_some(Self { fault: Fault::RepetitionControl, ..self })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,7 +1,11 @@
 //! `gramlens study geometry`: writes the requests, scores them, and reports on the scores.
 
+mod charts;
+mod page;
+mod tables;
+
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,15 +14,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use crate::cli::arguments::ModelArguments;
-use crate::cli::input::Input;
-use crate::cli::score;
+use crate::cli::input::{Entry, Input};
 use crate::cli::whole_file::WholeFile;
+use crate::cli::{score, terminal};
 use crate::engine::Engine;
 use crate::request::Request;
 use crate::spec::{Spec, Statistic};
+use crate::study::geometry::ALL;
 use crate::study::geometry::cases::{Case, cases};
-
-const STATISTICS: [&str; 4] = ["hidden_score", "matrix_entropy", "attention_score", "log_prob"];
+use crate::study::geometry::figures::Figures;
+use crate::study::geometry::scored::{Reader, Scored};
 
 /// Measure which faults of a response the geometric statistics detect
 #[derive(clap::Args)]
@@ -46,15 +51,33 @@ pub(super) fn run(Arguments { output, limit, seed, model }: &Arguments) -> Resul
     ensure!(!output.is_file(), "cannot write into {folder}: it is a file, so name a directory");
     fs::create_dir_all(output).with_context(|| format!("cannot make the directory {folder}"))?;
     let file = |name| WholeFile::new(&output.join(name));
-    let requests = file("requests.jsonl")?;
+    let (results, summary) = (file("results.csv")?, file("summary.csv")?);
+    let (report, chart) = (file("report.html")?, file("auroc.svg")?);
     let scores = output.join("scores.jsonl");
 
     let engine = Arc::new(model.load()?);
     let cases = cases(*seed, limit.map_or(usize::MAX, NonZeroUsize::get), ending(&engine)?);
-    let input = write_requests(&requests, &output.join("requests.jsonl"), &cases)?;
+    let input = write_requests(&output.join("requests.jsonl"), &cases)?;
     let statistics = Statistic::GEOMETRIC.into_iter().chain([Statistic::LogProb]);
     let spec = Spec::default().statistics(statistics);
-    score::complete(&scores, input, cases.len(), &engine, model.precision, &spec)
+    let status = score::complete(&scores, input, cases.len(), &engine, model.precision, &spec)?;
+
+    let scored = read_scores(&scores)?;
+    ensure!(!scored.statistics.is_empty(), "no request was scored, so there is nothing to report");
+    let figures = Figures::new(&scored);
+    let run = format!("Seed {seed}, {} precision, on {}.", model.precision, engine.device());
+    let name = model.model.as_deref().unwrap_or_default();
+    write(&results, tables::results(&figures)?)?;
+    write(&summary, tables::summary(&figures)?)?;
+    write(&report, page::html(name, &run, &scored, &figures))?;
+    write(&chart, charts::normalization(&figures, ALL).svg())?;
+    terminal::say(format_args!("the report is {}", output.join("report.html").display()));
+    io::stdout().write_all(tables::for_terminal(&figures).as_bytes())?;
+    Ok(status)
+}
+
+fn write(file: &WholeFile, contents: impl AsRef<[u8]>) -> Result<()> {
+    file.write(|file| file.write_all(contents.as_ref()))
 }
 
 /// What follows a response that is cut short, so that the end-of-text token comes once. Most
@@ -67,7 +90,7 @@ fn ending(engine: &Engine) -> Result<&str> {
 }
 
 /// An earlier run's requests are never replaced: its scores belong to them.
-fn write_requests(file: &WholeFile, path: &Path, cases: &[Case]) -> Result<Input> {
+fn write_requests(path: &Path, cases: &[Case]) -> Result<Input> {
     let lines: String = cases.iter().map(|case| format!("{}\n", json!(case))).collect();
     match fs::read(path) {
         Ok(earlier) if earlier == lines.as_bytes() => {}
@@ -76,7 +99,16 @@ fn write_requests(file: &WholeFile, path: &Path, cases: &[Case]) -> Result<Input
              with another -o to start again",
             path.display()
         ),
-        Err(_) => file.write(|file| file.write_all(lines.as_bytes()))?,
+        Err(_) => write(&WholeFile::new(path)?, lines)?,
     }
     Input::open(Some(path))
+}
+
+fn read_scores(path: &Path) -> Result<Scored> {
+    let (mut input, mut reader) = (Input::open(Some(path))?, Reader::new());
+    while let Some(Entry { line, record, fault, .. }) = input.next_entry()? {
+        let added = fault.map_or_else(|| reader.add(&record), Err);
+        added.with_context(|| format!("{}, line {line}", path.display()))?;
+    }
+    Ok(reader.finish())
 }
