@@ -2,11 +2,11 @@
 
 use super::charts;
 use super::tables::{best, main_figures, reported};
-use crate::cli::table::Table;
+use crate::cli::table::{Table, row};
 use crate::report::{Cell, Page};
 use crate::study::geometry::figures::{Figure, Figures};
 use crate::study::geometry::scored::Scored;
-use crate::study::geometry::{ALL, Condition, DOMAINS, Fault, STATISTICS, paper};
+use crate::study::geometry::{Condition, DOMAINS, Fault, LEVELS, STATISTICS, paper};
 
 const CONTROLS: [&str; 3] = ["length", "log_prob.mean", "log_prob.answer_mean"];
 
@@ -18,19 +18,19 @@ const LAYERS: &str = "The best layer is picked on the very responses that it is 
     the paper, which flatters it; its number follows in brackets. The held-out figure judges each \
     question at a layer picked on other questions, and is the one to rely on. It is followed by \
     its 95 % interval.";
-const CONTROL: &str = "Length and log-probability are controls: a statistic that does no better \
-    may be measuring only them. The repetition control repeats the right answer as often as \
-    incoherence repeats wrong ones: where the two agree, the statistic responds to repetition.";
-const CREDIT: &str = "The paper's figures are for Llama-3.1-8B-Instruct on its authors' own data. \
-    They are quoted from table 1 and section 4 of the study of geometric hallucination detection \
-    metrics that gramlens implements, which names no layer where several tie.";
+const CONTROL: &str = "Length and log-probability are controls: a statistic that is no further \
+    from 0.5 may be measuring only them. The repetition control repeats the right answer as often \
+    as incoherence repeats wrong ones: where the two agree, the statistic responds to repetition.";
+const CREDIT: &str = "The paper is the study of what geometric hallucination detection metrics \
+    actually measure. Its figures, quoted from its table 1 and section 4, are for \
+    Llama-3.1-8B-Instruct on its authors' own data. It names no layer where several tie.";
 const NORMALIZATION: &str = "A normalized score compares a response with six variants that have \
     nearby numbers for its answer. The table is of incorrectness at level 1, in all domains \
     together.";
 const DISTRIBUTIONS: &str = "Each line is a median, in a band that holds the middle half of the \
     responses. The wrong answers are those of level 1. Raw scores are centred and scaled at each \
-    layer by the right responses of all. One threshold can serve every domain only where the \
-    solid lines lie together and the dashed ones above them.";
+    layer by the right responses of all domains. One threshold can serve every domain only where \
+    the solid lines lie together and the dashed ones above them.";
 const SHIFTS: &str = "These charts are of all domains together. A change is a faulty response's \
     score less that of the right response to the same question, in standard deviations of the \
     right responses at that layer. Lines are medians, and bands hold the middle half.";
@@ -48,6 +48,15 @@ pub(super) fn html(model: &str, run: &str, scored: &Scored, figures: &Figures) -
     page.table(header, rows);
     page.charts(DOMAINS.into_iter().rev().map(|domain| charts::normalization(figures, domain)));
 
+    let (wrong_answers, other_faults) = paper::COLUMNS.split_at(LEVELS.len());
+    for domain in DOMAINS {
+        page.section(format!("AUROC beside the paper's: {domain}"));
+        for columns in [wrong_answers, other_faults] {
+            let Table { header, rows } = beside_paper(figures, domain, columns);
+            page.table(header, rows);
+        }
+    }
+
     page.section("Scores by domain, before and after normalization").paragraph(DISTRIBUTIONS);
     page.charts(STATISTICS.into_iter().flat_map(|it| charts::domains(scored, it)));
     page.paragraph(format!(
@@ -57,15 +66,10 @@ pub(super) fn html(model: &str, run: &str, scored: &Scored, figures: &Figures) -
     ));
     page.charts(STATISTICS.iter().flat_map(|it| charts::histograms(scored, figures, it)).flatten());
 
-    for domain in DOMAINS {
-        page.section(format!("AUROC beside the paper's: {domain}"));
-        table(&mut page, figures, domain);
-    }
-
     page.section("Each fault by layer").paragraph(SHIFTS);
     for fault in Fault::ALL {
         let Some(description) = description(fault) else { continue };
-        page.section(format!("The fault of {} in {ALL}", fault.name())).paragraph(description);
+        page.section(format!("By layer: {}", fault.name())).paragraph(description);
         let shifts = STATISTICS.map(|statistic| charts::shift(scored, fault, statistic));
         page.charts([charts::detection(figures, fault)].into_iter().chain(shifts));
     }
@@ -89,39 +93,42 @@ fn description(fault: Fault) -> Option<&'static str> {
     })
 }
 
-/// The paper's table 1 for one domain, with our figures and the controls under each of its rows.
-fn table(page: &mut Page, figures: &Figures, domain: &'static str) {
-    let columns = paper::COLUMNS.into_iter().flat_map(|(fault, level)| {
+/// Some columns of the paper's table 1, with our figures under each of its rows, and the controls.
+fn beside_paper(figures: &Figures, domain: &'static str, columns: &[(Fault, usize)]) -> Table {
+    let columns = Vec::from_iter(columns.iter().flat_map(|&(fault, level)| {
         let condition = Condition { domain, fault, level };
         [condition].into_iter().chain(condition.control())
-    });
-    let columns = Vec::from_iter(columns);
-    let row = |name: &str, note: &str, cell: &dyn Fn(Condition) -> Cell| {
-        let cells = columns.iter().map(|&condition| cell(condition));
-        Vec::from_iter([Cell::from(name).note(note)].into_iter().chain(cells))
-    };
-    let ours = |statistic: &str, name: &str, note, cell: fn(&Figure) -> Cell| {
-        row(name, note, &|condition| figures.get(condition, statistic).map_or("".into(), cell))
+    }));
+    let ours = |statistic: &str, cell: fn(&Figure) -> Cell| {
+        let cells = columns.iter().map(|&it| figures.get(it, statistic).map_or("".into(), cell));
+        Vec::from_iter(cells)
     };
     let mut rows = Vec::new();
-    for statistic in STATISTICS {
-        let normalized = format!("normalized.{statistic}");
-        rows.extend([
-            row(statistic, "the paper", &|condition| reported(condition, statistic)),
-            ours(statistic, "", "best layer", best),
-            ours(statistic, "", "held out", held_out),
-            ours(&normalized, "", "normalized, best layer", best),
-            ours(&normalized, "", "normalized, held out", held_out),
-        ]);
+    let normalized = STATISTICS.map(|statistic| format!("normalized.{statistic}"));
+    let statistics = STATISTICS.into_iter().chain(normalized.iter().map(String::as_str));
+    for statistic in statistics.chain(CONTROLS) {
+        let papers = columns.iter().map(|&condition| reported(condition, statistic)).collect();
+        let kinds = [
+            ("the paper", papers),
+            ("best layer", ours(statistic, best)),
+            (
+                if CONTROLS.contains(&statistic) { "control" } else { "held out" },
+                ours(statistic, held_out),
+            ),
+        ];
+        let filled = kinds.into_iter().filter(|it| it.1.iter().any(|it| !it.plain().is_empty()));
+        for (at, (kind, cells)) in filled.enumerate() {
+            let name = if at == 0 { statistic } else { "" };
+            rows.push(row(name, [kind.into()].into_iter().chain(cells)));
+        }
     }
-    rows.extend(CONTROLS.map(|control| ours(control, control, "", held_out)));
     let header = columns.iter().map(|it| {
         Cell::from(it.fault.name().replace('_', " ")).note(format!("level\u{a0}{}", it.level))
     });
-    page.table([Cell::from("")].into_iter().chain(header), rows);
+    Table { header: row("statistic", ["".into()].into_iter().chain(header)), rows }
 }
 
-/// Short enough for eight columns.
+/// Short enough for five columns.
 fn held_out(Figure { held_out, .. }: &Figure) -> Cell {
     let cell = Cell::from(format!("{:.2}", held_out.value)).strong(true);
     match held_out.interval {
