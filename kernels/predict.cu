@@ -7,7 +7,7 @@
 
 namespace prediction {
 
-constexpr int THREADS = 1024;
+constexpr int THREADS = 512;
 
 // As in src/plan/reading.rs and src/backend/probing.rs.
 enum class Kind : uint32_t { GIVEN, RANKED, SAMPLED };
@@ -95,7 +95,7 @@ struct Row {
 };
 
 // `logits` starts at `first_row` of the head's rows. Shared memory holds 8 bytes for each warp.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     predict(const Query* queries, Product logits, uint32_t first_row, uint32_t vocabulary,
             Prediction* predictions) {
     const Query query = queries[blockIdx.x];

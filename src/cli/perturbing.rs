@@ -41,6 +41,10 @@ pub(super) struct PerturbArguments {
 }
 
 impl PerturbArguments {
+    pub fn is_given(&self) -> bool {
+        self.perturb.is_some() || self.locate.is_some()
+    }
+
     /// Loads a local model. A URL is not called yet.
     pub fn locator(&self, model: &ModelArguments) -> Result<Option<Responder>> {
         let (behind, ModelArguments { device, precision, .. }) =

@@ -18,11 +18,12 @@ impl Engine {
         mut requests: Vec<Result<Request>>,
         spec: &Spec,
     ) -> Result<Vec<Result<Encoded>>> {
+        let spec = &spec.widened(self.layer_count())?;
         self.perturb(&mut requests, spec)?;
         Ok(requests.into_par_iter().map(|request| self.encode(&request?, spec)).collect())
     }
 
-    /// All but [`Perturb::Model`], which takes a batch.
+    /// For a spec that is [widened](Spec::widened). [`Perturb::Model`] takes a batch, and is left out.
     pub(crate) fn encode(&self, request: &Request, spec: &Spec) -> Result<Encoded> {
         if matches!(request.body, Body::Question(_)) {
             return self.encode(&request.opened(&self.opening(spec.probe.as_ref())), spec);

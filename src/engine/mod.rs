@@ -1,6 +1,7 @@
 //! Requests in, scores out: batching around the pass.
 
 mod builder;
+mod combining;
 mod encode;
 mod generate;
 mod probing;

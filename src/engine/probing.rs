@@ -75,6 +75,10 @@ impl Engine {
                 warn("other_opening", "other messages before the question");
             }
         }
+        if probe.combination().is_some_and(|it| it.located != request.notes.contains_key("located"))
+        {
+            warn("other_answers", "another setting of --locate");
+        }
         let seen_in_training = settings.questions.contains(&request.question_hash());
         Probed { sequence, seen_in_training, warnings }
     }
@@ -99,6 +103,7 @@ impl Probed {
         &self,
         probe: &Probe,
         logit: f32,
+        added: f64,
         warnings: &mut Vec<Warning>,
     ) -> Verdict {
         warnings.extend_from_slice(&self.warnings);
@@ -106,7 +111,8 @@ impl Probed {
             let message = "an activation that the probe reads is not finite, so there is no risk";
             warnings.push(Warning::new("non_finite", message));
         }
-        let risk = logit.is_finite().then(|| probe.settings().calibration.risk(logit.into()));
+        let risk =
+            logit.is_finite().then(|| probe.settings().calibration.risk(logit.into(), added));
         Verdict { risk, seen_in_training: self.seen_in_training }
     }
 }

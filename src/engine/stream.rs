@@ -41,8 +41,12 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
         spec.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
+        let is_combined = spec.probe.as_ref().is_some_and(|probe| probe.combination().is_some());
+        let asked = (spec.clone(), spec.resolve_layers(engine.layer_count())?);
+        let spec = &spec.widened(engine.layer_count())?;
         let reporter = Reporter {
             engine,
+            asked: is_combined.then_some(asked),
             wanted: Wanted::new(spec, engine.layer_count())?,
             layers: spec.resolve_layers(engine.layer_count())?,
             spec: spec.clone(),

@@ -12,8 +12,9 @@ use super::{Contents, Probe, Settings};
 
 /// The one key of the metadata. Several would be written in a random order.
 const KEY: &str = "gramlens_probe";
-/// Raise it when an older reader would misread a file, and go on reading the old ones.
-const VERSION: u64 = 1;
+/// Raise it when an older reader would misread a file, and go on reading the old ones. A file
+/// gets the lowest version that can hold it: 2 only adds the combination.
+const VERSION: u64 = 2;
 
 const CURE: &str = "give a file that `gramlens train` wrote";
 
@@ -34,9 +35,10 @@ fn parse(bytes: &[u8]) -> Result<Probe, String> {
         .ok_or_else(|| format!("this is no probe, as its metadata has no {KEY}; {CURE}"))?;
     let unreadable = |error| format!("the probe's settings cannot be read ({error}); {CURE}");
     let json: Value = serde_json::from_str(json).map_err(unreadable)?;
-    if json["version"] != VERSION {
+    if !json["version"].as_u64().is_some_and(|version| (1..=VERSION).contains(&version)) {
         return Err(format!(
-            "the probe has format version {}, and this gramlens reads {VERSION}: update gramlens",
+            "the probe has format version {}, and this gramlens reads up to {VERSION}: update \
+             gramlens",
             json["version"]
         ));
     }
@@ -59,7 +61,7 @@ fn parse(bytes: &[u8]) -> Result<Probe, String> {
 
 pub(super) fn write(Contents { settings, tensors }: &Contents) -> Vec<u8> {
     let mut json = json!(settings);
-    json["version"] = VERSION.into();
+    json["version"] = if settings.combination.is_some() { VERSION } else { 1 }.into();
     let views = settings.network.tensors(settings.model.width).into_iter().map(|(name, shape)| {
         let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(&tensors[&name]));
         (name, view.expect("`Probe::new` has checked the sizes"))

@@ -1,5 +1,6 @@
 //! A trained probe as plain data, and its file. docs/probe-file.md defines the format.
 
+mod combination;
 mod file;
 mod network;
 mod settings;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use combination::*;
 pub(crate) use network::*;
 pub(crate) use settings::*;
 

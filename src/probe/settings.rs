@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Network;
+use super::{Combination, Network};
 use crate::request::Opening;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub answer_fraction: f64,
     pub network: Network,
     pub calibration: Calibration,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub combination: Option<Combination>,
     /// [`Request::question_hash`](crate::Request::question_hash) of each training record.
     pub questions: BTreeSet<String>,
 }
@@ -59,8 +61,13 @@ pub(crate) struct Calibration {
 }
 
 impl Calibration {
-    pub fn risk(self, logit: f64) -> f64 {
-        1.0 / (1.0 + (-(self.slope * logit + self.intercept)).exp())
+    pub fn logit(self, logit: f64) -> f64 {
+        self.slope * logit + self.intercept
+    }
+
+    /// `added` is what the terms of a [`Combination`] come to.
+    pub fn risk(self, logit: f64, added: f64) -> f64 {
+        1.0 / (1.0 + (-self.logit(logit) - added).exp())
     }
 }
 
@@ -80,6 +87,10 @@ impl Settings {
         if !(self.calibration.slope + self.calibration.intercept).is_finite() {
             return Err("the calibration is not finite".into());
         }
+        if self.combination.is_some() && self.span == ProbeSpan::Question {
+            return Err("statistics need an answer, so a question probe has none".into());
+        }
+        self.combination.iter().try_for_each(Combination::check)?;
         self.network.check()
     }
 }

@@ -36,6 +36,8 @@ pub struct Request {
     /// The byte of the response at which the answer stands, if that is known.
     pub(crate) answer_start: Option<usize>,
     pub(crate) alternatives: Vec<String>,
+    /// Of a multiple choice that is to be answered.
+    pub(crate) options: usize,
     pub(crate) tools: Option<Vec<Value>>,
     pub(crate) template_variables: Map<String, Value>,
     pub(crate) variants: Vec<Vec<u32>>,
@@ -62,6 +64,7 @@ impl Request {
             answer_start: None,
             notes: Map::new(),
             alternatives: Vec::new(),
+            options: 0,
             tools: None,
             template_variables: Map::new(),
             variants: Vec::new(),

@@ -210,7 +210,7 @@ pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
             dense(it, shape, relu, repeat)
         })
     });
-    let heads = [("small", 97), ("ragged", 4203)].map(|(name, vocabulary)| {
+    let heads = [("small", 97), ("ragged", 2203)].map(|(name, vocabulary)| {
         Case::new(format!("predict/{name}"), TOLERANCE, move |it, repeat| {
             predict(it, vocabulary, repeat)
         })

@@ -73,6 +73,7 @@ impl Ranking {
 }
 
 /// Which question each answer belongs to.
+#[derive(Clone)]
 pub(crate) struct Questions {
     /// For each answer; numbered from 0 in the order of their first answers.
     pub of: Vec<usize>,

@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::matching::{chosen_letter, has_reference, normalized, option_index};
+use super::matching::{has_reference, normalized};
 use super::responder::{Responder, quoted};
 use crate::engine::Pace;
 use crate::error::Result;
 use crate::request::{Record, Request, excerpt};
+use crate::text::{chosen_letter, option_index};
 
 /// Enough for a yes or a no in any markup.
 const VERDICT_TOKENS: usize = 8;

@@ -4,6 +4,7 @@
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
+mod combined;
 mod eval;
 mod eval_report;
 mod generate;

@@ -7,7 +7,7 @@ use crate::backend::{Memory, Prediction};
 use crate::error::Result;
 use crate::plan::{HeadTile, Query};
 
-const THREADS: usize = 1024;
+const THREADS: usize = 512;
 
 pub(super) fn run(
     cuda: &Cuda,

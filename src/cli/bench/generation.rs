@@ -58,6 +58,7 @@ pub(super) fn random_probes(engine: &Engine) -> Result<Vec<Probe>> {
             answer_fraction: 1.0,
             network,
             calibration: Calibration { slope: 1.0, intercept: 0.0 },
+            combination: None,
             questions: Default::default(),
         };
         Probe::new(settings, tensors)
@@ -96,7 +97,8 @@ fn probe_cost(
         true => question.clone(),
         false => question.answered("It is not known."),
     };
-    let encoded = engine.encode(&request, &spec)?;
+    let spec = spec.widened(engine.layer_count())?;
+    let encoded = engine.encode_all(vec![Ok(request)], &spec)?.remove(0)?;
     let tokens = encoded.probed.as_ref().map_or(0, |probed| probed.sequence.span.len());
     let plan =
         engine.plan(&[encoded], &Wanted::new(&spec, engine.layer_count())?, engine.pass.tuning());

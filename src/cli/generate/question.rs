@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
 use crate::request::{Record, Request};
 use crate::study::judge::{Against, Case};
-use crate::study::matching::chosen_letter;
+use crate::text::short_answer;
 
 /// The keys that this command writes, beside the label's. The input's are not copied.
 const OWN_KEYS: [&str; 13] = [
@@ -69,7 +69,8 @@ impl Task {
                 record.remove("choices");
             }
         }
-        Ok(Self { request, options: record.options()?, references })
+        let options = record.options()?;
+        Ok(Self { request: Request { options: options.len(), ..request }, options, references })
     }
 
     fn references(&self) -> Option<&[String]> {
@@ -132,7 +133,7 @@ impl Question {
             .with("messages", whole.as_ref().unwrap_or(asked).conversation())
             .with("chat_template_kwargs", &asked.template_variables)
             .with("response", answer.text())
-            .with_some("answer", own.and_then(|text| short_answer(text, task.options.len())))
+            .with_some("answer", own.and_then(|text| short_answer(text, asked.options)))
             .with("finish_reason", answer.finish_reason)
             .with_some("references", task.references())
             .with_some("risk", probed.map(|_| risk))
@@ -170,10 +171,4 @@ impl Question {
         };
         same_question && head == self.head(sample)
     }
-}
-
-/// The chosen letter, or else the first line without its full stop.
-fn short_answer(response: &str, options: usize) -> Option<&str> {
-    let first_line = || Some(response.lines().next()?.trim_end().trim_end_matches('.'));
-    chosen_letter(response, options).or_else(first_line).filter(|it| !it.trim().is_empty())
 }

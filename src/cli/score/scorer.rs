@@ -30,10 +30,11 @@ impl Scorer {
     /// The keys that these options write replace the record's. Otherwise those are the user's.
     pub fn without_own_keys(&self, mut entry: Entry) -> Entry {
         let spec = &self.spec;
+        let perturb = spec.perturb.or_else(|| spec.probe.as_ref()?.combination()?.perturb);
         let statistics = Statistic::OTHERS.map(|it| (it.name(), spec.wants(it)));
         let others = [
-            ("numbers", spec.perturb == Some(Perturb::Numbers)),
-            ("model_alternatives", spec.perturb == Some(Perturb::Model)),
+            ("numbers", perturb == Some(Perturb::Numbers)),
+            ("model_alternatives", perturb == Some(Perturb::Model)),
             ("located", self.locator.is_some()),
             ("risk", spec.probe.is_some()),
             ("seen_in_training", spec.probe.is_some()),

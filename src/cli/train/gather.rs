@@ -8,15 +8,17 @@ use rayon::prelude::*;
 use super::options::ProbeArguments;
 use super::records::{Labelled, Records};
 use crate::cli::Usage;
+use crate::cli::perturbing::encode_all;
 use crate::cli::states::StatesFile;
 use crate::cli::terminal::Counter;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::probe::{Identity, Network, Pooling};
+use crate::probe::{Identity, Network, Pooling, Score};
 use crate::request::Request;
 use crate::scores::Scores;
-use crate::spec::Spec;
-use crate::study::train::{Collector, MEMORY_BUDGET, States, pool};
+use crate::spec::{Perturb, Spec};
+use crate::study::responder::Responder;
+use crate::study::train::{Collector, MEMORY_BUDGET, States, Table, pool};
 use crate::tap::{Tap, TapSpan};
 
 /// So many records are tokenized, or pooled on the host, at a time.
@@ -36,12 +38,14 @@ impl<'a> Gatherer<'a> {
         Self { records, waiting, collector: Collector::new(blocks.into(), width, MEMORY_BUDGET) }
     }
 
-    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<()> {
+    /// Says whether the record is kept.
+    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<bool> {
         let record = self.waiting.next().expect("there is one result for each record");
         match values {
             Ok(values) if values.iter().all(|value| value.is_finite()) => {
                 self.collector.push(&values).context(NO_ROOM)?;
                 self.records.labelled.push(record);
+                return Ok(true);
             }
             Ok(_) => self.records.left_out.add("non_finite"),
             Err(error @ (Error::Request(_) | Error::OutOfMemory(_))) => {
@@ -49,7 +53,7 @@ impl<'a> Gatherer<'a> {
             }
             Err(error) => bail!(error),
         }
-        Ok(())
+        Ok(false)
     }
 
     fn finish(self) -> Result<States> {
@@ -58,35 +62,47 @@ impl<'a> Gatherer<'a> {
     }
 }
 
+/// The states, and from the same pass the statistics of the options' features.
 pub(super) fn from_model(
     engine: &Engine,
     records: &mut Records,
     options: &ProbeArguments,
     network: &Network,
-) -> Result<States> {
-    let blocks = options.blocks((0..engine.layer_count()).collect())?;
+    (perturb, locator): (Option<Perturb>, Option<&Responder>),
+) -> Result<(States, Table)> {
+    let all = (0..engine.layer_count()).collect();
+    let blocks = if options.reads_states() { options.blocks(all)? } else { vec![0] };
     let span = TapSpan::Probed { reach: options.reach(), most: network.tokens() };
-    let tap = Tap { blocks: blocks.clone(), span, pooling: network.pooling() };
-    let spec = Spec { tap: Some(tap), ..Spec::default().statistics([]) };
+    let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling() });
+    let statistics = options.scores().into_iter().map(Score::statistic);
+    let spec = Spec { tap, perturb, ..Spec::default().statistics(statistics) };
     let requests: Vec<Request> =
         records.labelled.iter().flat_map(|it| it.request.clone()).collect();
 
     let mut gatherer = Gatherer::new(records, &blocks, engine.description.width);
+    let mut table = Table::new(options.scores().into_iter(), engine.layer_count());
     let (mut stream, mut counter) = (engine.stream(&spec)?, Counter::new(true));
     let values = |scores: Scores| {
         let states = scores.states.expect("the spec has a tap");
         Vec::from_iter((0..states.layers).flat_map(|layer| states.vectors(layer))).concat()
     };
-    let mut take = |results: Vec<Result<Scores, Error>>| {
+    let mut take = |results: Vec<Result<Scores, Error>>| -> Result<()> {
         counter.add(results.len());
-        results.into_iter().try_for_each(|scores| gatherer.take(scores.map(values)))
+        for scores in results {
+            let row = scores.as_ref().map(|scores| table.row(scores)).unwrap_or_default();
+            if gatherer.take(scores.map(values))? {
+                table.push(row);
+            }
+        }
+        Ok(())
     };
     for requests in requests.chunks(GROUP) {
-        let encoded: Vec<_> = requests.par_iter().map(|it| engine.encode(it, &spec)).collect();
+        let encoded =
+            encode_all(engine, &spec, locator, requests.iter().cloned().map(Ok).collect())?;
         encoded.into_iter().try_for_each(|encoded| take(stream.push(encoded)))?;
     }
     take(stream.flush())?;
-    gatherer.finish()
+    Ok((gatherer.finish()?, table))
 }
 
 /// The width of a state. Rows that were pooled elsewhere may hold several vectors.
@@ -175,7 +191,7 @@ pub(super) fn from_file(
     let mut gatherer = Gatherer::new(records, &blocks, width);
     for indices in indices.chunks(GROUP) {
         let group: Vec<_> = indices.par_iter().map(values).collect();
-        group.into_iter().try_for_each(|values| gatherer.take(values))?;
+        group.into_iter().try_for_each(|values| gatherer.take(values).map(drop))?;
     }
     gatherer.finish()
 }

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
@@ -20,10 +20,11 @@ use self::records::{Needs, Records};
 use self::report::Report;
 use super::arguments::ModelArguments;
 use super::input::Input;
+use super::perturbing::PerturbArguments;
 use super::states::StatesFile;
 use super::whole_file::WholeFile;
-use super::{SUCCESS, terminal};
-use crate::probe::{Probe, Settings, Site};
+use super::{SUCCESS, Usage, terminal};
+use crate::probe::{Combination, Probe, Settings, Site};
 use crate::request::{Opening, Request};
 use crate::study::train::{self, Examples, LEAST_QUESTIONS};
 
@@ -69,22 +70,37 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     probe: ProbeArguments,
+
+    #[command(flatten)]
+    variants: PerturbArguments,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, probe: options, folds, seed, .. } = arguments;
     let network = options.network()?;
+    let (variants, is_combined) = (&arguments.variants, !options.scores().is_empty());
+    ensure!(
+        !is_combined || arguments.states.is_none(),
+        Usage("log_prob and geometry come from the model's pass: leave out --states".into())
+    );
+    if !is_combined && variants.is_given() {
+        terminal::say(
+            "--perturb and --locate have no effect without log_prob or geometry in --features",
+        );
+    }
     let input = Input::open(arguments.input.as_deref())?;
     let read = [model.files(), Vec::from_iter(arguments.states.clone())].concat();
     let output = WholeFile::check(&arguments.output, &input, &read)?;
     let file = arguments.states.as_deref().map(StatesFile::open).transpose()?;
     let needs = match (&file, options.reach()) {
         (Some(_), _) => Needs::Nothing,
+        _ if is_combined => Needs::Answer,
         (None, None) => Needs::Question,
         (None, Some(_)) => Needs::Response,
     };
     let mut records = Records::read(input, needs)?;
 
+    let (mut table, mut combination) = (None, None);
     // The model is freed before the training starts.
     let (identity, template, opening, states) = if let Some(file) = file {
         gather::check_file(&file, &records, &network)?;
@@ -93,14 +109,23 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         let states = gather::from_file(&file, &mut records, options, &network)?;
         (identity, file.origin.map(|origin| origin.template), records.opening(None), states)
     } else {
-        let engine = model.load()?;
-        let states = gather::from_model(&engine, &mut records, options, &network)?;
+        let locator = if is_combined { variants.locator(model)? } else { None };
+        let (engine, perturb) = (model.load()?, variants.perturb);
+        let making = (perturb, locator.as_ref());
+        let (states, rows) = gather::from_model(&engine, &mut records, options, &network, making)?;
+        if is_combined {
+            let located = locator.is_some();
+            (table, combination) =
+                (Some(rows), Some(Combination { perturb, located, terms: vec![] }));
+        }
         let opening = records.opening(Some(engine.encoder.fit(Opening::short())));
         (engine.identity(), Some(engine.encoder.fingerprint().into()), opening, states)
     };
 
     let examples = Examples::new(&states, records.wrong(), records.questions());
-    let trained = train::train(&examples, &network, *folds, *seed, &progress())?;
+    let examples = Examples { table: table.as_ref(), ..examples };
+    let reading = Some(&network).filter(|_| options.reads_states());
+    let trained = train::train(&examples, reading, *folds, *seed, &progress())?;
     let seen = trained.seen.iter().filter_map(|&record| records.labelled[record].request.as_ref());
     let settings = Settings {
         model: identity,
@@ -111,6 +136,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         answer_fraction: options.reach().unwrap_or(1.0),
         network,
         calibration: trained.fitted.calibration,
+        combination: combination
+            .map(|it| Combination { terms: trained.fitted.terms.clone(), ..it }),
         questions: seen.map(Request::question_hash).collect(),
     };
     let probe = Probe::new(settings, trained.fitted.tensors.clone())?;

@@ -7,8 +7,9 @@ use crate::cli::arguments::one_of;
 use crate::cli::{Usage, terminal};
 use crate::probe::{
     DEFAULT_BLOCKS, DEFAULT_HIDDEN_LAYERS, DEFAULT_POOLING, DEFAULT_WIDTH, Network, Pooling,
-    ProbeSpan,
+    ProbeSpan, Score,
 };
+use crate::study::train::STATELESS;
 
 const POOLINGS: [(&str, Pooling); 4] = [
     ("last", Pooling::Last),
@@ -29,6 +30,14 @@ enum Architecture {
     Transformer,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Feature {
+    States,
+    LogProb,
+    Geometry,
+}
+
 #[derive(Clone, Copy)]
 enum Layer {
     Auto,
@@ -38,6 +47,10 @@ enum Layer {
 #[derive(Args)]
 #[command(next_help_heading = "Probe")]
 pub(super) struct ProbeArguments {
+    /// What the risk is made of, separated by commas
+    #[arg(long, value_delimiter = ',', default_value = "states", ignore_case = true)]
+    features: Vec<Feature>,
+
     /// The network that reads the states
     #[arg(long, default_value = "linear", ignore_case = true)]
     arch: Architecture,
@@ -68,10 +81,28 @@ pub(super) struct ProbeArguments {
 }
 
 impl ProbeArguments {
+    pub fn reads_states(&self) -> bool {
+        self.features.contains(&Feature::States)
+    }
+
+    /// The statistics that join the probe's logit.
+    pub fn scores(&self) -> Vec<Score> {
+        let feature =
+            |score: &Score| if score.has_layers() { Feature::Geometry } else { Feature::LogProb };
+        Score::all().filter(|score| self.features.contains(&feature(score))).collect()
+    }
+
     /// Tells of options that have no effect.
     pub fn network(&self) -> Result<Network> {
         use Architecture::{Linear, Mlp, Transformer};
         let is_question = self.span == ProbeSpan::Question;
+        ensure!(
+            self.scores().is_empty() || self.reach() == Some(1.0),
+            Usage("log_prob and geometry read the whole answer: leave out --span and --answer-fraction".into())
+        );
+        if !self.reads_states() {
+            return Ok(STATELESS);
+        }
         for (is_idle, option, cause) in [
             (self.pooling.is_some() && self.arch == Transformer, "pooling", "arch transformer"),
             (self.width.is_some() && self.arch == Linear, "width", "arch linear"),

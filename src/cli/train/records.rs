@@ -20,6 +20,8 @@ pub(super) enum Needs {
     Nothing,
     Question,
     Response,
+    /// And its `answer`, if it has one, for the statistics.
+    Answer,
 }
 
 pub(super) struct Labelled {
@@ -45,8 +47,10 @@ impl Records {
     pub fn read(mut input: Input, needs: Needs) -> Result<Self> {
         let mut records = Self::default();
         while let Some(mut entry) = input.next_entry()? {
-            // A probe reads no variants, and a question set keeps its references under "answer".
-            entry.record.remove("answer");
+            // States have no variants, and a question set keeps its references under "answer".
+            if needs != Needs::Answer {
+                entry.record.remove("answer");
+            }
             records.count += 1;
             let is_by = |name: &str| {
                 let by = entry.record.get("answered_by").unwrap_or_default();
@@ -123,7 +127,9 @@ fn read(entry: &Entry, needs: Needs) -> Result<Result<Labelled, &'static str>, E
         Err(_) if needs == Needs::Nothing => None,
         request => Some(request?),
     };
-    if needs == Needs::Response && !request.as_ref().is_some_and(Request::is_answered) {
+    if matches!(needs, Needs::Response | Needs::Answer)
+        && !request.as_ref().is_some_and(Request::is_answered)
+    {
         return Err(Error::Request(
             r#"there is no response to read: add "response", or pass --span question"#.into(),
         ));

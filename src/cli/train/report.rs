@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::probe::{Network, ProbeSpan, Settings};
+use crate::probe::{Network, ProbeSpan, Settings, Term};
 use crate::study::labels::LeftOut;
 use crate::study::train::{Examples, Trained};
 
@@ -45,9 +45,12 @@ pub(super) struct Report<'a> {
     auroc: f64,
     auroc_interval: [f64; 2],
     folds: Option<usize>,
-    layer: usize,
+    /// `None` for a risk that reads no states.
+    layer: Option<usize>,
     span: ProbeSpan,
     network: &'a Network,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    terms: &'a [Term],
     held_out: Counts,
     trained_on: Counts,
     left_out: &'a LeftOut,
@@ -65,7 +68,8 @@ impl<'a> Report<'a> {
             auroc: trained.auroc.value,
             auroc_interval: trained.auroc.interval,
             folds,
-            layer: settings.site.0,
+            layer: Some(settings.site.0).filter(|_| settings.calibration.slope != 0.0),
+            terms: settings.combination.as_ref().map_or(&[], |it| &it.terms),
             span: settings.span,
             network: &settings.network,
             held_out: Counts::new(all, &trained.held_out),
@@ -94,7 +98,12 @@ impl fmt::Display for Report<'_> {
         writeln!(f, "held-out AUROC {auroc:.3}, 95 % interval {low:.3} to {high:.3}")?;
         let folds = self.folds.map(|folds| format!(", in {folds} folds")).unwrap_or_default();
         writeln!(f, "measured on {held_out}{folds}")?;
-        write!(f, "the probe reads layer {layer}, and has seen {trained_on}")?;
+        let statistics =
+            (!self.terms.is_empty()).then(|| format!("{} statistics", self.terms.len()));
+        let read =
+            Vec::from_iter(layer.map(|it| format!("layer {it}")).into_iter().chain(statistics));
+        let read = if read.is_empty() { "nothing".into() } else { read.join(" and ") };
+        write!(f, "the probe reads {read}, and has seen {trained_on}")?;
         if self.left_out.total() > 0 {
             write!(f, "\n{}", self.left_out)?;
         }

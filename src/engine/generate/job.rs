@@ -7,8 +7,11 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
 use crate::plan::Query;
+use crate::probe::Probe;
 use crate::request::{Body, Opening, Request};
+use crate::scores::Verdict;
 use crate::sequence::Probed;
+use crate::text::{locate_answer, short_answer};
 
 const SHORT_ANSWER_TOKENS: usize = 32;
 const ANSWER_TOKENS: usize = 256;
@@ -58,6 +61,32 @@ impl Job {
 
     pub fn into_answer(self) -> Answer {
         self.answer
+    }
+}
+
+impl Answer {
+    /// From its text and not from the generated tokens, so that scoring its record gives its risk.
+    pub(super) fn to_score(&self) -> Request {
+        let text = self.text().unwrap_or_default();
+        let Body::Tokens(prompt) = &self.asked.body else {
+            let own =
+                short_answer(text, self.asked.options).filter(|it| locate_answer(it, text).is_ok());
+            return Request { answer: own.map(String::from), ..self.asked.answered(text) };
+        };
+        let prompt = &prompt[..self.asked.response_start.unwrap_or(prompt.len())];
+        let said = self.tokens.len() - usize::from(self.finish_reason == FinishReason::Stop);
+        Request::tokens([prompt, &self.tokens[..said]].concat()).response_start(prompt.len())
+    }
+
+    /// Takes a probe's verdict, and gives up its text if the risk is too high.
+    pub(super) fn is_withheld_by(&mut self, verdict: Verdict, generation: &Generation) -> bool {
+        (self.risk, self.seen_in_training) = (verdict.risk, verdict.seen_in_training);
+        let is_risky = generation.max_risk.is_some_and(|most| self.risk.is_none_or(|it| it > most));
+        if is_risky {
+            (self.text, self.tokens, self.log_probs) = Default::default();
+            (self.finish_reason, self.answered_by) = (FinishReason::Risk, AnsweredBy::Nobody);
+        }
+        is_risky
     }
 }
 
@@ -153,12 +182,8 @@ impl<'a> Asking<'a> {
         if let (Some(probe), Some(probed), Some(logit)) =
             (&generation.probe, job.probed.take(), logit)
         {
-            let verdict = probed.verdict(probe, logit, &mut answer.warnings);
-            (answer.risk, answer.seen_in_training) = (verdict.risk, verdict.seen_in_training);
-            if generation.max_risk.is_some_and(|most| answer.risk.is_none_or(|risk| risk > most)) {
-                (answer.text, answer.tokens, answer.log_probs) = Default::default();
-                (answer.finish_reason, answer.answered_by) =
-                    (FinishReason::Risk, AnsweredBy::Nobody);
+            let verdict = probed.verdict(probe, logit, 0.0, &mut answer.warnings);
+            if answer.is_withheld_by(verdict, generation) {
                 return Ok(true);
             }
         }
@@ -189,18 +214,10 @@ impl<'a> Asking<'a> {
         let text =
             if job.is_short { text.trim().lines().next().unwrap_or_default() } else { &text };
         answer.text = Some(text.trim().into());
-        let Some(probe) = generation.probe.as_ref().filter(|probe| probe.reads_answer()) else {
-            return Ok(true);
-        };
-        // From its text and not from the generated tokens, so that scoring it later gives this risk.
-        let answered = match &answer.asked.body {
-            Body::Tokens(_) => {
-                let prompt = &job.tokens[..job.tokens.len() + 1 - answer.tokens.len()];
-                Request::tokens([prompt, said].concat()).response_start(prompt.len())
-            }
-            _ => answer.asked.answered(text.trim()),
-        };
-        let probed = engine.probed(&answered, probe)?;
+        // A combined risk takes a whole pass, which comes after the job.
+        let is_alone = |probe: &&Probe| probe.reads_answer() && probe.combination().is_none();
+        let Some(probe) = generation.probe.as_ref().filter(is_alone) else { return Ok(true) };
+        let probed = engine.probed(&answer.to_score(), probe)?;
         job.tokens.clone_from(&probed.sequence.tokens);
         job.probed = Some(probed);
         Ok(false)

@@ -1,6 +1,7 @@
 //! Questions in, answers out: decoding with a key store, through the same pass that scores.
 
 mod alternatives;
+mod combined;
 mod job;
 mod schedule;
 
@@ -75,7 +76,10 @@ impl Engine {
                 }
             }
         }
-        schedule::run(&asking, jobs, deliver)
+        match generation.probe.as_ref().filter(|probe| probe.combination().is_some()) {
+            Some(probe) => combined::run(&asking, jobs, probe, deliver),
+            None => schedule::run(&asking, jobs, deliver),
+        }
     }
 
     fn asking<'a>(&'a self, generation: &'a Generation) -> Result<Asking<'a>> {

@@ -16,7 +16,10 @@ use crate::tap::Tapped;
 
 pub(super) struct Reporter<'a> {
     pub engine: &'a Engine,
+    /// With all that a combined risk needs.
     pub spec: Spec,
+    /// For such a risk, the caller's own spec and its layers.
+    pub asked: Option<(Spec, Vec<usize>)>,
     pub wanted: Wanted,
     /// Those of the spec, even if no statistic reads them.
     pub layers: Vec<usize>,
@@ -53,8 +56,12 @@ impl Reporter<'_> {
         let read = |(at, request): (usize, &Encoded)| {
             let mut scores = self.statistics(request, &harvest, unread);
             if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
-                scores.verdict =
-                    Some(probed.verdict(probe, harvest.logits[at], &mut scores.warnings));
+                let added = probe.combination().map_or(0.0, |it| scores.sum(it));
+                let logit = harvest.logits[at];
+                scores.verdict = Some(probed.verdict(probe, logit, added, &mut scores.warnings));
+            }
+            if let Some((spec, layers)) = &self.asked {
+                scores.narrow(spec, layers);
             }
             scores.states = request.tapping.as_ref().map(|tapping| Tapped {
                 tokens: tapping.tokens.clone(),

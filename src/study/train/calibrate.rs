@@ -80,8 +80,8 @@ mod tests {
         let wrong: Vec<_> = (0..26).map(|at| at < 8).collect();
         let logits: Vec<_> = wrong.iter().map(|&wrong| if wrong { 30.0 } else { -50.0 }).collect();
         let calibration = calibrate(&logits, &wrong);
-        assert!((calibration.risk(30.0) - 9.0 / 10.0).abs() < 1e-5);
-        assert!((calibration.risk(-50.0) - 1.0 / 20.0).abs() < 1e-5);
+        assert!((calibration.risk(30.0, 0.0) - 9.0 / 10.0).abs() < 1e-5);
+        assert!((calibration.risk(-50.0, 0.0) - 1.0 / 20.0).abs() < 1e-5);
     }
 
     #[test]
@@ -90,7 +90,7 @@ mod tests {
         for logits in [(0..400).map(f64::from).collect(), vec![7.0; 400]] {
             let calibration = calibrate(&logits, &wrong);
             assert!(calibration.slope > 0.0);
-            assert!(logits.iter().all(|&logit| (calibration.risk(logit) - 0.25).abs() < 0.01));
+            assert!(logits.iter().all(|&logit| (calibration.risk(logit, 0.0) - 0.25).abs() < 0.01));
         }
     }
 }

@@ -7,10 +7,10 @@ use candle_nn::{AdamW, Optimizer};
 use fastrand::Rng;
 
 use super::Progress;
-use super::calibrate::{base_logit, calibrate, cross_entropy, mean};
-use super::examples::{Examples, FOLDS, Standard};
+use super::calibrate::{base_logit, cross_entropy, mean};
+use super::examples::{Examples, Standard};
 use super::model::{Model, Tensors};
-use crate::probe::{Calibration, Network};
+use crate::probe::Network;
 
 const MOST_EPOCHS: usize = 50;
 /// It stops after so many epochs in a row that are no better than the best.
@@ -20,15 +20,15 @@ const GAIN: f64 = 1e-4;
 /// The share of the input's features that each step hides, against learning examples by heart.
 const DROPOUT: f32 = 0.25;
 
+/// The weights of the best epoch, and its logits for the validation split.
 pub(super) fn fit(
-    examples: &Examples,
+    [training, validation]: &[Examples; 2],
     layer: usize,
     network: &Network,
     seed: u64,
     progress: Progress,
-) -> Result<(Tensors, Calibration)> {
-    let [training, validation] = examples.split(&examples.folds(FOLDS, seed), 0);
-    let (inputs, width) = (training.inputs(layer), examples.states.width);
+) -> Result<(Tensors, Vec<f64>)> {
+    let (inputs, width) = (training.inputs(layer), training.states.width);
     let mut rng = Rng::with_seed(seed);
     let start = initial(network, width, &inputs, &training.wrong, &mut rng);
     let model = Model::new(network, width, &start)?;
@@ -50,7 +50,7 @@ pub(super) fn fit(
         let loss = mean(pairs.map(|(&logit, &wrong)| cross_entropy(logit, wrong.into())));
         progress(format_args!("epoch {epoch}, validation loss {loss:.4}"));
         if loss < best_loss - GAIN {
-            best = Some((model.values()?, calibrate(&logits, &validation.wrong)));
+            best = Some((model.values()?, logits));
             (best_loss, best_epoch) = (loss, epoch);
         } else if epoch >= best_epoch + PATIENCE {
             break;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::States;
+use super::{States, Table};
 use crate::study::auroc::Questions;
 
 /// Every split is into so many folds, unless the user asks for another number.
@@ -35,9 +35,12 @@ pub(crate) fn check_labels(wrong: &[bool], questions: &Questions) -> Result<()> 
 }
 
 /// Some records of `states`, with their labels.
+#[derive(Clone)]
 pub(crate) struct Examples<'a> {
     pub states: &'a States,
-    /// Each example's place in `states`.
+    /// For a combined risk, the same records' statistics.
+    pub table: Option<&'a Table>,
+    /// Each example's place in `states`, ascending.
     pub records: Vec<usize>,
     pub wrong: Vec<bool>,
     pub questions: Questions,
@@ -47,7 +50,7 @@ impl<'a> Examples<'a> {
     /// All records.
     pub fn new(states: &'a States, wrong: Vec<bool>, questions: Questions) -> Self {
         assert_eq!([wrong.len(), questions.of.len()], [states.records(); 2]);
-        Self { states, records: (0..wrong.len()).collect(), wrong, questions }
+        Self { states, table: None, records: (0..wrong.len()).collect(), wrong, questions }
     }
 
     pub(super) fn folds(&self, count: usize, seed: u64) -> Vec<usize> {
@@ -60,6 +63,7 @@ impl<'a> Examples<'a> {
             let chosen = || (0..folds.len()).filter(move |&at| (folds[at] == fold) == inside);
             Self {
                 states: self.states,
+                table: self.table,
                 records: chosen().map(|at| self.records[at]).collect(),
                 wrong: chosen().map(|at| self.wrong[at]).collect(),
                 questions: Questions::new(chosen().map(|at| self.questions.of[at])),

@@ -8,7 +8,7 @@ use super::examples::{Examples, FOLDS};
 use super::model::Tensors;
 use super::regression::Features;
 use super::{DEFAULT_POOLING, Progress, pool};
-use crate::probe::{Calibration, Network};
+use crate::probe::Network;
 
 /// A penalty is given as C times the number of features: the variance of a logit under its prior.
 /// Layers are compared at this one.
@@ -22,7 +22,7 @@ const FINE: f64 = 1e-3;
 /// How a setting does on examples that it was not fitted to.
 struct Trial {
     prior: f64,
-    calibration: Calibration,
+    logits: Vec<f64>,
     /// Each example's, after calibration: a strong penalty is not blamed for timid logits.
     losses: Vec<f64>,
     loss: f64,
@@ -43,10 +43,10 @@ fn cross_validate(
     features.solve(&mut regressions, ROUGH)?;
     let trials = regressions.par_chunks(FOLDS).zip(priors).map(|(fits, &prior)| {
         let logits: Vec<_> = (0..folds.len()).map(|at| fits[folds[at]].logits[at]).collect();
-        let calibration @ Calibration { slope, intercept } = calibrate(&logits, wrong);
-        let loss = |(logit, &wrong)| cross_entropy(slope * logit + intercept, f64::from(wrong));
+        let calibration = calibrate(&logits, wrong);
+        let loss = |(&logit, &wrong)| cross_entropy(calibration.logit(logit), f64::from(wrong));
         let losses: Vec<_> = logits.iter().zip(wrong).map(loss).collect();
-        Trial { prior, calibration, loss: mean(losses.iter().copied()), losses }
+        Trial { prior, logits, loss: mean(losses.iter().copied()), losses }
     });
     Ok(trials.collect())
 }
@@ -99,7 +99,8 @@ fn least_by(indices: impl Iterator<Item = usize>, loss: impl Fn(usize) -> f64) -
     indices.min_by(|&a, &b| loss(a).total_cmp(&loss(b))).unwrap_or(0)
 }
 
-pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tensors, Calibration)> {
+/// The weights from all examples, and each example's logit from the folds without it.
+pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tensors, Vec<f64>)> {
     let (features, wrong) = (Features::new(&examples.inputs(layer))?, &examples.wrong);
     let (folds, mut trials, mut best) = (examples.folds(FOLDS, seed), Vec::new(), 0);
     for priors in PRIORS {
@@ -110,7 +111,7 @@ pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tenso
         }
     }
     let c = trials[best].prior / features.standard.mean.len() as f64;
-    Ok((fit_at(features, wrong, c)?, trials[best].calibration))
+    Ok((fit_at(features, wrong, c)?, trials.swap_remove(best).logits))
 }
 
 /// On all examples, with scikit-learn's C.
@@ -134,8 +135,7 @@ mod tests {
         let trial = |&loss: &f64| {
             let mut losses = [loss - 0.3, loss + 0.3].repeat(50);
             rng.shuffle(&mut losses);
-            let calibration = Calibration { slope: 1.0, intercept: 0.0 };
-            Trial { prior: USUAL_PRIOR, calibration, losses, loss }
+            Trial { prior: USUAL_PRIOR, logits: Vec::new(), losses, loss }
         };
         steady_best(&Vec::from_iter(means.iter().map(trial)))
     }

@@ -3,6 +3,7 @@
 //! It needs no model and no files. The same examples and seed give the same bytes.
 
 mod calibrate;
+mod combine;
 mod descent;
 mod examples;
 mod linear;
@@ -14,11 +15,15 @@ use std::fmt;
 
 use anyhow::Result;
 
+pub(crate) use self::combine::Table;
 pub(crate) use self::examples::{Examples, LEAST_QUESTIONS, check_labels};
 use self::model::{Model, Tensors};
 pub(crate) use self::states::{Collector, MEMORY_BUDGET, States, pool};
 use super::auroc::{Estimate, Questions, Ranking};
-use crate::probe::{Calibration, DEFAULT_POOLING, Network};
+use crate::probe::{Calibration, DEFAULT_POOLING, Network, Pooling, Term};
+
+/// A risk without states has this network, with weights of zero.
+pub(crate) const STATELESS: Network = Network::Linear { pooling: Pooling::Last };
 
 /// Is told what is being done.
 pub(crate) type Progress<'a> = &'a dyn Fn(fmt::Arguments);
@@ -30,28 +35,46 @@ pub(crate) struct Fitted {
     pub layer: usize,
     pub tensors: Tensors,
     pub calibration: Calibration,
+    /// Of a combined risk.
+    pub terms: Vec<Term>,
 }
 
 impl Fitted {
     /// Makes every choice, the layer's too, from these examples alone.
     pub fn new(
         examples: &Examples,
-        network: &Network,
+        network: Option<&Network>,
         seed: u64,
         progress: Progress,
     ) -> Result<Self> {
-        let layer = linear::choose_layer(examples, network, seed, progress)?;
-        let (tensors, calibration) = match network {
-            Network::Linear { .. } => linear::fit(examples, layer, seed)?,
-            _ => descent::fit(examples, layer, network, seed, progress)?,
+        let layer =
+            network.map_or(Ok(0), |it| linear::choose_layer(examples, it, seed, progress))?;
+        let ((tensors, logits), unseen) = match network {
+            None => {
+                let zeros = |(name, shape): (_, Vec<_>)| (name, vec![0.0; shape.iter().product()]);
+                let tensors = STATELESS.tensors(examples.states.width).into_iter().map(zeros);
+                ((tensors.collect(), vec![0.0; examples.records.len()]), examples.clone())
+            }
+            Some(Network::Linear { .. }) => (linear::fit(examples, layer, seed)?, examples.clone()),
+            Some(network) => {
+                let split = examples.split(&examples.folds(examples::FOLDS, seed), 0);
+                (descent::fit(&split, layer, network, seed, progress)?, split[1].clone())
+            }
         };
-        Ok(Self { network: network.clone(), layer, tensors, calibration })
+        let (calibration, terms) = match examples.table {
+            Some(table) => combine::fit(table, &unseen, &logits, seed)?,
+            None => (calibrate::calibrate(&logits, &unseen.wrong), Vec::new()),
+        };
+        let network = network.cloned().unwrap_or(STATELESS);
+        Ok(Self { network, layer, tensors, calibration, terms })
     }
 
     pub fn risks(&self, examples: &Examples) -> Result<Vec<f64>> {
         let model = Model::new(&self.network, examples.states.width, &self.tensors)?;
         let logits = model.predict(&examples.inputs(self.layer))?;
-        Ok(logits.into_iter().map(|logit| self.calibration.risk(logit)).collect())
+        let added = |record| examples.table.map_or(0.0, |table| table.sum(&self.terms, record));
+        let pairs = logits.into_iter().zip(&examples.records);
+        Ok(pairs.map(|(logit, &record)| self.calibration.risk(logit, added(record))).collect())
     }
 }
 
@@ -66,15 +89,16 @@ pub(crate) struct Trained {
 
 /// Holds out a fifth of the questions, or each of so many `folds` in turn, and then fits to all.
 /// Only a transformer without `folds` is kept as it was measured, to spare a second long fit.
+/// Without a network the risk is of the statistics alone.
 pub(crate) fn train(
     examples: &Examples,
-    network: &Network,
+    network: Option<&Network>,
     folds: Option<usize>,
     seed: u64,
     progress: Progress,
 ) -> Result<Trained> {
     check_labels(&examples.wrong, &examples.questions)?;
-    let refits = folds.is_some() || network.pooling().is_some();
+    let refits = folds.is_some() || network.is_none_or(|it| it.pooling().is_some());
     let (rounds, fold_of) =
         (folds.unwrap_or(1), examples.folds(folds.unwrap_or(examples::FOLDS), seed));
     let fit = |examples: &Examples, round: usize| {

@@ -65,11 +65,13 @@ fn assert_risks_equal_the_models(device: Device) {
             answer_fraction: REACH,
             network: network.clone(),
             calibration,
+            combination: None,
             questions: [].into(),
         };
         let spec =
             Spec::default().statistics([]).probe(&Probe::new(settings, tensors.clone()).unwrap());
-        let fitted = Fitted { network: network.clone(), layer: 0, tensors, calibration };
+        let fitted =
+            Fitted { network: network.clone(), layer: 0, tensors, calibration, terms: Vec::new() };
         let wanted = fitted.risks(&examples).unwrap();
 
         let varies = wanted.iter().any(|risk| (risk - wanted[0]).abs() > 0.02);

@@ -6,7 +6,6 @@ use serde::Deserialize;
 use super::model::CONSTANTS;
 use super::regression::Features;
 use super::*;
-use crate::probe::Pooling;
 
 const WIDTH: usize = 6;
 const BLOCKS: [usize; 4] = [2, 3, 4, 5];
@@ -45,7 +44,7 @@ fn each_alone(states: &States, wrong: Vec<bool>) -> Examples<'_> {
 }
 
 fn trained(examples: &Examples, network: &Network, folds: Option<usize>, seed: u64) -> Trained {
-    train(examples, network, folds, seed, &|_| {}).unwrap()
+    train(examples, Some(network), folds, seed, &|_| {}).unwrap()
 }
 
 #[test]
@@ -179,7 +178,7 @@ fn seed_decides_every_number() {
     let (states, wrong) = planted(30, 1, 2.0);
     let examples = each_alone(&states, wrong);
     let numbers = |seed| {
-        let fitted = Fitted::new(&examples, &mlp(), seed, &|_| {}).unwrap();
+        let fitted = Fitted::new(&examples, Some(&mlp()), seed, &|_| {}).unwrap();
         (fitted.tensors, fitted.calibration)
     };
     assert_eq!(numbers(1), numbers(1));
