@@ -11,6 +11,7 @@ rounds' ratios. "Decoding alone" leaves out the time that one token for each pro
 import argparse
 import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -45,7 +46,7 @@ def peer_rates(model: Any, prompts: torch.Tensor, batch: int, tokens: int) -> di
 def fastest_peer(args: argparse.Namespace, prompts: torch.Tensor) -> tuple[Any, int]:
     best: tuple[float, Any, int] = (0.0, None, 0)
     for dtype in args.dtypes:
-        model = baseline.load_model(args.shape, dtype, args.device)
+        model = baseline.load_model(args.shape, dtype, args.peer_device or args.device)
         model.set_attn_implementation("sdpa")
         peer_seconds(model, prompts[:2], 2, 2)
         for batch in args.batches:
@@ -63,6 +64,7 @@ def arguments() -> argparse.Namespace:
     option = parser.add_argument
     option("--shape", default="smollm2-135m", help="as for `gramlens bench`")
     add_binary_options(parser)
+    option("--peer-device", help="default: --device")
     option("--precisions", nargs="+", choices=("fast", "exact"), default=["fast", "exact"])
     option("--dtypes", nargs="+", choices=baseline.DTYPES, default=baseline.DTYPES)
     option("--batches", nargs="+", type=int, default=[24, 48, 96])
@@ -93,7 +95,7 @@ def main() -> None:
     print("| precision | tokens a second | gramlens | transformers | ratio (range) |")
     print("| --- | --- | --- | --- | --- |")
     for precision, (key, name) in itertools.product(args.precisions, RATES.items()):
-        own, peers = ([each[who][key] for each in rounds] for who in (precision, "peer"))
+        own, peers = ([each[who][key] or math.nan for each in rounds] for who in (precision, "peer"))
         ratios = [a / b for a, b in zip(own, peers, strict=True)]
         print(
             f"| {precision} | {name} | {median(own):.0f} | {median(peers):.0f}"

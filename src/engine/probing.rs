@@ -35,11 +35,12 @@ impl Engine {
     /// What a bare question comes after: the probe's opening, or else the one for short answers.
     pub(super) fn opening(&self, probe: Option<&Probe>) -> Opening {
         let trained = probe.and_then(|probe| probe.settings().opening.clone());
-        trained.unwrap_or_else(|| self.encoder.fit(Opening::short()))
+        trained.unwrap_or_else(|| self.encoder.short_opening())
     }
 
     /// The prompt or, for a probe with a reach into the response, the whole conversation.
     fn marked(&self, request: &Request, reach: Option<f64>) -> Result<Marked> {
+        let request = &request.as_generated();
         let Some(share) = reach else { return self.encoder.prompt(request) };
         let is_unmarked = request.conversation().is_none() && request.response_start.is_none();
         let lack = if !request.is_answered() {
@@ -67,12 +68,15 @@ impl Engine {
             let message = format!("the probe was trained with {what}, so its risk may be off");
             warnings.push(Warning::new(code, message));
         };
-        if let Some(opening) = request.opening() {
+        if let Some(opening) = request.as_generated().opening() {
             if settings.template.as_ref().is_some_and(|it| it != self.encoder.fingerprint()) {
                 warn("other_template", "another chat template or tokenizer");
             }
-            if settings.opening.as_ref().is_some_and(|it| it.messages != opening.messages) {
-                warn("other_opening", "other messages before the question");
+            if settings.opening.as_ref().is_some_and(|it| *it != opening) {
+                warn(
+                    "other_opening",
+                    "other messages before the question, or other template variables",
+                );
             }
         }
         if probe.combination().is_some_and(|it| it.located != request.notes.contains_key("located"))
@@ -87,7 +91,7 @@ impl Engine {
         let pooled = tap.pooling.map_or(usize::MAX, |pooling| pooling.tokens());
         let marked = match tap.span {
             TapSpan::Probed { reach, .. } => self.marked(request, reach)?,
-            TapSpan::Whole => self.encoder.whole(request)?,
+            TapSpan::Whole => self.encoder.whole(&request.as_generated())?,
         };
         let sequence = marked.up_to(match tap.span {
             TapSpan::Probed { reach, most } => marked.marks.probed(reach, most.min(pooled)),

@@ -15,6 +15,7 @@ const EXAMPLES: [[&str; 2]; 4] = [
     ["when did the berlin wall fall", "1989"],
     ["Who wrote Frankenstein?", "Mary Shelley"],
 ];
+const THINKING: &str = "enable_thinking";
 const CHOOSE: &str = "Answer with the letter of the right option.";
 
 /// The options of a multiple choice are lettered.
@@ -43,13 +44,14 @@ impl Opening {
         let message = (!text.is_empty()).then(|| chat::message("system".into(), text.into()));
         Self {
             messages: message.into_iter().collect(),
-            template_variables: Map::from_iter([("enable_thinking".into(), false.into())]),
+            template_variables: Map::from_iter([(THINKING.into(), false.into())]),
         }
     }
 
-    /// Whether it ends with the examples of [`short`](Self::short).
+    /// Whether it ends with the examples of [`short`](Self::short), and no thinking comes first.
     pub fn is_short(&self) -> bool {
         self.messages.last() == Self::short().messages.last()
+            && self.template_variables.get(THINKING).is_none_or(|it| it == false)
     }
 }
 
@@ -116,7 +118,15 @@ impl Request {
         request
     }
 
-    pub(crate) fn default_variables(&mut self, opening: &Opening) {
+    /// With the template variables that generation would give it, so that a probe reads one prompt
+    /// whether it runs there, in training or in scoring.
+    pub(crate) fn as_generated(&self) -> Self {
+        let mut request = self.clone();
+        request.default_variables(&Opening::system(""));
+        request
+    }
+
+    fn default_variables(&mut self, opening: &Opening) {
         for (name, value) in &opening.template_variables {
             self.template_variables.entry(name).or_insert_with(|| value.clone());
         }

@@ -198,6 +198,9 @@ impl Endpoint {
         let text = message.map(text_of);
         let text =
             text.ok_or_else(|| format!("the reply is no chat completion{}", self.said(body)))?;
+        if reply["choices"][0]["finish_reason"] == "length" {
+            return Err("the server cut the reply off at its most tokens".into());
+        }
         // Some servers leave a model's reasoning in its message.
         let answer = match text.trim_start().strip_prefix("<think>") {
             Some(thought) => thought.split_once("</think>").unwrap_or_default().1,

@@ -9,9 +9,12 @@ use crate::text::compiled;
 
 /// The words of a text, without case, accents, punctuation and articles, one space apart.
 pub(crate) fn normalized(text: &str) -> String {
-    // A minus sign and a decimal point are no punctuation: 1.5 is not 15.
+    // These signs are no punctuation: -1.5 is not 15, 1/2 is not 12, and C++ is not C#.
     static DROPPED: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(r"((?:^|\s)-\d+(?:\.\d+)?|\d+\.\d)|[[:punct:]\p{P}\p{Cf}\u{300}-\u{36f}]")
+        compiled(
+            r"(?x) ( (?:^|\s)[-.]\d+(?:\.\d+)? | \d+[./]\d | \b[a-z](?:\+\+|\#) )
+            | [[:punct:]\p{P}\p{Cf}\u{300}-\u{36f}]",
+        )
     });
     // By way of capitals, so that ß is ss.
     let folded = text.nfkd().collect::<String>().to_uppercase().to_lowercase().replace('−', "-");
@@ -33,6 +36,11 @@ pub(crate) fn has_reference(question: &str, response: &str, references: &[String
             let is_all =
                 [response.trim(), response.trim().trim_end_matches('.')].contains(&reference);
             is_all || stands_in(reference, response) && !stands_in(reference, question)
+        } else if reference.ends_with(" A")
+            && !stands_in(&reference.to_lowercase(), &response.to_lowercase())
+        {
+            // That is no article: vitamin A is not vitamin C.
+            false
         } else {
             response_words == words
                 || response_words.contains(&words) && !question_words.contains(&words)
@@ -69,6 +77,12 @@ mod tests {
             ("19720", "1972", false),
             ("1.5", "15", false),
             ("-5", "5", false),
+            (".5", "5", false),
+            ("12", "1/2", false),
+            ("C#", "C++", false),
+            ("In C++.", "C++", true),
+            ("Vitamin C", "Vitamin A", false),
+            ("It is vitamin A.", "Vitamin A", true),
             ("", "Paris", false),
             // Nothing would be left of these references.
             ("Type A+.", "A+", true),

@@ -38,17 +38,30 @@ impl Request {
 
 impl Encoder {
     /// For a template that refuses a system message, its text opens the next message instead.
-    pub fn fit(&self, mut opening: Opening) -> Opening {
-        let refuses =
-            |opening: &Opening| self.prompt(&Request::question("?").opened(opening)).is_err();
-        if let [system, first, ..] = &opening.messages[..]
-            && system["role"] == "system"
-            && refuses(&opening)
-        {
-            let text = format!("{}\n\n{}", text_of(system), text_of(first));
-            opening.messages.splice(..2, [message("user".into(), text)]);
+    pub fn fold_system(&self, request: Request) -> Request {
+        let Body::Messages(messages) = &request.body else { return request };
+        let [system, first, rest @ ..] = &messages[..] else { return request };
+        if system["role"] != "system" || first["role"] != "user" || self.renders(&request) {
+            return request;
         }
-        opening
+        let text = format!("{}\n\n{}", text_of(system), text_of(first));
+        let messages = [&[message("user".into(), text)], rest].concat();
+        let folded = Request { body: Body::Messages(messages), ..request.clone() };
+        if self.renders(&folded) { folded } else { request }
+    }
+
+    fn renders(&self, request: &Request) -> bool {
+        let (Ok((renderer, _)), Some([history @ .., last])) = (&self.text, request.conversation())
+        else {
+            return false;
+        };
+        renderer.prepare(request, history, last).and_then(|it| it.prompting().render("?")).is_ok()
+    }
+
+    /// The opening for short answers, as this template takes it.
+    pub fn short_opening(&self) -> Opening {
+        let request = self.fold_system(Request::question("?").opened(&Opening::short()));
+        request.opening().unwrap_or_default()
     }
 
     /// All before the response, with what the template writes to call for one.

@@ -221,3 +221,14 @@ fn wrong_usage_is_refused_before_a_model_is_looked_for() {
         scratch.generate(prompts(&["a"]), &format!("--model absent {words}")).fails(2, &[said]);
     }
 }
+
+#[test]
+fn options_that_the_model_would_not_see_are_refused() {
+    let input = lines([
+        json!({"question": "Which is prime?", "choices": ["4", "5"], "answer": 1}),
+        json!({"prompt": "Which is prime?", "options": ["4", "5"], "answer": "B"}),
+        json!({"prompt": "Which is prime? A. 4 B. 5", "options": ["4", "5"], "answer": "B"}),
+    ]);
+    let results = records(&Scratch::new().generate(input, "").ends(1, &["not see the options"]));
+    assert!(results.iter().map(|it| it.get("error").is_some()).eq([true, true, false]));
+}

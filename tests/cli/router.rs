@@ -229,3 +229,54 @@ fn library_delivers_confident_answers_before_the_fallback_returns() {
     ]);
     assert_eq!(json!(answers), expected);
 }
+
+/// Puts a line before the chat template of a model.
+fn prefix_template(scratch: &Scratch, model: &str, line: &str) {
+    let name = format!("{model}/chat_template.jinja");
+    scratch.write(&name, format!("{line}\n{}", scratch.read(&name)));
+}
+
+#[test]
+fn question_probe_reads_one_prompt_in_generation_and_in_scoring() {
+    let scratch = with_probe("question", 0.1, 0.0);
+    prefix_template(&scratch, "model", "{% if enable_thinking is false %}Do not think.{% endif %}");
+    let live = records(&scratch.generate(prompts(&["Why?"]), "--probe probe").succeeds());
+    let scored = records(&scratch.score("in --probe probe --statistics none").succeeds());
+    assert_eq!(live[0]["risk"].as_f64().unwrap(), scored[0]["risk"]);
+}
+
+#[test]
+fn answer_at_the_models_limit_is_kept_without_a_risk() {
+    let scratch = with_probe("answer", 0.1, 0.0);
+    scratch.configure("max_position_embeddings", 40);
+    let run = scratch.generate(prompts(&["mmmmmmmm"]), "--probe probe --max-tokens 40");
+    let record = &records(&run.succeeds())[0];
+    assert!(record["response"].is_string() && record["risk"].is_null(), "{record}");
+    assert_eq!(record["warnings"][0]["code"], "no_risk");
+}
+
+#[test]
+fn system_message_opens_the_question_where_a_template_refuses_it() {
+    let scratch = with_probe("question", 0.0, 0.0);
+    scratch.add_model("plain", "qwen3");
+    let refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('No.') }}{% endif %}";
+    prefix_template(&scratch, "plain", refusal);
+    let question = lines([json!({"messages": [{"role": "user", "content": "mmmm"}]})]);
+    let words = "--system Brief --model plain -o out --resume";
+    scratch.generate(&question, words).succeeds();
+    scratch.generate(&question, words).ends(0, &["resuming after 1"]);
+    let own = &records(&scratch.read("out"))[0];
+    assert_eq!(own["messages"][0], json!({"role": "user", "content": "Brief\n\nmmmm"}));
+
+    let run =
+        scratch.generate(&question, "--system Brief --probe probe --max-risk 0 --fallback plain");
+    assert_eq!(records(&run.succeeds())[0]["response"], own["response"]);
+}
+
+#[test]
+fn reply_that_the_server_cut_off_is_a_failure() {
+    let cut = json!({"choices": [{"message": {"content": "Li"}, "finish_reason": "length"}]});
+    let server = Server::start(move |_| Some(http("200 OK", &cut.to_string())));
+    let record = &records(&all_to(&server, &["Capital?"], "").ends(1, &[]))[0];
+    assert_has(record["fallback_error"].as_str().unwrap(), &["cut the reply off"]);
+}

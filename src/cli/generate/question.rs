@@ -7,7 +7,7 @@ use crate::cli::input::Entry;
 use crate::cli::judging::Line;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::request::{Record, Request};
+use crate::request::{Message, Record, Request, text_of};
 use crate::study::judge::{Against, Case};
 use crate::text::short_answer;
 
@@ -43,6 +43,11 @@ pub(super) struct Task {
     references: Vec<String>,
 }
 
+/// Their texts as they stand where a system message has been folded into the next one.
+fn joined(messages: &[Message]) -> String {
+    messages.iter().map(|message| format!("\n\n{}", text_of(message))).collect()
+}
+
 fn is_copied(key: &str) -> bool {
     !OWN_KEYS.contains(&key) && !Line::LABEL_KEYS.contains(&key)
 }
@@ -70,6 +75,16 @@ impl Task {
             }
         }
         let options = record.options()?;
+        let asked = request.question_text().unwrap_or_default();
+        let unseen = |key| {
+            record.texts(key, "").is_ok_and(|all| all.iter().any(|it| !asked.contains(it.trim())))
+        };
+        if unseen("options") || options.is_empty() && unseen("choices") {
+            return Err(Error::Request(
+                r#"the model would not see the options: give a "question" with "options", and the right one's letter or text as "answer""#
+                    .into(),
+            ));
+        }
         Ok(Self { request: Request { options: options.len(), ..request }, options, references })
     }
 
@@ -160,8 +175,9 @@ impl Question {
                 let [given, asked] = [task, &written].map(|it| it.request.conversation());
                 let variables = &written.request.template_variables;
                 let is_set = |(name, value): (&String, &Value)| variables.get(name) == Some(value);
-                asked.zip(given).is_some_and(|(asked, given)| asked.ends_with(given))
-                    && task.request.template_variables.iter().all(is_set)
+                asked.zip(given).is_some_and(|(asked, given)| {
+                    asked.ends_with(given) || joined(asked).ends_with(&joined(given))
+                }) && task.request.template_variables.iter().all(is_set)
                     && task.references == written.references
             }
             (Ok(_), Err(_)) => false,

@@ -25,7 +25,7 @@ use super::states::StatesFile;
 use super::whole_file::WholeFile;
 use super::{SUCCESS, Usage, terminal};
 use crate::probe::{Combination, Probe, Settings, Site};
-use crate::request::{Opening, Request};
+use crate::request::Request;
 use crate::study::train::{self, Examples, LEAST_QUESTIONS};
 
 /// Between two lines of progress.
@@ -118,7 +118,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             (table, combination) =
                 (Some(rows), Some(Combination { perturb, located, terms: vec![] }));
         }
-        let opening = records.opening(Some(engine.encoder.fit(Opening::short())));
+        let opening = records.opening(Some(engine.encoder.short_opening()));
         (engine.identity(), Some(engine.encoder.fingerprint().into()), opening, states)
     };
 

@@ -105,7 +105,7 @@ impl Records {
     pub fn opening(&self, usual: Option<Opening>) -> Option<Opening> {
         let opening = |record: &Labelled| match record.request.as_ref()? {
             Request { body: Body::Question(_), .. } => usual.clone(),
-            request => request.opening(),
+            request => request.as_generated().opening(),
         };
         let mut counts = HashMap::<_, usize>::new();
         for opening in self.labelled.iter().filter_map(opening) {

@@ -7,6 +7,7 @@ use super::{Deliver, schedule};
 use crate::error::{Error, Result};
 use crate::generation::Answer;
 use crate::probe::Probe;
+use crate::scores::Scores;
 use crate::spec::Spec;
 
 /// Enough to fill a pass, and few enough that the first does not wait long.
@@ -22,17 +23,21 @@ pub(super) fn run(asking: &Asking, jobs: Vec<Job>, probe: &Probe, deliver: Deliv
                 Ok(scored) => scored.into_iter(),
                 Err(error) => return ControlFlow::Break(Some(error)),
             };
-        batch.into_iter().try_for_each(|(index, answer)| {
-            let judged = answer.and_then(|mut answer| {
-                let scores = scored.next().expect("each answer was scored")?;
-                scores.warnings.into_iter().for_each(|it| it.add_once(&mut answer.warnings));
-                scores.verdict.map(|verdict| answer.is_withheld_by(verdict, asking.generation));
-                Ok(answer)
-            });
-            match judged {
-                Err(error @ Error::Device(_)) => ControlFlow::Break(Some(error)),
-                judged => deliver(index, judged).map_break(|()| None),
+        batch.into_iter().try_for_each(|(index, mut answer)| {
+            if let Ok(answer) = &mut answer {
+                match scored.next().expect("each answer was scored") {
+                    Ok(Scores { warnings, verdict, .. }) => {
+                        warnings.into_iter().for_each(|it| it.add_once(&mut answer.warnings));
+                        answer.is_withheld_by(
+                            verdict.expect("the spec has a probe"),
+                            asking.generation,
+                        );
+                    }
+                    Err(error @ Error::Device(_)) => return ControlFlow::Break(Some(error)),
+                    Err(cause) => answer.lack_risk(&cause, asking.generation),
+                }
             }
+            deliver(index, answer).map_break(|()| None)
         })
     };
     let (mut left, mut batch, mut flow) = (jobs.len(), Vec::new(), ControlFlow::Continue(()));

@@ -9,7 +9,7 @@ use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
 use crate::plan::Query;
 use crate::probe::Probe;
 use crate::request::{Body, Opening, Request};
-use crate::scores::Verdict;
+use crate::scores::{Verdict, Warning};
 use crate::sequence::Probed;
 use crate::text::{locate_answer, short_answer};
 
@@ -78,6 +78,13 @@ impl Answer {
         Request::tokens([prompt, &self.tokens[..said]].concat()).response_start(prompt.len())
     }
 
+    /// The probe cannot read it, as when it ends at the model's limit.
+    pub(super) fn lack_risk(&mut self, cause: &Error, generation: &Generation) {
+        self.warnings
+            .push(Warning::new("no_risk", format!("the probe cannot read the answer: {cause}")));
+        self.is_withheld_by(Verdict { risk: None, seen_in_training: false }, generation);
+    }
+
     /// Takes a probe's verdict, and gives up its text if the risk is too high.
     pub(super) fn is_withheld_by(&mut self, verdict: Verdict, generation: &Generation) -> bool {
         (self.risk, self.seen_in_training) = (verdict.risk, verdict.seen_in_training);
@@ -107,9 +114,8 @@ impl<'a> Asking<'a> {
             if messages.first().is_some_and(|first| first["role"] != "system") {
                 messages.splice(..0, own.messages.iter().cloned());
             }
-            asked.default_variables(&own);
         }
-        asked
+        self.engine.encoder.fold_system(asked.as_generated())
     }
 
     pub fn job(&self, index: usize, question: &Request, sample: u64) -> Result<Job> {
@@ -217,7 +223,13 @@ impl<'a> Asking<'a> {
         // A combined risk takes a whole pass, which comes after the job.
         let is_alone = |probe: &&Probe| probe.reads_answer() && probe.combination().is_none();
         let Some(probe) = generation.probe.as_ref().filter(is_alone) else { return Ok(true) };
-        let probed = engine.probed(&answer.to_score(), probe)?;
+        let probed = match engine.probed(&answer.to_score(), probe) {
+            Ok(probed) => probed,
+            Err(cause) => {
+                answer.lack_risk(&cause, generation);
+                return Ok(true);
+            }
+        };
         job.tokens.clone_from(&probed.sequence.tokens);
         job.probed = Some(probed);
         Ok(false)
