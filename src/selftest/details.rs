@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use faer::Mat;
+use faer::{Mat, Side};
 use fastrand::Rng;
 
 use super::case::{Case, Repeat, relative_error};
@@ -31,12 +31,12 @@ const SMALL: Shape =
 const SHAPES: [Shape; 5] = [
     SMALL,
     Shape { name: "longer-than-wide", width: 12, lengths: &[20, 12], ..SMALL },
-    Shape { name: "ridge", width: 12, lengths: &[20], ridge: 0.01, odd: Some((3, 0.0)), ..SMALL },
+    Shape { name: "ridge", width: 12, lengths: &[20], ridge: 0.01, odd: Some((3, 0.0)) },
     Shape { name: "zero-state", lengths: &[3, 7], odd: Some((5, 0.0)), ..SMALL },
     Shape { name: "not-finite", lengths: &[3, 7], odd: Some((5, f32::NAN)), ..SMALL },
 ];
 
-/// The pivots as ratios of leading minors, and the eigenvalues as squared singular values.
+/// The pivots by Gaussian elimination, and the eigenvalues from Hᵀ H, where the backends take H Hᵀ.
 fn plainly(states: &Mat<f64>, ridge: f64) -> [Vec<f64>; 2] {
     let (count, width) = states.shape();
     if !states.is_all_finite() {
@@ -44,13 +44,21 @@ fn plainly(states: &Mat<f64>, ridge: f64) -> [Vec<f64>; 2] {
     }
     let mut gram = states * states.transpose();
     (0..count).for_each(|at| gram[(at, at)] += JITTER * gram[(at, at)] + ridge);
-    let minor = |size| if size == 0 { 1.0 } else { gram.submatrix(0, 0, size, size).determinant() };
-    let most = if ridge == 0.0 { count.min(width) } else { count };
-    let exists = |at| at < most && minor(most) > 0.0;
-    let pivot = |at| if exists(at) { (minor(at + 1) / minor(at)).ln() } else { f64::NAN };
-    let singular = states.singular_values().expect("the states are finite");
-    let eigenvalue = |at| singular.get(at).map_or(0.0, |value: &f64| value * value);
-    [(0..count).map(pivot).collect(), (0..count).map(eigenvalue).collect()]
+    let mut pivots = Vec::new();
+    for step in 0..if ridge == 0.0 { count.min(width) } else { count } {
+        let pivot = gram[(step, step)];
+        gram = Mat::from_fn(count, count, |i, j| {
+            gram[(i, j)] - gram[(i, step)] * gram[(step, j)] / pivot
+        });
+        pivots.push(pivot.ln());
+    }
+    if !pivots.iter().all(|pivot| pivot.is_finite()) {
+        pivots.clear();
+    }
+    pivots.resize(count, f64::NAN);
+    let rising = (states.transpose() * states).self_adjoint_eigenvalues(Side::Lower);
+    let falling = rising.expect("the states are finite").into_iter().rev();
+    [pivots, falling.chain(std::iter::repeat(0.0)).take(count).collect()]
 }
 
 /// The spans are prefixes of the longest, so they share their entries.
@@ -121,12 +129,12 @@ mod tests {
     use crate::spec::Precision;
 
     #[test]
-    fn the_cpu_equals_minors_and_singular_values() {
+    fn the_cpu_equals_plain_elimination_and_the_dual_spectrum() {
         on_cpu(Precision::Exact, &cases());
     }
 
     #[test]
-    fn simulated_cuda_equals_minors_and_singular_values() {
+    fn simulated_cuda_equals_plain_elimination_and_the_dual_spectrum() {
         on_simulator(Precision::Exact, &cases());
     }
 }

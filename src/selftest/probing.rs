@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use faer::Mat;
+use faer::{Mat, Side};
 use fastrand::Rng;
 
 use super::case::{Case, Repeat, relative_error};
@@ -23,21 +23,25 @@ fn upload<B: Probing>(backend: &B, rows: usize, readings: Readings) -> Result<B:
     backend.upload(Arc::new(plan))
 }
 
-/// From the singular vectors of the states themselves, where the backends take the Gram matrix.
+/// From the covariance of the features, where the backends take the Gram matrix of the tokens.
 fn directions_plainly(rows: &[&[f64]]) -> Vec<f64> {
     let (count, width) = (rows.len(), rows[0].len());
     let mean = |j: usize| rows.iter().map(|row| row[j]).sum::<f64>() / count as f64;
+
     let centred = Mat::from_fn(count, width, |i, j| rows[i][j] - mean(j));
-    let Some(Ok(svd)) = centred.is_all_finite().then(|| centred.thin_svd()) else {
+    let covariance = centred.transpose() * &centred;
+    let Some(Ok(eigen)) =
+        centred.is_all_finite().then(|| covariance.self_adjoint_eigen(Side::Lower))
+    else {
         return vec![f64::NAN; PCA_DIRECTIONS * width];
     };
-    let entry = |at: usize| match (at / width, at % width) {
-        (k, j) if k < count && svd.S()[k] > 1e-6 => {
-            svd.V()[(j, k)] * svd.U()[(count - 1, k)].signum()
-        }
-        _ => 0.0,
+    let direction = |at: usize| {
+        let vector = eigen.U().col(at);
+        let side: f64 = (0..width).map(|j| centred[(count - 1, j)] * vector[j]).sum();
+        let scale = if eigen.S()[at] > 1e-9 { side.signum() } else { 0.0 };
+        vector.iter().map(move |entry| scale * entry)
     };
-    (0..PCA_DIRECTIONS * width).map(entry).collect()
+    (0..width).rev().take(PCA_DIRECTIONS).flat_map(direction).collect()
 }
 
 /// Without a pooling it is the softmax. The first row is all NaN, and only the last span has it.
