@@ -70,7 +70,9 @@ fn response_without_numbers_says_so_and_one_with_too_many_is_refused() {
 #[test]
 fn models_alternatives_score_as_given_ones_and_leave_those_alone() {
     let scratch = Scratch::new();
-    let request = json!({"prompt": "Capital?", "response": "It is Lima.", "answer": "Lima"});
+    // Of the tiny models, this one has several words among its likeliest tokens here.
+    scratch.add_model("model", "qwen2");
+    let request = json!({"prompt": "Capital?", "response": "Lima is it.", "answer": "Lima"});
     let with = |alternatives: &Value| {
         let mut request = request.clone();
         request["alternatives"] = alternatives.clone();
