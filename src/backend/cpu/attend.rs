@@ -43,25 +43,25 @@ impl Task<'_> {
         self.tile.pairs.start as usize + lane.min(self.tile.pairs.len as usize - 1)
     }
 
-    /// Writes each pair's context and then its log diagonal. `V` vectors hold the lanes, and `R`
-    /// keys or entries of a value go through the registers at a time.
+    /// Writes each pair's context and then its log diagonal. `V` vectors hold the `P` lanes, and
+    /// `R` keys or entries of a value go through the registers at a time.
     #[inline(always)]
-    fn run<S: Simd, const V: usize, const R: usize>(
+    fn run<S: Simd, const P: usize, const V: usize, const R: usize>(
         &self,
         simd: S,
         scratch: &mut [f32],
         results: &mut [f32],
     ) {
         let Attention { head_width: width, scale, window, .. } = *self.attention;
-        let (queries, scratch) = scratch.split_at_mut(width * PAIRS);
-        let (contexts, logits) = scratch.split_at_mut(width * PAIRS);
+        let (queries, scratch) = scratch.split_at_mut(width * P);
+        let (contexts, logits) = scratch.split_at_mut(width * P);
         contexts.fill(0.0);
-        let mut positions = [0; PAIRS];
+        let mut positions = [0; P];
         for (lane, position) in positions.iter_mut().enumerate() {
             let (row, head) = (self.pair(lane) / self.group, self.pair(lane) % self.group);
             *position = self.tile.position as usize + if self.causal { row } else { 0 };
             let query = &self.queries[row * self.query_pitch + head * width..][..width];
-            for (lanes, value) in queries.chunks_exact_mut(PAIRS).zip(query) {
+            for (lanes, value) in queries.chunks_exact_mut(P).zip(query) {
                 lanes[lane] = value * (scale * LOG2_E);
             }
         }
@@ -71,8 +71,8 @@ impl Task<'_> {
         let zero = F32::splat(simd, 0.0);
         // Finite, so that a block without any of a lane's keys leaves that lane as it is.
         let mut largest = [F32::splat(simd, f32::MIN); V];
-        let (mut totals, mut diagonal) = ([zero; V], [0.0; PAIRS]);
-        let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[PAIRS - 1] + 1);
+        let (mut totals, mut diagonal) = ([zero; V], [0.0; P]);
+        let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[P - 1] + 1);
         for block in (first / KEYS * KEYS..end).step_by(KEYS) {
             let start = block.max(first);
             let slots = &self.path[start..end.min(block + KEYS)];
@@ -88,7 +88,7 @@ impl Task<'_> {
             }
             for (lane, &position) in positions.iter().enumerate() {
                 if (start..start + slots.len()).contains(&position) {
-                    diagonal[lane] = logits[(position - start) * PAIRS + lane];
+                    diagonal[lane] = logits[(position - start) * P + lane];
                 }
             }
 
@@ -134,11 +134,11 @@ impl Task<'_> {
             }
         }
 
-        let [largest, totals]: [[f32; PAIRS]; 2] =
+        let [largest, totals]: [[f32; P]; 2] =
             [largest, totals].map(|lanes| bytemuck::cast(lanes.map(|lanes| lanes.raw)));
         for (lane, result) in results.chunks_exact_mut(width + 1).enumerate() {
             let inverse = 1.0 / totals[lane];
-            for (value, lanes) in result.iter_mut().zip(contexts.chunks_exact(PAIRS)) {
+            for (value, lanes) in result.iter_mut().zip(contexts.chunks_exact(P)) {
                 *value = lanes[lane] * inverse;
             }
             result[width] = (diagonal[lane] - largest[lane]) * LN_2 - totals[lane].ln();
@@ -180,9 +180,11 @@ pub(super) fn attend(
     tasks.into_par_iter().with_max_len(8).try_for_each(|(task, results)| {
         with_scratch((2 * width + KEYS) * PAIRS, |scratch| {
             vectorize!(cpu.isa, |simd| match lanes_of(simd) {
-                16 => task.run::<_, 1, 8>(simd, scratch, results),
-                8 => task.run::<_, 2, 4>(simd, scratch, results),
-                _ => task.run::<_, 4, 2>(simd, scratch, results),
+                16 => task.run::<_, PAIRS, 1, 8>(simd, scratch, results),
+                // A step of generation has one row in a tile.
+                8 if task.tile.pairs.len <= 8 => task.run::<_, 8, 1, 8>(simd, scratch, results),
+                8 => task.run::<_, PAIRS, 2, 4>(simd, scratch, results),
+                _ => task.run::<_, PAIRS, 4, 2>(simd, scratch, results),
             });
         })
     })?;
