@@ -62,7 +62,7 @@ pub(super) fn encode_all(
     mut requests: Vec<Result<Request, Error>>,
 ) -> Result<Vec<Result<Encoded, Error>>> {
     if let Some(locator) = locator {
-        locate(locator, &mut Vec::from_iter(requests.iter_mut().flatten()));
+        locate(locator, &mut Vec::from_iter(&mut requests));
     }
     Ok(engine.encode_all(requests, spec)?)
 }

@@ -95,6 +95,7 @@ impl Scores {
         self.log_prob.take_if(|_| !spec.wants(Statistic::LogProb));
         self.normalized.iter_mut().for_each(narrow_normalized);
         self.normalized.take_if(|it| it.series.is_empty() && it.log_prob.is_none());
+        self.numbers.take_if(|_| self.normalized.is_none() && spec.perturb.is_none());
         for number in self.numbers.iter_mut().flatten() {
             narrow_normalized(&mut number.normalized);
             number.log_prob.take_if(|_| !spec.wants(Statistic::LogProb));

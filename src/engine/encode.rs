@@ -91,8 +91,8 @@ impl Engine {
         let places: Vec<_> = numbers_in(&response).take(most + 1).collect();
         if places.len() > most {
             return Err(Error::Request(format!(
-                "the response has more numbers than the limit of {most}: give the one that matters \
-                 as \"answer\", without --perturb"
+                "the response has more numbers than the limit of {most}: shorten it, or \
+                 name one as \"answer\" and do not perturb the numbers"
             )));
         }
         let encode_place = |place: &std::ops::Range<usize>| {

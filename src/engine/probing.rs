@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::error::{Error, Result};
-use crate::probe::{Probe, Settings};
+use crate::probe::{Combination, Probe, Settings};
 use crate::request::{Opening, Request};
 use crate::scores::{Verdict, Warning};
 use crate::sequence::{Probed, Tapping};
@@ -82,6 +82,10 @@ impl Engine {
         if probe.combination().is_some_and(|it| it.located != request.notes.contains_key("located"))
         {
             warn("other_answers", "another setting of --locate");
+        }
+        let is_bare = request.answer.is_none() && request.variants.is_empty();
+        if is_bare && probe.combination().is_some_and(Combination::needs_answer) {
+            warn("no_answer", r#"records that have an "answer", and this one has none"#);
         }
         let seen_in_training = settings.questions.contains(&request.question_hash());
         Probed { sequence, seen_in_training, warnings }

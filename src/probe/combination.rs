@@ -99,6 +99,14 @@ impl TryFrom<String> for Score {
 }
 
 impl Combination {
+    /// Whether it has terms that exist only for a request with an answer.
+    pub fn needs_answer(&self) -> bool {
+        let is_of_answer = |term: &Term| {
+            !matches!(term.score, Score::Raw(_) | Score::LogProb { of_answer: false, .. })
+        };
+        self.perturb != Some(Perturb::Numbers) && self.terms.iter().any(is_of_answer)
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         for &Term { score, layer, range: [low, high], centre, weight } in &self.terms {
             let is_sound = low <= high && (low + high + centre + weight).is_finite();

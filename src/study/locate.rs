@@ -5,6 +5,7 @@ use std::thread;
 use regex::RegexBuilder;
 
 use super::responder::{Responder, quoted};
+use crate::error::{Error, Result};
 use crate::request::{Request, excerpt};
 use crate::scores::Warning;
 use crate::text::locate_answer;
@@ -45,9 +46,9 @@ fn found_in<'a>(response: &'a str, reply: &str) -> Option<&'a str> {
     spellings.take(8).find(|words| locate_answer(words, response).is_ok())
 }
 
-/// Sets each request's answer, unless it comes with alternatives. Where the locator finds none, the
-/// request keeps its own and gets a warning.
-pub(crate) fn locate(locator: &Responder, requests: &mut [&mut Request]) {
+/// Sets each request's answer, unless it comes with alternatives. Where the reply is not in the
+/// response, the request keeps its own and gets a warning. Where there is no reply, it fails.
+pub(crate) fn locate(locator: &Responder, requests: &mut [&mut Result<Request>]) {
     let pace = locator.pace();
     thread::scope(|scope| {
         for share in requests.chunks_mut(requests.len().div_ceil(pace.threads).max(1)) {
@@ -56,24 +57,30 @@ pub(crate) fn locate(locator: &Responder, requests: &mut [&mut Request]) {
     });
 }
 
-fn locate_batch(locator: &Responder, requests: &mut [&mut Request]) {
-    let open = requests.iter_mut().filter(|request| request.alternatives.is_empty());
-    let open: Vec<_> = open.filter_map(|it| Some((it.response_text()?, it))).collect();
-    let prompt = |(response, request): &(String, &mut &mut Request)| {
-        prompt(&request.question_text().unwrap_or_default(), response)
-    };
-    let prompts: Vec<_> = open.iter().map(prompt).collect();
+fn locate_batch(locator: &Responder, requests: &mut [&mut Result<Request>]) {
+    let (mut open, mut prompts) = (Vec::new(), Vec::new());
+    for place in requests {
+        if let Ok(request) = place
+            && let (Some(response), []) = (request.response_text(), &request.alternatives[..])
+        {
+            prompts.push(prompt(&request.question_text().unwrap_or_default(), &response));
+            open.push((response, place));
+        }
+    }
     let replies = locator.reply(&Vec::from_iter(&prompts), Some(REPLY_TOKENS));
-    for ((response, request), reply) in open.into_iter().zip(replies) {
-        let found = reply.and_then(|reply| {
-            let missing = || format!("its reply {:?} is not in the response", excerpt(&reply));
-            found_in(&response, &reply).ok_or_else(missing)
-        });
-        request.notes.insert("located".into(), found.clone().ok().into());
+    for ((response, place), reply) in open.into_iter().zip(replies) {
+        let (Ok(request), Ok(reply)) = (&mut **place, &reply) else {
+            let cause = reply.err().unwrap_or_default();
+            **place = Err(Error::Request(format!("the locator failed: {cause}")));
+            continue;
+        };
+        let found = found_in(&response, reply);
+        request.notes.insert("located".into(), found.into());
         match found {
-            Ok(words) => request.answer = Some(words.into()),
-            Err(cause) => {
-                let message = format!("the locator found no answer: {cause}");
+            Some(words) => request.answer = Some(words.into()),
+            None => {
+                let reply = excerpt(reply);
+                let message = format!("the locator's reply {reply:?} is not in the response");
                 request.warnings.push(Warning::new("not_located", message));
             }
         }

@@ -104,6 +104,17 @@ fn training_asks_the_locator_and_scoring_without_it_warns() {
 }
 
 #[test]
+fn record_without_the_answer_that_training_had_gets_a_warning() {
+    let (scratch, _) = trained("--features log_prob");
+    let bare = lines([json!({"prompt": "Q", "response": "11 or 5"})]);
+    assert!(!scratch.score("in --probe probe --statistics none").succeeds().contains("no_answer"));
+    assert_has(
+        &scratch.score_file(bare, "--probe probe --statistics none").succeeds(),
+        &["no_answer"],
+    );
+}
+
+#[test]
 fn statistics_need_the_model_and_the_whole_answer() {
     let scratch = Scratch::new();
     for (words, phrase) in [("--span question", "whole answer"), ("--states in", "--states")] {

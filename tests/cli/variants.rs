@@ -93,7 +93,7 @@ fn models_alternatives_score_as_given_ones_and_leave_those_alone() {
 }
 
 #[test]
-fn located_answer_scores_as_a_given_one_and_a_failure_loses_nothing() {
+fn located_answer_scores_as_a_given_one_and_a_failed_call_is_an_error() {
     let scratch = Scratch::new();
     let server = Server::start(|call| {
         Some(match call.text() {
@@ -105,7 +105,10 @@ fn located_answer_scores_as_a_given_one_and_a_failure_loses_nothing() {
     let response = "In 1969, with 3 men.</s>\"";
     let requests = ["When?", "absent", "refused"]
         .map(|it| json!({"prompt": it, "response": response, "answer": 3}));
-    let results = score(&scratch, requests.clone(), &format!("--locate {}", server.url));
+    let run =
+        scratch.score_file(lines(requests.clone()), &format!("{ALL} --locate {}", server.url));
+    let mut results = records(&run.ends(1, &["line 3: the locator failed", "400"]));
+    assert!(results.pop().unwrap()["error"].is_string());
     let mut by_hand = requests;
     by_hand[0]["answer"] = 1969.into();
     for (at, (result, alone)) in results.iter().zip(score(&scratch, by_hand, "")).enumerate() {

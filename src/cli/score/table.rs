@@ -14,6 +14,8 @@ pub(super) struct Table {
     /// It takes the place of the token count, as 80 columns have no room for both.
     has_risk: bool,
     has_header: bool,
+    /// The results have more than the table shows.
+    has_more: bool,
     /// The layer that is shown, once a request has been scored.
     layer: Option<usize>,
 }
@@ -23,7 +25,13 @@ impl Table {
         let log_prob = Some(Statistic::LogProb).filter(|&it| spec.wants(it));
         let (statistics, has_risk) =
             (spec.geometric().chain(log_prob).collect(), spec.probe.is_some());
-        Self { statistics, has_risk, has_header: false, layer: None }
+        Self {
+            statistics,
+            has_risk,
+            has_header: false,
+            has_more: !spec.statistics.is_empty(),
+            layer: None,
+        }
     }
 
     /// A request's lines, after the header if it is the first.
@@ -39,9 +47,8 @@ impl Table {
                 text += &format!("{id:ID_WIDTH$} {}\n", printable(&located(entry, error)))
             }
             Ok(scores) => {
-                self.layer =
-                    scores.layers().last().copied().filter(|_| !self.statistics.is_empty());
-                let answer = cell(entry, "answer", TEXT_WIDTH).unwrap_or_default();
+                self.layer = scores.layers().last().copied().filter(|_| !scores.values.is_empty());
+                let answer = answer(entry, scores).unwrap_or_default();
                 let values = self.statistics.iter().map(|each| value(scores, *each));
                 let figure = match scores.risk() {
                     Some(risk) => format!("{risk:.3}"),
@@ -61,12 +68,28 @@ impl Table {
     }
 
     pub fn footer(&self) -> String {
-        self.layer.map_or_else(String::new, |layer| {
-            format!(
+        match self.layer {
+            Some(layer) => format!(
                 "\nLayer {layer}. In brackets: standard deviations from the mean of the variants.\n\
                  For every layer as JSON Lines, add -o FILE or pipe the output.\n"
-            )
-        })
+            ),
+            None if self.has_more && self.has_header => {
+                "\nFor the whole results as JSON Lines, add -o FILE or pipe the output.\n".into()
+            }
+            None => String::new(),
+        }
+    }
+}
+
+/// What the normalized values are of.
+fn answer(entry: &Entry, scores: &Scores) -> Option<String> {
+    let located = scores.notes.get("located").and_then(|it| it.as_str());
+    match scores.numbers().unwrap_or_default() {
+        [] => {
+            located.map(|it| fitted(it, TEXT_WIDTH)).or_else(|| cell(entry, "answer", TEXT_WIDTH))
+        }
+        [number] => Some(fitted(number.text(), TEXT_WIDTH)),
+        numbers => Some(format!("worst of {}", numbers.len())),
     }
 }
 
@@ -78,8 +101,12 @@ fn columns(id: &str, answer: &str, figure: &str, values: impl Iterator<Item = St
 /// A key of the request as plain text, in at most `width` characters.
 fn cell(entry: &Entry, key: &str, width: usize) -> Option<String> {
     let json = entry.record.get(key)?;
-    let text = printable(&serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
-    Some(if text.chars().count() > width { format!("{text:.*}…", width - 1) } else { text })
+    Some(fitted(&serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()), width))
+}
+
+fn fitted(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.chars().count() > width { format!("{text:.*}…", width - 1) } else { text }
 }
 
 fn value(scores: &Scores, statistic: Statistic) -> String {

@@ -24,7 +24,7 @@ use super::perturbing::PerturbArguments;
 use super::states::StatesFile;
 use super::whole_file::WholeFile;
 use super::{SUCCESS, Usage, terminal};
-use crate::probe::{Combination, Probe, Settings, Site};
+use crate::probe::{Combination, Probe, Score, Settings, Site, Term};
 use crate::request::Request;
 use crate::study::train::{self, Examples, LEAST_QUESTIONS};
 
@@ -146,6 +146,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let report = Report::new(&examples, &trained, probe.settings(), *folds, &records.left_out);
     let text = if arguments.json { json!(report).to_string() } else { report.to_string() };
     writeln!(io::stdout(), "{text}")?;
+    let is_normalized = |term: &Term| matches!(term.score, Score::Normalized(_));
+    if is_combined && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
+        terminal::say("too few records had an answer with variants, so the risk uses no variants");
+    }
     report.caveat().into_iter().for_each(terminal::say);
     Ok(SUCCESS)
 }
