@@ -95,7 +95,9 @@ def main() -> None:
     print("| precision | tokens a second | gramlens | transformers | ratio (range) |")
     print("| --- | --- | --- | --- | --- |")
     for precision, (key, name) in itertools.product(args.precisions, RATES.items()):
-        own, peers = ([each[who][key] or math.nan for each in rounds] for who in (precision, "peer"))
+        own, peers = (
+            [each[who][key] or math.nan for each in rounds] for who in (precision, "peer")
+        )
         ratios = [a / b for a, b in zip(own, peers, strict=True)]
         print(
             f"| {precision} | {name} | {median(own):.0f} | {median(peers):.0f}"

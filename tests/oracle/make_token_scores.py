@@ -3,8 +3,8 @@
 
     make_token_scores.py
 
-Each stored request gets its log_prob, for the tiny checkpoints and for SmolLM2-135M-Instruct. A tiny
-checkpoint's first request also gets its tokens' values and its spectrum, at the first layer.
+Each stored request gets its log_prob, for the tiny checkpoints and for SmolLM2-135M-Instruct. A
+tiny checkpoint's first request also gets its tokens' values and its spectrum, at the first layer.
 """
 
 import json
