@@ -7,7 +7,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::exp::exp2;
-use super::isa::{lanes_of, vectorize};
+use super::isa::{lanes_of, prefetch, vectorize};
 use super::lanes::F32;
 use super::linear::tile;
 use super::operand::Operand;
@@ -73,9 +73,16 @@ impl Task<'_> {
         let mut largest = [F32::splat(simd, f32::MIN); V];
         let (mut totals, mut diagonal) = ([zero; V], [0.0; P]);
         let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[P - 1] + 1);
+        let [first_row, last_row] = [0, P - 1].map(|lane| self.pair(lane) / self.group);
         for block in (first / KEYS * KEYS..end).step_by(KEYS) {
             let start = block.max(first);
             let slots = &self.path[start..end.min(block + KEYS)];
+            // In a step of generation the slots are scattered, and no other tile has read them.
+            for half in [0, self.slot_pitch / 2].into_iter().filter(|_| first_row == last_row) {
+                for &slot in slots {
+                    prefetch(&self.store[slot as usize * self.slot_pitch + half], 4 * width);
+                }
+            }
             let lines: &mut [[S::f32s; V]] = bytemuck::cast_slice_mut(logits);
             for (slots, lines) in slots.chunks(R).zip(lines.chunks_exact_mut(R)) {
                 let mut keys = [self.store; R];

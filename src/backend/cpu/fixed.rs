@@ -13,6 +13,7 @@ use pulp::Simd;
 
 use super::Isa;
 use super::exp::ROUNDER;
+use super::isa::prefetch;
 use super::lanes::F32;
 use super::linear::{PANEL, ROWS, Task};
 
@@ -70,10 +71,18 @@ unsafe fn multiply<S: Pairs, const V: usize>(simd: S, task: &mut Task, depth: Ra
     let (words, scales) = (words(task.width), task.width / 2);
     let strips: &[[S::u32s; V]] = bytemuck::cast_slice(task.weights);
     let tiles = task.inputs.chunks_exact(ROWS * task.pitch);
-    for (inputs, sums) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)) {
+    // The next panel is likely this thread's next task. Each tile fetches its share of it, so that
+    // with few rows the first tile does not wait for memory while the others leave it idle.
+    let share =
+        (BLOCK / 2 * size_of::<[S::u32s; V]>()).div_ceil(tiles.len().max(4)).next_multiple_of(64);
+    for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
         for (strip, column) in strips.chunks_exact(words).zip((0..).step_by(V * S::F32_LANES)) {
             for start in depth.clone().step_by(BLOCK) {
                 let weights = &strip[start / 2..depth.end.min(start + BLOCK) / 2];
+                prefetch(
+                    weights.as_ptr().wrapping_byte_add(task.weights.len() + index * share),
+                    share,
+                );
                 let mut rows = [inputs; ROWS];
                 for (index, row) in rows.iter_mut().enumerate() {
                     *row = &inputs[index * task.pitch + start / 2..][..weights.len()];

@@ -56,6 +56,19 @@ pub(super) const fn lanes_of<S: pulp::Simd>(_: S) -> usize {
     S::F32_LANES
 }
 
+/// Starts to bring the cache lines of so many bytes into the second-level cache. The address need
+/// not be valid.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn prefetch<T>(start: *const T, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..bytes).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it faults at no address.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(start.cast::<i8>().wrapping_add(offset)) };
+    }
+}
+
 /// Makes a closure a plain `FnOnce`. Any other is called through a shim that may not be inlined,
 /// and then runs without the instruction set, many times slower.
 #[cfg(target_arch = "x86_64")]
