@@ -156,10 +156,13 @@ impl fmt::Display for Figures {
         line("one token", format!("{:.0} MFLOP", self.token_flops / 1e6))?;
         self.probes.iter().try_for_each(|probe| {
             let ProbeCost { architecture, share_of_token_flops: share, seconds, .. } = probe;
-            let growth =
-                probe.first_token_growth.map(|it| format!(", first token {:+.1} %", 100.0 * it));
+            let growth = probe.first_token_growth.map(|growth| {
+                let [own, growth] =
+                    [seconds / self.first_token_seconds, growth].map(|it| 100.0 * it);
+                format!(", or {own:.3} % of the first token's time ({growth:+.1} % by the clock)")
+            });
             let cost =
-                format!("{:.5} % of a token's FLOPs, {:.3} ms", 100.0 * share, 1e3 * seconds);
+                format!("{:.5} % of a token's FLOPs; {:.3} ms", 100.0 * share, 1e3 * seconds);
             line(&format!("{architecture} probe"), cost + &growth.unwrap_or_default())
         })
     }
