@@ -1,6 +1,6 @@
 //! Chooses a device and loads a model onto it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Engine;
 use crate::backend::Backend;
@@ -134,8 +134,9 @@ impl Opened {
             )),
             other => other,
         })?;
+        let stops = OnceLock::new();
         let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
-        Ok(Engine { description, encoder, pass, device, passed_over, name, files, weights })
+        Ok(Engine { description, encoder, pass, device, passed_over, name, files, stops, weights })
     }
 }
 

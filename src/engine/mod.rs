@@ -10,7 +10,7 @@ mod route;
 mod stream;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
@@ -53,6 +53,8 @@ pub struct Engine {
     pub(crate) name: String,
     /// For the head, which is loaded when it is needed. Random weights have no files.
     files: Option<Files>,
+    /// The tokens that end an answer, read from the files when the first is generated.
+    stops: OnceLock<Vec<u32>>,
     /// The fingerprint of the tensors.
     weights: String,
 }

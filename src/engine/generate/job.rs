@@ -22,7 +22,7 @@ pub(super) struct Asking<'a> {
     pub generation: &'a Generation,
     /// Of a bare question.
     opening: Opening,
-    stops: Vec<u32>,
+    stops: &'a [u32],
 }
 
 pub(super) struct Job {
@@ -98,7 +98,7 @@ impl Answer {
 }
 
 impl<'a> Asking<'a> {
-    pub fn new(engine: &'a Engine, generation: &'a Generation, stops: Vec<u32>) -> Self {
+    pub fn new(engine: &'a Engine, generation: &'a Generation, stops: &'a [u32]) -> Self {
         let opening = match &generation.system {
             Some(text) => Opening::system(text),
             None => engine.opening(generation.probe.as_ref()),

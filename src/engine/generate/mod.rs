@@ -86,9 +86,16 @@ impl Engine {
         generation.check()?;
         generation.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
         self.load_head()?;
+        Ok(Asking::new(self, generation, self.stops()?))
+    }
+
+    fn stops(&self) -> Result<&[u32]> {
+        if let Some(stops) = self.stops.get() {
+            return Ok(stops);
+        }
         let mut stops = self.files.as_ref().map(stop_tokens).transpose()?.unwrap_or_default();
         stops.extend(self.encoder.end_of_text().map(|(token, _)| token));
-        Ok(Asking::new(self, generation, stops))
+        Ok(self.stops.get_or_init(|| stops))
     }
 
     pub(crate) fn load_head(&self) -> Result<()> {
