@@ -22,6 +22,8 @@ pub mod internals;
 mod limits;
 mod plan;
 mod probe;
+#[cfg(feature = "python")]
+mod python;
 mod recorder;
 #[cfg(feature = "cli")]
 mod report;

@@ -14,8 +14,9 @@ use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
 use crate::spec::{Device, Precision, Span, Spec, Statistic};
 
-const PRECISIONS: [(&str, Precision); 2] = [("exact", Precision::Exact), ("fast", Precision::Fast)];
-const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
+pub(crate) const PRECISIONS: [(&str, Precision); 2] =
+    [("exact", Precision::Exact), ("fast", Precision::Fast)];
+pub(crate) const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
 /// How the names of a checkpoint's files begin.
 const CHECKPOINT_FILES: [&str; 6] =
     ["config.", "generation_config.", "model.", "model-0", "tokenizer", "chat_template."];

@@ -1,21 +1,21 @@
 //! The `gramlens` command: arguments and all printing, one module for each subcommand.
 
-mod arguments;
+pub(crate) mod arguments;
 mod bench;
 mod eval;
-mod generate;
-mod input;
+pub(crate) mod generate;
+pub(crate) mod input;
 mod judging;
 mod label;
-mod ordered;
-mod perturbing;
+pub(crate) mod ordered;
+pub(crate) mod perturbing;
 mod results;
-mod score;
+pub(crate) mod score;
 mod selftest;
 mod states;
 mod study;
 mod table;
-mod terminal;
+pub(crate) mod terminal;
 mod train;
 mod whole_file;
 

@@ -14,7 +14,7 @@ use super::input::{Entry, Input};
 /// Lines that are promised but not written. A slow judge or fallback holds up the rest only here.
 const WINDOW: usize = 8 * GROUP;
 /// The most lines of a group.
-pub(super) const GROUP: usize = 1024;
+pub(crate) const GROUP: usize = 1024;
 const GROUP_BYTES: usize = 16 << 20;
 /// Reads of the input that may wait for their group.
 const QUEUE: usize = 16;

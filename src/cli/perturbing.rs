@@ -14,7 +14,8 @@ use crate::spec::{Perturb, Spec};
 use crate::study::locate::locate;
 use crate::study::responder::Responder;
 
-const PERTURBS: [(&str, Perturb); 2] = [("numbers", Perturb::Numbers), ("model", Perturb::Model)];
+pub(crate) const PERTURBS: [(&str, Perturb); 2] =
+    [("numbers", Perturb::Numbers), ("model", Perturb::Model)];
 const LOCATOR: Role = Role { option: "--locate", key_variable: "GRAMLENS_LOCATE_API_KEY" };
 
 #[derive(clap::Args)]

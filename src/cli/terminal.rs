@@ -38,7 +38,7 @@ fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
 }
 
 /// Shows a bar for each file on a terminal, and writes a line for each elsewhere.
-pub(super) fn download_progress() -> impl Fn(&str, u64, u64) + Send + Sync + 'static {
+pub(crate) fn download_progress() -> impl Fn(&str, u64, u64) + Send + Sync + 'static {
     let (screen, bars) = (MultiProgress::new(), Mutex::new(HashMap::new()));
     move |file, done, total| {
         let mut bars = bars.lock().unwrap_or_else(PoisonError::into_inner);

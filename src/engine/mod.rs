@@ -14,6 +14,8 @@ use std::sync::{Arc, OnceLock};
 
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
+#[cfg(feature = "python")]
+pub(crate) use route::with_reply;
 pub(crate) use route::{Pace, pass_on, router};
 pub(crate) use stream::Stream;
 

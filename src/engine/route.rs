@@ -124,7 +124,7 @@ pub(crate) fn router<'scope, T: Send + 'scope>(
     }
 }
 
-fn with_reply(withheld: Answer, reply: Result<String, String>) -> Answer {
+pub(crate) fn with_reply(withheld: Answer, reply: Result<String, String>) -> Answer {
     match reply.as_deref().map(str::trim) {
         Ok("") => Answer { fallback_error: Some("the reply is empty".into()), ..withheld },
         Ok(text) => {

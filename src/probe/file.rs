@@ -28,7 +28,7 @@ pub(super) fn read(path: &Path) -> Result<Probe, String> {
     parse(&map.map_err(|error| format!("cannot read the probe: {error}"))?)
 }
 
-fn parse(bytes: &[u8]) -> Result<Probe, String> {
+pub(super) fn parse(bytes: &[u8]) -> Result<Probe, String> {
     let damaged = |error| format!("this is no whole safetensors file ({error}); {CURE}");
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
     let json = (header.metadata().as_ref().and_then(|metadata| metadata.get(KEY)))

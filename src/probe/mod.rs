@@ -72,6 +72,11 @@ impl Probe {
         &self.0.settings
     }
 
+    #[cfg(feature = "python")]
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        file::parse(bytes).map_err(Error::Probe)
+    }
+
     /// The bytes of its file. Equal probes give equal bytes.
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         file::write(&self.0)

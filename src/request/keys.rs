@@ -13,6 +13,13 @@ pub(super) const TEXT_OPTIONS: [&str; 4] =
     ["answer", "alternatives", "tools", "chat_template_kwargs"];
 pub(super) const TOKEN_OPTIONS: [&str; 2] = ["variants", "response_start"];
 
+/// Every key whose value scoring or generation reads. Of the others only the name matters.
+#[cfg(feature = "python")]
+pub(crate) fn read_keys() -> Vec<&'static str> {
+    let of_questions = ["question", "options", "choices", "references"];
+    [&BODY[..], &TEXT_OPTIONS, &TOKEN_OPTIONS, &of_questions].concat()
+}
+
 /// The keys that only some options write. They may be the user's own too.
 pub(super) const OPTIONAL_RESULTS: [&str; 8] = [
     "log_prob",

@@ -9,6 +9,8 @@ mod record;
 use serde_json::{Map, Value};
 
 pub(crate) use chat::{Message, message, text_of};
+#[cfg(feature = "python")]
+pub(crate) use keys::read_keys;
 pub(crate) use opening::Opening;
 #[cfg(feature = "cli")]
 pub(crate) use record::BROKEN_JSON;

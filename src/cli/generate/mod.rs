@@ -1,7 +1,7 @@
 //! `gramlens generate`: questions in, a labelled record for each sample out, in the same order.
 
 mod pipeline;
-mod question;
+pub(crate) mod question;
 
 use std::hash::Hasher;
 use std::path::PathBuf;

@@ -28,7 +28,7 @@ const OWN_KEYS: [&str; 13] = [
     "fallback_error",
 ];
 
-pub(super) struct Question {
+pub(crate) struct Question {
     line: usize,
     /// Its `id` and `question_id`.
     ids: Line,
@@ -37,7 +37,7 @@ pub(super) struct Question {
     pub task: Result<Task>,
 }
 
-pub(super) struct Task {
+pub(crate) struct Task {
     pub request: Request,
     options: Vec<String>,
     references: Vec<String>,
@@ -111,9 +111,13 @@ impl Question {
         Self { line: entry.line, ids, record, task }
     }
 
+    /// The input's keys that its records repeat.
+    pub fn copied(&self) -> impl Iterator<Item = (&str, &RawValue)> {
+        self.record.entries().filter(|(key, _)| is_copied(key))
+    }
+
     fn head(&self, sample: u64) -> Line {
-        let copied = self.record.entries().filter(|(key, _)| is_copied(key));
-        self.ids.clone().with("sample", sample).with_all(copied)
+        self.ids.clone().with("sample", sample).with_all(self.copied())
     }
 
     /// It keeps all of the question, which can so be asked again.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use same_file::Handle;
 
-use self::split::{Piece, Splitter};
+use self::split::Splitter;
 use super::Usage;
 use crate::error::Error;
 use crate::limits;
@@ -26,7 +26,7 @@ pub(super) fn decoded(bytes: impl Read) -> impl Read {
 }
 
 /// One record of the input.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Its place among the records, from 1.
     pub number: usize,
     /// The line where it starts.
@@ -39,7 +39,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    fn new(number: usize, Piece { line, bytes }: Piece) -> Self {
+    pub fn new(number: usize, line: usize, bytes: &[u8]) -> Self {
         let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let (record, syntax) = Record::read(text);
         let refuse = |message: String| Some(Error::Request(message));
@@ -148,7 +148,7 @@ impl Input {
                     bail!("{} {kind}", self.name);
                 }
                 self.count += 1;
-                self.ready.push_back(Entry::new(self.count, piece));
+                self.ready.push_back(Entry::new(self.count, piece.line, &piece.bytes));
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 mod complete;
 mod output;
-mod pipeline;
+pub(crate) mod pipeline;
 mod resume;
 mod scorer;
 mod table;
@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 
 pub(super) use self::complete::complete;
 use self::output::Output;
-use self::scorer::Scorer;
+pub(crate) use self::scorer::Scorer;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::{Entry, Input};
 use super::perturbing::PerturbArguments;
@@ -68,9 +68,9 @@ pub(super) struct Arguments {
 }
 
 /// A request's result.
-struct Outcome {
-    entry: Entry,
-    scores: Result<Scores, Error>,
+pub(crate) struct Outcome {
+    pub entry: Entry,
+    pub scores: Result<Scores, Error>,
 }
 
 /// How a request's error reads, in every kind of output.

@@ -25,14 +25,33 @@ const WAITING_BYTES: usize = 64 << 20;
 /// The requests of one read, or why there are no more.
 type Group = Result<Vec<(Entry, Result<Encoded, Error>)>>;
 
+/// Where requests come from.
+pub(crate) trait Source: Send + 'static {
+    /// Whether the rest of it comes even while results are held back.
+    fn is_independent(&self) -> bool;
+
+    /// At least one entry, unless the source has ended.
+    fn next_entries(&mut self) -> Result<Vec<Entry>>;
+}
+
+impl Source for Input {
+    fn is_independent(&self) -> bool {
+        self.is_regular_file()
+    }
+
+    fn next_entries(&mut self) -> Result<Vec<Entry>> {
+        Input::next_entries(self)
+    }
+}
+
 /// Scores all of `input`, and gives `write` the results in order as they become ready.
-pub(super) fn run(
+pub(crate) fn run(
     scorer: &Scorer,
-    input: Input,
+    input: impl Source,
     mut write: impl FnMut(&[Outcome]) -> Result<()> + Send,
 ) -> Result<()> {
     // Waiting for a full batch makes a file's batches, and so a GPU's bytes, the same in every run.
-    let waits_for_batch = input.is_regular_file();
+    let waits_for_batch = input.is_independent();
     let (sender, groups) = mpsc::sync_channel(QUEUE);
     let sender = Arc::new(sender);
     let alarm = Arc::downgrade(&sender);
@@ -59,7 +78,7 @@ pub(super) fn run(
 /// Not a scoped thread: a run that has failed must not wait for a pipe to close.
 fn spawn_reader(
     scorer: Scorer,
-    mut input: Input,
+    mut input: impl Source,
     groups: Arc<SyncSender<Group>>,
 ) -> JoinHandle<()> {
     thread::spawn(move || {

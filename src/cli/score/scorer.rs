@@ -15,7 +15,7 @@ use crate::study::responder::Responder;
 
 /// All that shapes a run's results.
 #[derive(Clone)]
-pub(super) struct Scorer {
+pub(crate) struct Scorer {
     pub engine: Arc<Engine>,
     pub spec: Spec,
     pub locator: Option<Arc<Responder>>,

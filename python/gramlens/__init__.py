@@ -1,0 +1,26 @@
+"""Hallucination statistics from inside a language model, in one fused pass on CUDA or the CPU."""
+
+from ._engine import Engine
+from ._errors import (
+    DeviceError,
+    Error,
+    ModelError,
+    OutOfMemoryError,
+    ProbeError,
+    RequestError,
+    SpecError,
+)
+from ._native import Probe, __version__
+
+__all__ = [
+    "DeviceError",
+    "Engine",
+    "Error",
+    "ModelError",
+    "OutOfMemoryError",
+    "Probe",
+    "ProbeError",
+    "RequestError",
+    "SpecError",
+    "__version__",
+]

@@ -1,0 +1,93 @@
+"""The caller's dicts as the JSON that the engine reads.
+
+Only the keys that mean something are encoded. Any other may hold any object, which its result
+gets back as it is.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from . import _native
+
+# A copy of the record, its JSON, and why that is not all of it.
+Encoded = tuple[dict[Any, Any], str, str | None]
+
+READ_KEYS = frozenset(_native.READ_KEYS)
+
+
+def _is_missing(value: object) -> bool:
+    """None, and what NumPy and pandas put in an empty cell."""
+    if isinstance(value, float):
+        return math.isnan(value)
+    kind = type(value).__name__
+    return value is None or kind in ("NAType", "NaTType") or kind == "float32" and value != value
+
+
+def _plain(value: Any) -> object:
+    """For what `json` does not know: arrays, tensors, their scalars, and the like."""
+    if type(value).__name__ in ("float16", "float32"):
+        # Its shortest digits: widening would turn 0.1 into 0.10000000149.
+        return float(str(value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, range):
+        return list(value)
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain).encode
+_UNENCODABLE = (TypeError, ValueError, RecursionError)
+
+
+def _fault(readable: dict[str, object]) -> str | None:
+    """Names the first value that JSON cannot hold, and puts null in the place of each."""
+    faults = []
+    for key, value in readable.items():
+        try:
+            _to_json(value)
+        except _UNENCODABLE as error:
+            faults.append(f'"{key}" cannot be read ({error}): give text, numbers, lists and dicts')
+            readable[key] = None
+    return next(iter(faults), None)
+
+
+def _encode_one(record: object) -> Encoded:
+    if not hasattr(record, "keys"):
+        example = '{"prompt": "...", "response": "..."}'
+        return {}, "{}", f"a request is a dict such as {example}, not {type(record).__name__}"
+    given: dict[Any, Any] = dict(record)  # type: ignore[call-overload]
+    readable: dict[str, object] = {
+        key: (None if _is_missing(value) else value)
+        if key in READ_KEYS
+        else (None if value is None else 0)
+        for key, value in given.items()
+        if isinstance(key, str)
+    }
+    answer = readable.get("answer")
+    # pandas turns a column of integers with an empty cell into floats.
+    if isinstance(answer, float) and answer.is_integer():
+        texts = (str(readable.get(key)) for key in ("response", "messages", "choices"))
+        if not any(f"{answer:.1f}" in text for text in texts):
+            readable["answer"] = int(answer)
+    try:
+        return given, _to_json(readable), None
+    except _UNENCODABLE:
+        fault = _fault(readable)
+        return given, _to_json(readable), fault
+
+
+def encode(records: Iterable[Mapping[str, Any]]) -> Iterator[Encoded]:
+    """Lazily, so that the engine starts on the first while the others are encoded."""
+    if isinstance(records, str | bytes) or hasattr(records, "keys"):
+        raise TypeError(
+            f"give a list of dicts, not one {type(records).__name__}: put a single dict in a "
+            'list, and convert a DataFrame with to_dict("records")'
+        )
+    return map(_encode_one, records)

@@ -1,0 +1,79 @@
+//! The engine behind `gramlens.Engine`, whose signatures and their text are in `_engine.py`.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use super::{background, generate, options, score};
+use crate::cli::arguments::PRECISIONS;
+use crate::cli::score::Scorer;
+use crate::cli::terminal::download_progress;
+use crate::engine::Engine;
+
+#[pyclass(name = "Engine", module = "gramlens._native", frozen)]
+pub(super) struct PyEngine(Arc<Engine>);
+
+#[pymethods]
+impl PyEngine {
+    /// `template` is Jinja source, or `none`.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        model: String,
+        device: &str,
+        precision: &str,
+        revision: Option<String>,
+        template: Option<String>,
+    ) -> PyResult<Self> {
+        let mut builder = Engine::builder(model)
+            .device(device.parse()?)
+            .precision(options::one_of("precision", precision, &PRECISIONS)?)
+            .on_download(download_progress());
+        if let Some(revision) = revision {
+            builder = builder.revision(revision);
+        }
+        builder = match template {
+            None => builder,
+            Some(word) if word.eq_ignore_ascii_case("none") => builder.no_template(),
+            Some(source) => builder.template(source),
+        };
+        Ok(Self(Arc::new(background::run(py, || builder.load())?)))
+    }
+
+    #[getter]
+    fn device(&self) -> String {
+        self.0.device().to_string()
+    }
+
+    #[getter]
+    fn layer_count(&self) -> usize {
+        self.0.layer_count()
+    }
+
+    /// Why `auto` took the CPU on a machine with an NVIDIA driver.
+    #[getter]
+    fn passed_over(&self) -> Option<String> {
+        self.0.passed_over.as_ref().map(ToString::to_string)
+    }
+
+    #[pyo3(signature = (encoded, **options))]
+    fn score<'py>(
+        &self,
+        encoded: &Bound<'py, PyAny>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let spec = options::spec(options)?;
+        score::score(Scorer { engine: self.0.clone(), spec, locator: None }, encoded)
+    }
+
+    #[pyo3(signature = (encoded, fallback, **options))]
+    fn generate<'py>(
+        &self,
+        encoded: &Bound<'py, PyAny>,
+        fallback: Option<&Bound<'py, PyAny>>,
+        options: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
+        generate::generate(self.0.clone(), encoded, options::generation(options)?, fallback)
+    }
+}

@@ -1,0 +1,42 @@
+//! `gramlens._native`, the extension module behind the package in `python/gramlens`.
+//!
+//! Records are read and written by the command's own code, so that both keep one contract.
+
+mod background;
+mod engine;
+mod errors;
+mod generate;
+mod options;
+mod probe;
+mod records;
+mod results;
+mod score;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::panic::catch_unwind;
+
+use pyo3::prelude::*;
+
+/// The exit status of a Rust program that has panicked.
+const PANICKED: u8 = 101;
+
+/// Runs a command line, whose first word is the program, and gives the exit status.
+#[pyfunction]
+fn run(py: Python<'_>, words: Vec<OsString>) -> u8 {
+    py.detach(|| {
+        let status = catch_unwind(|| crate::cli::run(words)).unwrap_or(PANICKED);
+        // Only a Rust `main` does this by itself.
+        let _ = io::stdout().flush();
+        status
+    })
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("READ_KEYS", crate::request::read_keys())?;
+    module.add_class::<engine::PyEngine>()?;
+    module.add_class::<probe::PyProbe>()?;
+    module.add_function(wrap_pyfunction!(run, module)?)
+}
