@@ -10,9 +10,16 @@ use crate::cli::arguments::PRECISIONS;
 use crate::cli::score::Scorer;
 use crate::cli::terminal::download_progress;
 use crate::engine::Engine;
+use crate::spec::Statistic;
 
 #[pyclass(name = "Engine", module = "gramlens._native", frozen)]
 pub(super) struct PyEngine(Arc<Engine>);
+
+impl PyEngine {
+    fn scorer(&self, options: Option<&Bound<'_, PyDict>>) -> PyResult<Scorer> {
+        Ok(Scorer { engine: self.0.clone(), spec: options::spec(options)?, locator: None })
+    }
+}
 
 #[pymethods]
 impl PyEngine {
@@ -63,8 +70,16 @@ impl PyEngine {
         encoded: &Bound<'py, PyAny>,
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let spec = options::spec(options)?;
-        score::score(Scorer { engine: self.0.clone(), spec, locator: None }, encoded)
+        score::score(self.scorer(options)?, encoded)
+    }
+
+    /// Which of the keys that depend on the options a result may have.
+    #[pyo3(signature = (**options))]
+    fn optional_keys(&self, options: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<&'static str>> {
+        let scorer = self.scorer(options)?;
+        let layers = scorer.spec.layers.as_ref().map(|_| "layers");
+        let geometric = scorer.spec.geometric().map(Statistic::name);
+        Ok(geometric.chain(layers).chain(scorer.own_keys()).collect())
     }
 
     #[pyo3(signature = (encoded, fallback, **options))]

@@ -27,8 +27,8 @@ impl Scorer {
         entry.request(self.spec.probe.is_some() || self.spec.tap.is_some())
     }
 
-    /// The keys that these options write replace the record's. Otherwise those are the user's.
-    pub fn without_own_keys(&self, mut entry: Entry) -> Entry {
+    /// Of the keys that only some options write, those that these do.
+    pub fn own_keys(&self) -> impl Iterator<Item = &'static str> {
         let spec = &self.spec;
         let perturb = spec.perturb.or_else(|| spec.probe.as_ref()?.combination()?.perturb);
         let statistics = Statistic::OTHERS.map(|it| (it.name(), spec.wants(it)));
@@ -39,8 +39,12 @@ impl Scorer {
             ("risk", spec.probe.is_some()),
             ("seen_in_training", spec.probe.is_some()),
         ];
-        let written = statistics.into_iter().chain(others).filter(|(_, is_written)| *is_written);
-        written.for_each(|(key, _)| entry.record.remove(key));
+        statistics.into_iter().chain(others).filter_map(|(key, is_own)| is_own.then_some(key))
+    }
+
+    /// Its own keys replace the record's. Otherwise those are the user's.
+    pub fn without_own_keys(&self, mut entry: Entry) -> Entry {
+        self.own_keys().for_each(|key| entry.record.remove(key));
         entry
     }
 
