@@ -39,10 +39,11 @@ pub(super) fn score<'py>(
     let (to_score, source) = mpsc::channel();
     let scoring = Background::start(move |ready| {
         pipeline::run(&scorer, source, |outcomes| {
-            let scored = |Outcome { entry, scores }: &Outcome| {
-                (entry.record.entries().map(|(key, _)| key.to_owned()).collect(), scores.clone())
-            };
-            Ok(outcomes.iter().try_for_each(|outcome| ready.send(scored(outcome)))?)
+            for Outcome { entry, scores } in outcomes {
+                let kept = entry.record.entries().map(|(key, _)| key.to_owned()).collect();
+                ready.send((kept, scores.clone()))?;
+            }
+            Ok(())
         })
     })?;
 
