@@ -58,6 +58,17 @@ pub(crate) struct Description {
 }
 
 impl Description {
+    /// The multiplications and additions of one row's weight products, in so many blocks.
+    pub fn row_flops(&self, blocks: usize) -> f64 {
+        let attention = 2 * (self.heads + self.kv_heads) * self.head_width;
+        (2 * blocks * self.width * (attention + 3 * self.mlp_width)) as f64
+    }
+
+    /// The same of the language-model head.
+    pub fn head_flops(&self) -> f64 {
+        (2 * self.width * self.vocabulary) as f64
+    }
+
     /// An identity of the values that shape the scores and that the tensors do not show.
     /// Resumable results store it, so a value added here must not change it for older models.
     pub fn fingerprint(&self) -> String {

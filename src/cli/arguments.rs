@@ -30,7 +30,7 @@ pub(super) struct ModelArguments {
 
     /// The branch, tag or commit of a Hugging Face model
     #[arg(long)]
-    revision: Option<String>,
+    pub revision: Option<String>,
 
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::measure::{median, median_seconds, row_flops};
+use super::measure::{median, median_seconds};
 use crate::backend::Stage;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -129,8 +129,7 @@ pub(super) fn measure(
     let [whole, prompts] =
         median_seconds(seconds, [&|| run(count, new_tokens), &|| run(count, 1)])?;
     let [first_token_seconds] = median_seconds(seconds / 4.0, [&|| run(1, 1)])?;
-    let token_flops =
-        row_flops(model, model.blocks.len()) + (2 * model.width * model.vocabulary) as f64;
+    let token_flops = model.row_flops(model.blocks.len()) + model.head_flops();
     let cost = |probe| probe_cost(engine, &questions[0], probe, token_flops, seconds);
     let decoded = (count * (new_tokens - 1)) as f64;
     Ok(Figures {

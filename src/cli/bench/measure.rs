@@ -6,7 +6,6 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::backend::Stage;
-use crate::checkpoint::Description;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::plan::Wanted;
@@ -62,12 +61,6 @@ pub(super) fn median_seconds<const N: usize>(
     }
 }
 
-/// The multiplications and additions of one row's weight products, in so many blocks.
-pub(super) fn row_flops(model: &Description, blocks: usize) -> f64 {
-    let attention = 2 * (model.heads + model.kv_heads) * model.head_width;
-    (2 * blocks * model.width * (attention + 3 * model.mlp_width)) as f64
-}
-
 /// The batches that an engine makes of these requests.
 fn batches<'a>(requests: &'a [Encoded], wanted: &Wanted, rows: usize) -> Vec<&'a [Encoded]> {
     let mut tally = Tally::default();
@@ -111,7 +104,7 @@ pub(super) fn measure(
     let [with, without] = median_seconds(rounds, [&|| pass(&full), &|| pass(&bare)])?;
     let stages = engine.pass.time(full.clone())?;
 
-    let row_flops = row_flops(&engine.description, wanted.depth());
+    let row_flops = engine.description.row_flops(wanted.depth());
     Ok(Figures {
         requests: requests.len(),
         tokens: encoded.iter().flat_map(|it| &it.sequences).map(|it| it.tokens.len()).sum(),

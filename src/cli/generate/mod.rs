@@ -1,5 +1,6 @@
 //! `gramlens generate`: questions in, a labelled record for each sample out, in the same order.
 
+mod complete;
 mod pipeline;
 pub(crate) mod question;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::json;
 
+pub(super) use self::complete::{Answering, questions};
 use self::pipeline::Pipeline;
 use self::question::Question;
 use super::arguments::ModelArguments;
@@ -22,7 +24,8 @@ use crate::probe::Probe;
 use crate::spec::{Device, Precision};
 use crate::study::responder::Responder;
 
-const FALLBACK: Role = Role { option: "--fallback", key_variable: "GRAMLENS_FALLBACK_API_KEY" };
+pub(super) const FALLBACK: Role =
+    Role { option: "--fallback", key_variable: "GRAMLENS_FALLBACK_API_KEY" };
 
 /// Answer questions, label the answers, and hand risky ones to a fallback
 #[derive(clap::Args)]
@@ -163,7 +166,7 @@ impl Arguments {
             bail!("{refusal}");
         }
         engine.generate(&[], &generation)?;
-        Ok(Pipeline { engine, generation, samples, fallback, judge })
+        Ok(Pipeline { engine: engine.into(), generation, samples, fallback, judge: judge.into() })
     }
 }
 

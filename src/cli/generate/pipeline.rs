@@ -17,11 +17,11 @@ use crate::study::judge::Judge;
 use crate::study::responder::Responder;
 
 pub(super) struct Pipeline {
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     pub generation: Generation,
     pub samples: u64,
     pub fallback: Option<Responder>,
-    pub judge: Judge,
+    pub judge: Arc<Judge>,
 }
 
 /// A record in the making.

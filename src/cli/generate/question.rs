@@ -88,7 +88,7 @@ impl Task {
         Ok(Self { request: Request { options: options.len(), ..request }, options, references })
     }
 
-    fn references(&self) -> Option<&[String]> {
+    pub fn references(&self) -> Option<&[String]> {
         Some(&self.references[..]).filter(|references| !references.is_empty())
     }
 }

@@ -72,6 +72,8 @@ pub(super) struct Input {
     splitter: Splitter,
     ready: VecDeque<Entry>,
     count: usize,
+    /// It ends after so many records.
+    most: usize,
 }
 
 impl Input {
@@ -101,12 +103,19 @@ impl Input {
             splitter: Splitter::default(),
             ready: VecDeque::new(),
             count: 0,
+            most: usize::MAX,
         };
         if input.is_regular_file() {
             // A file of the wrong kind is refused before a model is downloaded for it.
             input.wait()?;
         }
         Ok(input)
+    }
+
+    /// Only so many of its records. None may have been taken yet.
+    pub fn first(mut self, most: usize) -> Self {
+        self.ready.truncate(most);
+        Self { most, ..self }
     }
 
     /// Whether all of it is there already, so that reading never waits on another program.
@@ -132,6 +141,7 @@ impl Input {
 
     fn wait(&mut self) -> Result<()> {
         while self.ready.is_empty()
+            && self.count < self.most
             && let Some(reader) = &mut self.reader
         {
             let bytes = reader.fill_buf().with_context(|| format!("cannot read {}", self.name))?;
@@ -141,7 +151,7 @@ impl Input {
                 pieces.extend(self.splitter.finish());
                 self.reader = None;
             }
-            for piece in pieces {
+            for piece in pieces.into_iter().take(self.most - self.count) {
                 if self.count == 0
                     && let Some(kind) = other_format(&self.name, &piece.bytes)
                 {

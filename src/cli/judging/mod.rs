@@ -64,6 +64,11 @@ pub(super) struct Role {
 }
 
 impl Role {
+    /// No id on the hub has a colon, so `localhost:8000` is a URL that lacks its scheme.
+    pub fn is_url(name: &str) -> bool {
+        name.contains(':') && !Path::new(name).exists()
+    }
+
     /// Loads a local model. A URL is not called yet.
     pub fn open(
         &self,
@@ -74,8 +79,7 @@ impl Role {
         precision: Precision,
     ) -> Result<Responder> {
         let option = self.option;
-        // No id on the hub has a colon, so `localhost:8000` is a URL that lacks its scheme.
-        if name.contains(':') && !Path::new(name).exists() {
+        if Self::is_url(name) {
             let endpoint = Endpoint::new(name, model.map(String::from), self.key_variable, timeout);
             let endpoint = endpoint.map_err(|cause| Usage(format!("{option}: {cause}")))?;
             return Ok(Responder::Remote(endpoint.into()));

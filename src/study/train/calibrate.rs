@@ -8,7 +8,7 @@ const LEAST_SLOPE: f64 = 0.01;
 /// Logits that vary less than this are not stretched any further.
 const LEAST_SPREAD: f64 = 1e-3;
 
-pub(super) fn logistic(logit: f64) -> f64 {
+pub(crate) fn logistic(logit: f64) -> f64 {
     1.0 / (1.0 + (-logit).exp())
 }
 

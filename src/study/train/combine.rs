@@ -38,6 +38,22 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// With the columns of these scores alone.
+    pub fn only(&self, is_kept: impl Fn(Score) -> bool) -> Self {
+        let kept = || (0..self.columns.len()).filter(|&at| is_kept(self.columns[at].0));
+        Self {
+            columns: kept().map(|at| self.columns[at]).collect(),
+            rows: self.rows.iter().map(|row| kept().map(|at| row[at]).collect()).collect(),
+        }
+    }
+
+    /// A score of these records, `[layer][record]`. NaN stands for a missing value.
+    pub fn series(&self, score: Score, records: &[usize]) -> Vec<Vec<f64>> {
+        let columns = (0..self.columns.len()).filter(|&at| self.columns[at].0 == score);
+        let value = |record: usize, at: usize| self.rows[record][at].unwrap_or(f64::NAN);
+        columns.map(|at| records.iter().map(|&record| value(record, at)).collect()).collect()
+    }
+
     /// What the terms add to a record's logit.
     pub(super) fn sum(&self, terms: &[Term], record: usize) -> f64 {
         terms.iter().map(|term| term.weight * self.input(term, record)).sum()

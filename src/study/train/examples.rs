@@ -6,7 +6,7 @@ use super::{States, Table};
 use crate::study::auroc::Questions;
 
 /// Every split is into so many folds, unless the user asks for another number.
-pub(super) const FOLDS: usize = 5;
+pub(crate) const FOLDS: usize = 5;
 /// With fewer, a split within a split has nothing left to learn from or to judge by.
 pub(crate) const LEAST_QUESTIONS: usize = 20;
 
@@ -53,12 +53,12 @@ impl<'a> Examples<'a> {
         Self { states, table: None, records: (0..wrong.len()).collect(), wrong, questions }
     }
 
-    pub(super) fn folds(&self, count: usize, seed: u64) -> Vec<usize> {
+    pub fn folds(&self, count: usize, seed: u64) -> Vec<usize> {
         self.questions.folds(&self.wrong, count, seed)
     }
 
     /// The examples outside a fold, and those in it.
-    pub(super) fn split(&self, folds: &[usize], fold: usize) -> [Self; 2] {
+    pub fn split(&self, folds: &[usize], fold: usize) -> [Self; 2] {
         [false, true].map(|inside| {
             let chosen = || (0..folds.len()).filter(move |&at| (folds[at] == fold) == inside);
             Self {
@@ -72,7 +72,7 @@ impl<'a> Examples<'a> {
     }
 
     /// Each example's vectors at one layer.
-    pub(super) fn inputs(&self, layer: usize) -> Vec<&'a [f32]> {
+    pub fn inputs(&self, layer: usize) -> Vec<&'a [f32]> {
         self.records.iter().map(|&record| self.states.get(record, layer)).collect()
     }
 }

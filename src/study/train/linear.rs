@@ -52,7 +52,7 @@ fn cross_validate(
 }
 
 /// The layer at which a linear probe does best. For a transformer it pools the tokens itself.
-pub(super) fn choose_layer(
+pub(crate) fn choose_layer(
     examples: &Examples,
     network: &Network,
     seed: u64,

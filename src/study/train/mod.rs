@@ -15,8 +15,10 @@ use std::fmt;
 
 use anyhow::Result;
 
+pub(crate) use self::calibrate::logistic;
 pub(crate) use self::combine::Table;
-pub(crate) use self::examples::{Examples, LEAST_QUESTIONS, check_labels};
+pub(crate) use self::examples::{Examples, FOLDS, LEAST_QUESTIONS, check_labels};
+pub(crate) use self::linear::choose_layer;
 use self::model::{Model, Tensors};
 pub(crate) use self::states::{Collector, MEMORY_BUDGET, States, pool};
 use super::auroc::{Estimate, Questions, Ranking};
@@ -47,8 +49,18 @@ impl Fitted {
         seed: u64,
         progress: Progress,
     ) -> Result<Self> {
-        let layer =
-            network.map_or(Ok(0), |it| linear::choose_layer(examples, it, seed, progress))?;
+        let layer = network.map_or(Ok(0), |it| choose_layer(examples, it, seed, progress))?;
+        Self::at(layer, examples, network, seed, progress)
+    }
+
+    /// The same for a layer that is chosen already.
+    pub fn at(
+        layer: usize,
+        examples: &Examples,
+        network: Option<&Network>,
+        seed: u64,
+        progress: Progress,
+    ) -> Result<Self> {
         let ((tensors, logits), unseen) = match network {
             None => {
                 let zeros = |(name, shape): (_, Vec<_>)| (name, vec![0.0; shape.iter().product()]);
@@ -57,7 +69,7 @@ impl Fitted {
             }
             Some(Network::Linear { .. }) => (linear::fit(examples, layer, seed)?, examples.clone()),
             Some(network) => {
-                let split = examples.split(&examples.folds(examples::FOLDS, seed), 0);
+                let split = examples.split(&examples.folds(FOLDS, seed), 0);
                 (descent::fit(&split, layer, network, seed, progress)?, split[1].clone())
             }
         };
@@ -99,8 +111,7 @@ pub(crate) fn train(
 ) -> Result<Trained> {
     check_labels(&examples.wrong, &examples.questions)?;
     let refits = folds.is_some() || network.is_none_or(|it| it.pooling().is_some());
-    let (rounds, fold_of) =
-        (folds.unwrap_or(1), examples.folds(folds.unwrap_or(examples::FOLDS), seed));
+    let (rounds, fold_of) = (folds.unwrap_or(1), examples.folds(folds.unwrap_or(FOLDS), seed));
     let fit = |examples: &Examples, round: usize| {
         let (number, fits) = (round + 1, rounds + usize::from(refits));
         Fitted::new(examples, network, seed, &|step| {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
+use super::{make_folder, write};
 use crate::cli::arguments::ModelArguments;
 use crate::cli::input::{Entry, Input};
 use crate::cli::whole_file::WholeFile;
@@ -47,9 +48,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(Arguments { output, limit, seed, model }: &Arguments) -> Result<u8> {
-    let folder = output.display();
-    ensure!(!output.is_file(), "cannot write into {folder}: it is a file, so name a directory");
-    fs::create_dir_all(output).with_context(|| format!("cannot make the directory {folder}"))?;
+    make_folder(output)?;
     let file = |name| WholeFile::new(&output.join(name));
     let (results, summary) = (file("results.csv")?, file("summary.csv")?);
     let (report, chart) = (file("report.html")?, file("auroc.svg")?);
@@ -74,10 +73,6 @@ pub(super) fn run(Arguments { output, limit, seed, model }: &Arguments) -> Resul
     terminal::say(format_args!("the report is {}", output.join("report.html").display()));
     io::stdout().write_all(tables::for_terminal(&figures).as_bytes())?;
     Ok(status)
-}
-
-fn write(file: &WholeFile, contents: impl AsRef<[u8]>) -> Result<()> {
-    file.write(|file| file.write_all(contents.as_ref()))
 }
 
 /// What follows a response that is cut short, so that the end-of-text token comes once. Most

@@ -1,0 +1,78 @@
+//! How much time and disk a study needs, from the pace of a few questions on this machine.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{DecimalBytes, HumanDuration};
+
+use super::extract;
+use super::sampling::SAMPLES;
+use super::sets::Set;
+use crate::checkpoint::Description;
+use crate::engine::Engine;
+use crate::generation::Generation;
+use crate::plan::batching::rows_of;
+use crate::request::Request;
+use crate::sequence::Sequence;
+use crate::study::probes::cost::Tokens;
+use crate::tap::Tapped;
+
+/// So many questions of each set are answered and timed.
+const TRIED: usize = 3;
+/// Seconds of one core for each number of the last states: in all experiments on any set, and in
+/// the first set's ablations.
+const FITTING: f64 = 3e-6;
+const ABLATING: f64 = 2e-5;
+/// Of a record of `generate`.
+const RECORD_BYTES: f64 = 1500.0;
+
+/// A sentence. `fallback` answers all sets' held-out questions, and the `others` the first set's.
+pub(super) fn sentence(
+    engine: &Engine,
+    sets: &[Set],
+    fallback: Option<&Description>,
+    others: &[Description],
+) -> Result<String> {
+    let (model, spec) = (&engine.description, extract::spec(engine));
+    let [mut flops, mut floats, mut records, mut fitting, mut timed, mut seconds] = [0.0; 6];
+    for (at, set) in sets.iter().enumerate() {
+        let some = set.questions.iter().step_by(set.questions.len().div_ceil(TRIED)).cloned();
+        let answers = engine.generate(&Vec::from_iter(some), &Generation::default())?;
+        let answered =
+            answers.iter().flatten().map(|it| it.asked.answered(it.text().unwrap_or_default()));
+        let requests: Vec<Request> = answered.collect();
+        let started = Instant::now();
+        let scored = engine.score_all(&requests, &spec)?;
+        seconds += started.elapsed().as_secs_f64();
+        let tapped: Vec<_> = scored.into_iter().flatten().flat_map(|it| it.states).collect();
+        let whole = |it: &Tapped| Sequence { tokens: it.tokens.clone(), span: 0..it.tokens.len() };
+        let rows = rows_of(&Vec::from_iter(tapped.iter().map(whole)));
+        timed += rows as f64 * model.row_flops(model.blocks.len());
+
+        let [all, held] =
+            [set.questions.len(), set.held_out].map(|it| it as f64 / tapped.len() as f64);
+        for tokens in tapped.iter().map(|it| Tokens::new(&it.marks, it.tokens.len())) {
+            let sampling = (SAMPLES - 1) as f64 * (tokens.generation(model) - tokens.prompt(model));
+            // The samples' pass stops half way up.
+            flops += 1.5 * held * (tokens.generation(model) + sampling);
+            flops += fallback.map_or(0.0, |it| held * tokens.generation(it));
+            records += all + held * (SAMPLES + 1) as f64;
+            let others = others.iter().map(|it| (it, held)).filter(|_| at == 0);
+            for (model, count) in [(model, all)].into_iter().chain(others) {
+                let span = if at == 0 { tokens.question.len() + tokens.response.len() } else { 0 };
+                flops += 2.0 * count * tokens.generation(model);
+                floats += count * ((2 * model.blocks.len() + span) * model.width) as f64;
+            }
+        }
+        let numbers = (set.questions.len() * model.blocks.len() * model.width) as f64;
+        fitting += numbers * (FITTING + if at == 0 { ABLATING } else { 0.0 });
+    }
+    let time = |seconds| HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    Ok(format!(
+        "a whole run takes roughly {} of the models' time, without a judge's or a URL's, then {} \
+         of fitting on the CPU, and {} of disk. Finished work is not done again",
+        time(flops * seconds / timed),
+        time(fitting / rayon::current_num_threads().min(4) as f64),
+        DecimalBytes((4.0 * floats + RECORD_BYTES * records) as u64)
+    ))
+}

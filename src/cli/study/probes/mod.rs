@@ -1,0 +1,263 @@
+//! `gramlens study probes`: answers the sets, reads the answers once, and fits to what it has read.
+
+mod estimate;
+mod extract;
+mod fallback;
+mod kept;
+mod options;
+mod page;
+mod sampling;
+mod sets;
+mod tables;
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::kept::Kept;
+pub(super) use self::options::Arguments;
+use self::sampling::SAMPLES;
+use self::sets::{Set, Written};
+use super::write;
+use crate::cli::generate::Answering;
+use crate::cli::whole_file::WholeFile;
+use crate::cli::{FAILURE, SUCCESS, terminal};
+use crate::engine::{Engine, EngineBuilder};
+use crate::study::judge::Judge;
+use crate::study::probes::Study;
+use crate::study::probes::ablations::Ablations;
+use crate::study::probes::comparison::{Methods, Sampled};
+use crate::study::probes::data::{Data, Gatherer};
+use crate::study::probes::figures::{Figures, Place};
+use crate::study::responder::Responder;
+
+const OUTPUTS: [&str; 2] = ["results.csv", "report.html"];
+
+struct Run<'a> {
+    arguments: &'a Arguments,
+    sets: &'a [Set],
+    kept: &'a Kept,
+    judge: Arc<Judge>,
+    outputs: [WholeFile; 2],
+    /// A sentence on the settings.
+    settings: String,
+    figures: Figures,
+    status: u8,
+    /// The fingerprint of a local fallback, once it has answered.
+    fallback: Option<String>,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<u8> {
+    let Arguments { output, models, model, seed, .. } = arguments;
+    let limit = arguments.limit.map_or(usize::MAX, NonZeroUsize::get);
+    let sets = &Set::open_all(&arguments.sets, output, limit, arguments.held_out)?;
+    super::make_folder(output)?;
+    let others = (2..=models.0.len()).map(|number| format!("model-{number}"));
+    let kinds: Vec<_> =
+        ["answers", "samples", "fallback"].map(String::from).into_iter().chain(others).collect();
+    let answers = sets.iter().flat_map(|set| kinds.iter().map(|kind| set.file(kind)));
+    let read = [&arguments.sets[..], &model.files()].concat();
+    for path in answers.chain(OUTPUTS.map(|name| output.join(name))) {
+        sets[0].check_output(&path, &read)?;
+    }
+    let [results, report] = OUTPUTS.map(|name| WholeFile::new(&output.join(name)));
+    let (outputs, kept) = ([results?, report?], &Kept::open(&output.join("kept"))?);
+
+    let (fallback, others) = arguments.later_models()?;
+    let judge = Arc::new(arguments.judge.open(model.device, model.precision)?);
+    let engine = model.load()?;
+    if let Some(refusal) = engine.encoder.text_refusal() {
+        bail!("{refusal}");
+    }
+    terminal::say(estimate::sentence(&engine, sets, fallback.as_ref(), &others)?);
+    let labels = match &*judge {
+        Judge::Match => "An answer is right if it has the words of a reference".into(),
+        Judge::Model(judge) => format!("The answers are model-labelled, by {}", judge.name()),
+    };
+    let settings =
+        format!("Seed {seed}, {} precision, on {}. {labels}.", model.precision, engine.device());
+    let (figures, status) = (Figures::default(), SUCCESS);
+    Run { arguments, sets, kept, judge, outputs, settings, figures, status, fallback: None }
+        .all(engine)
+}
+
+impl Run<'_> {
+    fn all(mut self, engine: Engine) -> Result<u8> {
+        let (data, sampled) = self.read_first_model(engine)?;
+        let study = Study { data: &data, memory: self.kept, seed: self.arguments.seed };
+        let mut methods = Vec::new();
+        for (at, (set, sampled)) in self.sets.iter().zip(&sampled).enumerate() {
+            terminal::say(format_args!("{}: fitting every method in five folds", set.name));
+            methods.push(study.methods((at, &set.name), sampled, &mut self.figures)?);
+            study.compare(&methods[at], set.held_out, &mut self.figures);
+            self.write(false)?;
+        }
+        terminal::say(format_args!("the main table is in {}", self.report()));
+        if let Some(name) = &self.arguments.fallback {
+            self.route(name, study, &methods)?;
+        }
+        if methods.len() > 1 {
+            terminal::say("training on each set, and testing on the others");
+            study.transfer(&methods, &mut self.figures)?;
+            self.write(false)?;
+        }
+        if self.arguments.models.0.len() > 1 {
+            self.compare_models(study)?;
+        }
+        // If the first set cannot be trained on, a note says so already.
+        if let Ok(ablations) = Ablations::new(study, &self.sets[0].name, usize::MAX) {
+            for (name, run) in Ablations::ALL {
+                terminal::say(format_args!("ablation: {name}"));
+                run(&ablations, &mut self.figures)?;
+                self.write(false)?;
+            }
+        }
+        self.write(true)?;
+        self.figures.notes.iter().for_each(terminal::say);
+        terminal::say(format_args!("the report is {}", self.report()));
+        io::stdout().write_all(tables::for_terminal(&self.figures).as_bytes())?;
+        Ok(self.status)
+    }
+
+    fn report(&self) -> String {
+        self.arguments.output.join(OUTPUTS[1]).display().to_string()
+    }
+
+    /// The figures so far.
+    fn write(&self, is_finished: bool) -> Result<()> {
+        let Self { arguments, settings, figures, outputs: [results, report], .. } = self;
+        write(results, tables::csv(figures)?)?;
+        write(report, page::html(arguments, settings, figures, is_finished))
+    }
+
+    fn answering(&self, engine: Engine) -> Answering {
+        let (judge, precision) = (self.judge.clone(), self.arguments.model.precision);
+        Answering { engine: engine.into(), judge, precision }
+    }
+
+    /// Greedy answers to a set's first `count` questions, from the file of this kind.
+    fn answer(
+        &mut self,
+        model: &Answering,
+        set: &Set,
+        kind: &str,
+        count: usize,
+    ) -> Result<Vec<Written>> {
+        terminal::say(format_args!("{}: {count} questions to {}", set.name, model.engine.name));
+        self.status |= model.greedily(&set.file(kind), set.input(count)?)?;
+        Written::read_all(&set.file(kind))
+    }
+
+    fn extract(
+        &mut self,
+        model: &Answering,
+        at: usize,
+        written: &[Written],
+        into: &mut Gatherer,
+    ) -> Result<()> {
+        let name = &self.sets[at].name;
+        terminal::say(format_args!("{name}: reading the answers' states and statistics"));
+        let failures = extract::extract(model, (at, written), self.kept, into)?;
+        if let Some(first) = failures.first() {
+            let count = failures.len();
+            self.figures
+                .notes
+                .push(format!("{count} answers to {name} could not be read; {first}."));
+            self.status = FAILURE;
+        }
+        Ok(())
+    }
+
+    /// All that needs this model, which is then freed.
+    fn read_first_model(&mut self, engine: Engine) -> Result<(Data, Vec<Vec<Sampled>>)> {
+        let (mut gatherer, model) = (Gatherer::new(&engine.description), self.answering(engine));
+        for (at, set) in self.sets.iter().enumerate() {
+            let written = self.answer(&model, set, "answers", set.questions.len())?;
+            let place = Place::new("labels", &set.name);
+            for (metric, wrong) in
+                [("right", Some(false)), ("wrong", Some(true)), ("unlabelled", None)]
+            {
+                let count = written.iter().filter(|it| it.wrong == wrong).count();
+                self.figures.count(&place, metric, count as f64, written.len());
+            }
+            self.extract(&model, at, &written, &mut gatherer)?;
+        }
+        let data = gatherer.finish().context(extract::NO_ROOM)?;
+        ensure!(
+            !data.answers.is_empty(),
+            "no answer has a label and states, so there is nothing to study"
+        );
+
+        let mut sampled = Vec::new();
+        for (at, set) in self.sets.iter().enumerate() {
+            let answers = data.of_set(at, usize::MAX);
+            let place = Place::new("labels", &set.name);
+            self.figures.add(&place, "accuracy", data.labels(&answers).accuracy(), answers.len());
+            let (name, count, file) = (&set.name, set.held_out, set.file("samples"));
+            terminal::say(format_args!("{name}: {SAMPLES} samples each of {count} questions"));
+            self.status |=
+                model.by_sampling(&file, set.input(count)?, SAMPLES as u64, self.arguments.seed)?;
+            sampled.push(sampling::baselines(&model, &Written::read_all(&file)?, self.kept)?);
+        }
+        Ok((data, sampled))
+    }
+
+    fn route(&mut self, name: &str, study: Study, methods: &[Methods]) -> Result<()> {
+        let fallback = match self.arguments.open_fallback(name)? {
+            Responder::Local(engine) => {
+                self.fallback = Some(engine.fingerprint());
+                Ok(self.answering(*engine))
+            }
+            remote => Err(remote),
+        };
+        for (set, methods) in self.sets.iter().zip(methods) {
+            let seconds = match &fallback {
+                Ok(local) => fallback::local(
+                    &local.engine,
+                    &self.answer(local, set, "fallback", set.held_out)?,
+                )?,
+                Err(remote) => {
+                    terminal::say(format_args!(
+                        "{}: {} questions to the fallback",
+                        set.name, set.held_out
+                    ));
+                    let written = Written::read_all(&set.file("answers"))?;
+                    fallback::remote(remote, &self.judge, &written[..set.held_out], self.kept)?
+                }
+            };
+            study.route(methods, &seconds, &mut self.figures);
+            self.write(false)?;
+        }
+        Ok(())
+    }
+
+    /// Each model's probes learn from its own answers to the first set's held-out questions.
+    fn compare_models(&mut self, first: Study) -> Result<()> {
+        let (Arguments { models, model, .. }, set) = (self.arguments, &self.sets[0]);
+        for (at, name) in models.0.iter().enumerate() {
+            let data = if at == 0 {
+                first.data
+            } else {
+                let model = self.answering(model.load_with(name, EngineBuilder::load)?);
+                let is_fallback = self.fallback == Some(model.engine.fingerprint());
+                let kind =
+                    if is_fallback { "fallback".into() } else { format!("model-{}", at + 1) };
+                let written = self.answer(&model, set, &kind, set.held_out)?;
+                let mut gatherer = Gatherer::new(&model.engine.description);
+                self.extract(&model, 0, &written, &mut gatherer)?;
+                &gatherer.finish().context(extract::NO_ROOM)?
+            };
+            match Ablations::new(Study { data, ..first }, &set.name, set.held_out) {
+                Ok(ablations) => ablations.model(name, &mut self.figures)?,
+                Err(cause) => self
+                    .figures
+                    .notes
+                    .push(format!("{name} is not compared with the other models: {cause}.")),
+            }
+            self.write(false)?;
+        }
+        Ok(())
+    }
+}
