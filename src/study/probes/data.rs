@@ -91,15 +91,27 @@ impl Gatherer {
         let Self { model, answers, states, table } = self;
         let [prompts, responses, spans] = states.map(Collector::finish);
         let (prompts, responses, spans) = (prompts?, responses?, spans?);
-        let (mut known, mut question_of) = (HashMap::new(), Vec::new());
-        for (at, Answer { set, names: [id, text], .. }) in answers.iter().enumerate() {
-            let names = [(Some(set), id), (None, text)];
-            let question = names.iter().find_map(|name| known.get(name).copied()).unwrap_or(at);
-            known.extend(names.map(|name| (name, question)));
-            question_of.push(question);
-        }
+        let question_of = questions(&answers);
         Ok(Data { model, answers, question_of, prompts, responses, spans, table })
     }
+}
+
+/// For each answer, the first of those that a chain of equal names joins it to.
+fn questions(answers: &[Answer]) -> Vec<usize> {
+    let (mut known, mut earlier) = (HashMap::new(), Vec::from_iter(0..answers.len()));
+    let first = |earlier: &[usize], mut at: usize| {
+        while earlier[at] != at {
+            at = earlier[at];
+        }
+        at
+    };
+    for (at, Answer { set, names: [id, text], .. }) in answers.iter().enumerate() {
+        for name in [(Some(set), id), (None, text)] {
+            let [a, b] = [at, *known.entry(name).or_insert(at)].map(|it| first(&earlier, it));
+            earlier[a.max(b)] = a.min(b);
+        }
+    }
+    (0..answers.len()).map(|at| first(&earlier, at)).collect()
 }
 
 impl Data {

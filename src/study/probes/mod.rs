@@ -72,3 +72,6 @@ impl Study<'_> {
         Ok(scored)
     }
 }
+
+#[cfg(test)]
+mod tests;
