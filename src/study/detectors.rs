@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use self::Kind::{Number, PerLayer, Probability};
+use super::guarantee::Guarantee;
 use super::layer_choice::LayerChoice;
 use super::metrics::{Answers, Calibration, Metrics};
 use crate::error::{Error, Result};
@@ -209,6 +210,13 @@ impl Evaluation {
     pub fn value(&self, index: usize) -> Option<f64> {
         let at = self.scores.binary_search_by_key(&index, |it| it.0).ok()?;
         Some(self.scores[at].1 * self.detector.direction)
+    }
+
+    /// Of a probability, on those of `all` that have it.
+    pub fn guarantee(&self, all: &Answers, max_error: f64) -> Option<Guarantee> {
+        self.calibration.as_ref()?;
+        let (indices, risks): (Vec<_>, Vec<_>) = self.scores.iter().copied().unzip();
+        Some(Guarantee::new(&risks, &all.only(&indices), max_error))
     }
 
     /// The indices of at most so many answers, the riskiest first. Ties keep their order.

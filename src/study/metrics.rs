@@ -121,7 +121,7 @@ pub(crate) struct Accepted {
 }
 
 impl Accepted {
-    fn new(answers: &Answers, passes: impl Fn(usize) -> bool) -> Self {
+    pub fn new(answers: &Answers, passes: impl Fn(usize) -> bool) -> Self {
         Self {
             coverage: answers.questions.share(|at| Some(passes(at))),
             accuracy: answers.questions.share(|at| passes(at).then(|| !answers.wrong[at])),

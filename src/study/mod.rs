@@ -6,6 +6,7 @@ pub(crate) mod curve;
 pub(crate) mod detectors;
 pub(crate) mod endpoint;
 pub(crate) mod geometry;
+pub(crate) mod guarantee;
 pub(crate) mod judge;
 pub(crate) mod labels;
 pub(crate) mod layer_choice;

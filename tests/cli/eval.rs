@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use crate::harness::{Run, STATISTICS, Scratch, assert_has, lines, read_data, records, requests};
 
-fn eval(input: impl AsRef<[u8]>, words: &str) -> Run {
+pub fn eval(input: impl AsRef<[u8]>, words: &str) -> Run {
     let scratch = Scratch::new();
     scratch.write("in", input);
     Run::of(&mut scratch.command(&format!("eval in {words}")))
 }
 
 #[track_caller]
-fn report(input: impl AsRef<[u8]>, words: &str, said: &[&str]) -> Value {
+pub fn report(input: impl AsRef<[u8]>, words: &str, said: &[&str]) -> Value {
     serde_json::from_str(&eval(input, &format!("--json {words}")).ends(0, said)).unwrap()
 }
 

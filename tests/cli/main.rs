@@ -6,6 +6,7 @@
 
 mod combined;
 mod eval;
+mod eval_guarantee;
 mod eval_report;
 mod generate;
 mod harness;

@@ -16,7 +16,7 @@ use crate::server::{Server, completion, http};
 const WIDTH: usize = 48;
 
 /// With a linear `probe`, whose logit is `bias` and so much `weight` times a fixed direction.
-fn with_probe(span: &str, weight: f32, bias: f32) -> Scratch {
+pub fn with_probe(span: &str, weight: f32, bias: f32) -> Scratch {
     let settings = json!({
         "version": 1,
         "model": {"width": WIDTH},

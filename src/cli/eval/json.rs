@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Figures, Report};
 use crate::study::auroc::Estimate;
 use crate::study::detectors::Evaluation;
+use crate::study::guarantee::{CONFIDENCE, Guarantee};
 use crate::study::metrics::{Accepted, Threshold};
 
 /// Adds each figure as a plain number, and its interval under the same key with `_interval`.
@@ -20,10 +21,13 @@ pub(super) fn of(report: &Report) -> Value {
     let Report { records, questions, left_out, warnings, figures } = report;
     let mut object = json!({"records": records, "questions": questions, "left_out": left_out});
     match figures {
-        Figures::Detectors { accuracy, wanted_accuracy, detectors } => {
+        Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee } => {
             object = with(object, [("accuracy", *accuracy)]);
             for each in detectors {
                 object["detectors"][each.detector.name] = detector(each, *wanted_accuracy);
+            }
+            if let Some(it) = guarantee {
+                object["detectors"]["risk"]["guarantee"] = self::guarantee(it);
             }
         }
         Figures::Routing(routing) => {
@@ -71,9 +75,24 @@ fn detector(evaluation: &Evaluation, wanted_accuracy: f64) -> Value {
     object
 }
 
+fn with_accepted(object: Value, accepted: &Accepted) -> Value {
+    with(object, [("coverage", accepted.coverage), ("accuracy", accepted.accuracy)])
+}
+
 fn threshold(Threshold { max_risk, here, held_out }: &Threshold) -> Value {
-    let figures = |it: &Accepted| [("coverage", it.coverage), ("accuracy", it.accuracy)];
-    let mut object = with(json!({"max_risk": max_risk}), figures(here));
-    object["held_out"] = with(json!({}), figures(held_out));
+    let mut object = with_accepted(json!({"max_risk": max_risk}), here);
+    object["held_out"] = with_accepted(json!({}), held_out);
     object
+}
+
+fn guarantee(guarantee: &Guarantee) -> Value {
+    let Guarantee { max_error, questions, max_risk, here } = guarantee;
+    let object = json!({
+        "max_error": max_error,
+        "confidence": CONFIDENCE,
+        "questions": questions,
+        "least_accepted": guarantee.least_accepted(),
+        "max_risk": max_risk,
+    });
+    with_accepted(object, here)
 }

@@ -21,6 +21,7 @@ use super::{SUCCESS, terminal};
 use crate::scores::Warning;
 use crate::study::auroc::{Estimate, Questions};
 use crate::study::detectors::{Evaluation, Kind};
+use crate::study::guarantee::Guarantee;
 use crate::study::labels::LeftOut;
 use crate::study::routing::Routing;
 
@@ -52,6 +53,16 @@ pub(super) struct Arguments {
     /// Find the highest --max-risk at which the accepted answers have this accuracy
     #[arg(long, value_name = "SHARE", value_parser = share, default_value_t = 0.9)]
     accuracy: f64,
+
+    /// Find a --max-risk at which, with 95 % confidence, the error among accepted answers to new
+    /// questions stays under this share
+    #[arg(long, value_name = "SHARE", value_parser = error_share, allow_negative_numbers = true)]
+    max_error: Option<f64>,
+}
+
+fn error_share(text: &str) -> Result<f64, &'static str> {
+    let share = share(text).ok().filter(|share| *share < 1.0);
+    share.ok_or("give a share above 0 and below 1, such as 0.1 for 10 %")
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -68,7 +79,12 @@ struct Report {
 }
 
 enum Figures {
-    Detectors { accuracy: Estimate, wanted_accuracy: f64, detectors: Vec<Evaluation> },
+    Detectors {
+        accuracy: Estimate,
+        wanted_accuracy: f64,
+        detectors: Vec<Evaluation>,
+        guarantee: Option<Guarantee>,
+    },
     Routing(Routing),
 }
 
@@ -91,6 +107,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let report = match records {
         Records::Labelled(labelled) => judge_detectors(labelled, left_out, arguments)?,
         Records::Routed(routed, questions) => {
+            ensure!(
+                arguments.max_error.is_none(),
+                "--max-error cannot use routed records, which lack the model's own answers above \
+                 their threshold: run `gramlens generate --probe` without --max-risk"
+            );
             Report::new(&questions, left_out, Figures::Routing(Routing::new(&routed, &questions)))
         }
     };
@@ -124,6 +145,12 @@ fn judge_detectors(labelled: Labelled, left_out: LeftOut, arguments: &Arguments)
         r#"no labelled record has a score such as "risk": run them through `gramlens score` first"#
     );
 
+    ensure!(
+        arguments.max_error.is_none()
+            || columns.iter().any(|it| it.detector.kind == Kind::Probability),
+        r#"--max-error finds a threshold on "risk", which no labelled record has: run them through `gramlens score --probe` first"#
+    );
+
     let (mut detectors, mut warnings) = (Vec::new(), Vec::new());
     for column in columns {
         let (name, having) = (column.detector.name, column.len());
@@ -147,6 +174,14 @@ fn judge_detectors(labelled: Labelled, left_out: LeftOut, arguments: &Arguments)
     if detectors.is_empty() {
         bail!("{}: add questions", warnings[0].message());
     }
+    let guarantee = arguments.max_error.map(|max_error| {
+        // `risk` is the first detector, so the first warning says what is wrong with it.
+        let found = detectors.iter().find_map(|it| it.guarantee(&answers, max_error));
+        found.with_context(|| {
+            format!("--max-error has no risk to work with: {}", warnings[0].message())
+        })
+    });
+    let guarantee = guarantee.transpose()?;
     if rarest < FEW {
         let message = format!(
             "the {class} answers number only {rarest}, so the intervals are too narrow: add questions"
@@ -154,6 +189,6 @@ fn judge_detectors(labelled: Labelled, left_out: LeftOut, arguments: &Arguments)
         warnings.push(Warning::new("few_answers", message));
     }
     let (accuracy, wanted_accuracy) = (answers.accuracy(), arguments.accuracy);
-    let figures = Figures::Detectors { accuracy, wanted_accuracy, detectors };
+    let figures = Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee };
     Ok(Report { warnings, ..Report::new(&answers.questions, left_out, figures) })
 }

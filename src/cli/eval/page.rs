@@ -28,7 +28,7 @@ pub(super) fn of(report: &Report, name: Option<&str>, spool: Spool) -> Result<Pa
             );
             add_tables(&mut page, table::routing(routing));
         }
-        Figures::Detectors { accuracy, wanted_accuracy, detectors } => {
+        Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee } => {
             page.paragraph(table::overall(*accuracy));
             let ranked = ranked(detectors);
             add_detectors(&mut page, detectors, &ranked, accuracy.value);
@@ -36,6 +36,13 @@ pub(super) fn of(report: &Report, name: Option<&str>, spool: Spool) -> Result<Pa
                 let (advice, effect) = table::threshold(each, *wanted_accuracy);
                 page.section("Calibration").charts([charts::calibration(each)]);
                 add_tables(&mut page, [table::calibration(each)]);
+                add_tables(page.paragraph(advice), effect);
+            }
+            if let Some((advice, effect)) = guarantee.as_ref().map(table::guarantee) {
+                page.section("A threshold with a guarantee").paragraph(
+                    "It bounds the error among the accepted answers to new questions of the same \
+                     kind. The search for it is allowed for, and each question counts once.",
+                );
                 add_tables(page.paragraph(advice), effect);
             }
             if table::has_layers(detectors) {

@@ -5,30 +5,37 @@ use crate::cli::table::{Table, figure, row};
 use crate::report::Cell;
 use crate::study::auroc::Estimate;
 use crate::study::detectors::Evaluation;
+use crate::study::guarantee::{CONFIDENCE, Guarantee};
 use crate::study::metrics::{Accepted, Calibration};
 use crate::study::routing::Routing;
 
 pub(super) const HELD_OUT: &str = "AUROC and AURAC are of layers chosen on other questions. The \
                                    best layer's own AUROC flatters it.";
 
+const HERE: &str = "on these records";
+
 pub(super) fn of(report: &Report) -> String {
     let mut parts = vec![format!("{}\n", counts(report))];
     match &report.figures {
         Figures::Routing(it) => parts.extend(routing(it).iter().map(Table::aligned)),
-        Figures::Detectors { accuracy, wanted_accuracy, detectors } => {
+        Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee } => {
             parts[0] += &format!("{}\n", overall(*accuracy));
             parts.extend([areas(detectors).aligned(), accuracies(detectors).aligned()]);
             if has_layers(detectors) {
                 parts[1] += &format!("{HELD_OUT}\n");
             }
             for each in detectors.iter().filter_map(|each| each.calibration.as_ref()) {
-                let (advice, effect) = threshold(each, *wanted_accuracy);
-                let effect = effect.as_ref().map(Table::aligned).unwrap_or_default();
-                parts.extend([calibration(each).aligned(), format!("{advice}\n{effect}")]);
+                parts.push(calibration(each).aligned());
+                parts.push(advised(threshold(each, *wanted_accuracy)));
             }
+            parts.extend(guarantee.as_ref().map(self::guarantee).map(advised));
         }
     }
     parts.join("\n")
+}
+
+fn advised((advice, effect): Advice) -> String {
+    format!("{advice}\n{}", effect.as_ref().map(Table::aligned).unwrap_or_default())
 }
 
 pub(super) fn counts(Report { records, questions, .. }: &Report) -> String {
@@ -77,19 +84,37 @@ pub(super) fn calibration(calibration: &Calibration) -> Table {
     Table { header: Vec::new(), rows }
 }
 
-/// A sentence that names the threshold, and its effect if there is one.
-pub(super) fn threshold(calibration: &Calibration, wanted: f64) -> (String, Option<Table>) {
+/// A sentence that names a threshold, and its effect if there is one. The threshold is in full:
+/// rounded down it would turn away the very answers that it was set at, and rounded up admit more.
+type Advice = (String, Option<Table>);
+
+fn effect(rows: &[(&str, &Accepted)]) -> Table {
+    let rows = rows.iter().map(|(name, it)| row(name, [it.coverage, it.accuracy].map(figure)));
+    Table { header: row("", ["coverage", "accuracy"]), rows: rows.collect() }
+}
+
+pub(super) fn threshold(calibration: &Calibration, wanted: f64) -> Advice {
     let Some(threshold) = &calibration.threshold else {
         return (format!("No threshold on risk gives an accuracy of {wanted}."), None);
     };
-    let accepted = |name, it: &Accepted| row(name, [it.coverage, it.accuracy].map(figure));
-    let rows = vec![
-        accepted("on these records", &threshold.here),
-        accepted("chosen on other questions", &threshold.held_out),
-    ];
-    // In full: rounded down, it would turn away the very answers that it was set at.
+    let rows = [(HERE, &threshold.here), ("chosen on other questions", &threshold.held_out)];
     let advice = format!("For an accuracy of {wanted}: --max-risk {}", threshold.max_risk);
-    (advice, Some(Table { header: row("", ["coverage", "accuracy"]), rows }))
+    (advice, Some(effect(&rows)))
+}
+
+pub(super) fn guarantee(guarantee: &Guarantee) -> Advice {
+    let Guarantee { max_error, questions, max_risk, here } = guarantee;
+    let aim = format!("an error under {max_error} with {} % confidence", 100.0 * CONFIDENCE);
+    let Some(max_risk) = max_risk else {
+        let advice = format!(
+            "No threshold on risk guarantees {aim}. It would have to accept at least {} questions, \
+             and more for each wrong answer among them; there are {questions} in all. Label more \
+             questions, or allow more error.",
+            guarantee.least_accepted()
+        );
+        return (advice, None);
+    };
+    (format!("For {aim}: --max-risk {max_risk}"), Some(effect(&[(HERE, here)])))
 }
 
 pub(super) fn routing(routing: &Routing) -> [Table; 2] {
