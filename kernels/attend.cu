@@ -5,6 +5,7 @@
 // With two parts, both products are high * high + high * low + low * high, which keeps 16 bits.
 // Key tiles start at multiples of their size, so a row's order of summation is the same in any
 // batch. Values load while the logits are computed, and the next keys while the values are used.
+// Without VALUES only the diagonal is computed, for activations that come without a log-sum-exp.
 #include "heads.cuh"
 #include "operand.cuh"
 
@@ -180,7 +181,7 @@ struct Softmax {
     }
 };
 
-template <int SIZE, int PARTS>
+template <int SIZE, int PARTS, bool VALUES>
 __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* paths,
                                             const Heads& from, int window, uint32_t causal,
                                             const Operand& context, float* log_diagonal) {
@@ -229,7 +230,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
         gather<S, STEP>(queries, from.queries, row_of(pair) * from.heads + head_of(pair));
     }
     fetch(keys, from.keys, indices);
-    fetch(values, from.values, indices);
+    if (VALUES) fetch(values, from.values, indices);
 
     const int earliest = position_of(warp_pair), latest = position_of(warp_pair + STEP - 1);
     const uint32_t pairs[2] = {warp_pair + lane / 4, warp_pair + lane / 4 + 8};
@@ -243,7 +244,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
 
         cp_async_wait<0>();
         __syncthreads();
-        if (start != first_key) fetch(values, from.values, indices);
+        if (VALUES && start != first_key) fetch(values, from.values, indices);
         if (attends) softmax.score(logits, queries, keys);
 
         cp_async_wait<0>();
@@ -257,7 +258,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
         }
         softmax.weigh(logits, 0);
         softmax.weigh(logits, 1);
-        softmax.accumulate(logits, values);
+        if (VALUES) softmax.accumulate(logits, values);
     }
     if (!has_pairs) return;
 
@@ -273,6 +274,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
             log_diagonal[(from.first_row + row) * from.heads + head] =
                 (own_logit - softmax.maximum[side]) * LN_2 - logf(total);
         }
+        if (!VALUES) continue;
         const int start = head * from.head_width + softmax.quad_offset();
 #pragma unroll
         for (int column = 0; column < SIZE; column += STEP) {
@@ -289,7 +291,8 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                 \
         attend_##SIZE##x##PARTS(const Tile* tiles, const uint32_t* paths, Heads from, int window, \
                                 uint32_t causal, Operand context, float* log_diagonal) {          \
-        attend_tile<SIZE, PARTS>(tiles, paths, from, window, causal, context, log_diagonal);      \
+        attend_tile<SIZE, PARTS, true>(tiles, paths, from, window, causal, context,               \
+                                       log_diagonal);                                             \
     }
 
 ATTEND(32, 1, 4)
@@ -301,6 +304,19 @@ ATTEND(128, 2, 2)
 ATTEND(256, 1, 2)
 ATTEND(256, 2, 2)
 
+#define DIAGONAL(SIZE)                                                                           \
+    extern "C" __global__ void __launch_bounds__(THREADS)                                        \
+        attend_diagonal_##SIZE(const Tile* tiles, const uint32_t* paths, Heads from, int window, \
+                               float* log_diagonal) {                                            \
+        attend_tile<SIZE, 2, false>(tiles, paths, from, window, 1, Operand{}, log_diagonal);     \
+    }
+
+DIAGONAL(32)
+DIAGONAL(64)
+DIAGONAL(128)
+DIAGONAL(256)
+
 #undef ATTEND
+#undef DIAGONAL
 
 }  // namespace attending

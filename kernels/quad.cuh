@@ -51,6 +51,13 @@ __device__ __forceinline__ float4 widen(uint2 a) {
                        __uint_as_float(a.y << 16), __uint_as_float(a.y & 0xffff0000u));
 }
 
+// The quad at an offset, in elements, of values of any type.
+__device__ __forceinline__ float4 load_quad(const void* values, Element element, size_t offset) {
+    if (element == Element::F32) return load<float4>(static_cast<const float*>(values) + offset);
+    const uint2 bits = load<uint2>(static_cast<const uint16_t*>(values) + offset);
+    return element == Element::F16 ? widen<Element::F16>(bits) : widen<Element::BF16>(bits);
+}
+
 // The low part of a split value: what rounding to the high part has lost.
 template <Element E>
 __device__ __forceinline__ uint2 low_part(float4 a) {

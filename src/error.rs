@@ -22,6 +22,9 @@ pub enum Error {
     /// The device has too little memory for the model, or for this request even alone.
     #[error("{0}")]
     OutOfMemory(String),
+    /// An [`Observer`](crate::Observer) was given a wrong shape or device, or called out of order.
+    #[error("{0}")]
+    Usage(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

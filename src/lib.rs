@@ -1,6 +1,7 @@
 //! Hallucination statistics from inside a language model, in one fused pass on CUDA or the CPU.
 //!
-//! Load an [`Engine`], and give it [`Request`]s and a [`Spec`]. It returns [`Scores`].
+//! Load an [`Engine`], and give it [`Request`]s and a [`Spec`]. It returns [`Scores`]. If you
+//! run the model yourself, an [`Observer`] gives the same scores from your activations.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 // Some of the engine serves only the command. The default build checks for dead code.
@@ -19,7 +20,10 @@ mod generation;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+#[cfg(feature = "candle")]
+mod interop;
 mod limits;
+mod observer;
 mod plan;
 mod probe;
 #[cfg(feature = "python")]
@@ -43,9 +47,11 @@ mod text;
 #[path = "../tests/gpu-sim/harness.rs"]
 mod simulator;
 
+pub use checkpoint::Element;
 pub use engine::{Engine, EngineBuilder};
 pub use error::Error;
 pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
+pub use observer::{Attention, Observed, Observer, ObserverBuilder, Scalar, Segment, View};
 pub use probe::Probe;
 pub use request::Request;
 pub use scores::{LogProb, Number, Scores, Token, Warning};

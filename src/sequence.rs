@@ -14,6 +14,19 @@ pub(crate) struct Sequence {
     pub span: Range<usize>,
 }
 
+impl Sequence {
+    /// Of an original and its variants.
+    pub fn warn_of_lengths(group: &[Self]) -> Option<Warning> {
+        let lengths = || group.iter().map(|sequence| sequence.tokens.len());
+        let (least, most) = (lengths().min()?, lengths().max()?);
+        let message = format!(
+            "the request and its variants have {least} to {most} tokens, so length dominates the \
+             normalized scores"
+        );
+        (least < most).then(|| Warning::new("variant_lengths_differ", message))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Encoded {
     /// For the statistics: the original, then its variants. That is one *group*, and there is one
@@ -49,6 +62,17 @@ pub(crate) struct Predicted {
 impl Predicted {
     pub fn sequences(&self) -> impl Iterator<Item = &Sequence> {
         self.response.iter().chain(self.answers.iter().flatten())
+    }
+
+    /// `is_marked` says whether the response's start is known.
+    pub fn warnings(&self, is_marked: bool) -> impl Iterator<Item = Warning> {
+        let unmarked =
+            r#"without "response_start", log-probabilities are of all tokens but the first"#;
+        let empty = "the response or an answer has no token that follows another, so it has no \
+                     log-probability";
+        let is_empty = self.response.is_none() || self.answers.contains(&None);
+        let unmarked = (!is_marked).then(|| Warning::new("no_response_start", unmarked));
+        unmarked.into_iter().chain(is_empty.then(|| Warning::new("no_tokens", empty)))
     }
 }
 

@@ -33,6 +33,11 @@ pub(crate) struct Marks {
 }
 
 impl Marks {
+    /// The first token's state dwarfs all others, so a question leaves it out if it has others.
+    pub fn new(Range { start, end }: Range<usize>, response: Range<usize>) -> Self {
+        Self { question: start.max(1).min(end - 1)..end, response }
+    }
+
     /// The last `most` tokens of the question and, with a `reach`, that share of the response.
     pub fn probed(&self, reach: Option<f64>, most: usize) -> Range<usize> {
         let end = match reach {

@@ -9,6 +9,7 @@ from ._errors import (
     ProbeError,
     RequestError,
     SpecError,
+    UsageError,
 )
 from ._native import Probe, __version__
 
@@ -22,5 +23,6 @@ __all__ = [
     "ProbeError",
     "RequestError",
     "SpecError",
+    "UsageError",
     "__version__",
 ]

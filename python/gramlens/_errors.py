@@ -27,3 +27,7 @@ class DeviceError(Error):
 
 class OutOfMemoryError(Error, MemoryError):
     """The device has too little memory."""
+
+
+class UsageError(Error, ValueError):
+    """`observe` cannot follow this model, or this way of calling it."""

@@ -8,6 +8,7 @@ pub(crate) mod cuda;
 mod details;
 mod long;
 mod measures;
+mod observing;
 mod probing;
 mod short;
 mod timeline;
@@ -21,6 +22,7 @@ use bytemuck::Pod;
 pub(crate) use details::*;
 pub(crate) use long::*;
 pub(crate) use measures::*;
+pub(crate) use observing::*;
 pub(crate) use probing::*;
 pub(crate) use short::*;
 pub(crate) use timeline::{Queue, Stage};
@@ -30,11 +32,14 @@ use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 
 pub(crate) trait Backend:
-    Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing
+    Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing + Observing
 {
 }
 
-impl<B: Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing> Backend for B {}
+impl<B: Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing + Observing> Backend
+    for B
+{
+}
 
 /// What an [`Memory::Array`] can hold.
 pub(crate) trait Item: Pod + Send + Sync {}

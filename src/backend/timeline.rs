@@ -25,6 +25,8 @@ pub(crate) enum Stage {
     Tap,
     /// The logits, and what is read from them.
     Head,
+    /// Reading someone else's activations.
+    Take,
 }
 
 impl Stage {
@@ -44,6 +46,7 @@ impl Stage {
             Self::Probe => "probe",
             Self::Tap => "tap",
             Self::Head => "head",
+            Self::Take => "take",
         }
     }
 }

@@ -13,7 +13,8 @@ mod tensors;
 pub(crate) use description::{Activation, BlockKind, Description, Rope};
 pub(crate) use files::{Files, Progress};
 pub(crate) use head::{head_tensors, stop_tokens};
-pub(crate) use tensors::{Element, Tensor, Tensors};
+pub use tensors::Element;
+pub(crate) use tensors::{Tensor, Tensors};
 
 /// The cure for every kind of quantised checkpoint.
 const USE_UNQUANTISED: &str =

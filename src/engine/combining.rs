@@ -55,11 +55,11 @@ impl Scores {
             Score::Normalized(statistic) => at_block(self.normalized(statistic)?),
             Score::LogProb { of_answer, part } => {
                 let it = if of_answer { self.answer_log_prob() } else { self.log_prob() }?;
-                Some(match part {
-                    Part::Mean => it.mean,
-                    Part::Min => it.min,
-                    Part::Entropy => it.entropy,
-                })
+                match part {
+                    Part::Mean => Some(it.mean),
+                    Part::Min => Some(it.min),
+                    Part::Entropy => Some(it.entropy).filter(|it| it.is_finite()),
+                }
             }
         }
     }

@@ -49,12 +49,8 @@ impl Engine {
                  limit of {limit}: give fewer variants, or shorten what follows the answer"
             )));
         }
-        let (tokens, limit) = (encoded.sequences[0].span.len(), limits::DETAILED_TOKENS);
-        if tokens > limit && (spec.wants(Statistic::Spectrum) || spec.wants(Statistic::PerToken)) {
-            return Err(Error::Request(format!(
-                "the span has {tokens} tokens, past the limit of {limit} for spectrum and \
-                 per_token: use --span response"
-            )));
+        if spec.wants(Statistic::Spectrum) || spec.wants(Statistic::PerToken) {
+            limits::check_detailed(encoded.sequences[0].span.len())?;
         }
         Ok(encoded)
     }
@@ -68,18 +64,8 @@ impl Engine {
         if !spec.wants(Statistic::LogProb) {
             predicted.answers.clear();
         }
-        let mut warn = |code, message| encoded.warnings.push(Warning::new(code, message));
-        if request.conversation().is_none() && request.response_start.is_none() {
-            warn(
-                "no_response_start",
-                r#"without "response_start", log-probabilities are of all tokens but the first"#,
-            );
-        }
-        if predicted.response.is_none() || predicted.answers.contains(&None) {
-            let message = "the response or an answer has no token that follows another, so it has \
-                           no log-probability";
-            warn("no_tokens", message);
-        }
+        let is_marked = request.conversation().is_some() || request.response_start.is_some();
+        encoded.warnings.extend(predicted.warnings(is_marked));
         Ok(Encoded { predicted: Some(predicted), ..encoded })
     }
 

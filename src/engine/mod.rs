@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
+pub(crate) use report::Reporter;
 #[cfg(feature = "python")]
 pub(crate) use route::with_reply;
 pub(crate) use route::{Pace, pass_on, router};

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::error::{Error, Result};
-use crate::probe::{Combination, Probe, Settings};
+use crate::probe::{Combination, Probe};
 use crate::request::{Opening, Request};
 use crate::scores::{Verdict, Warning};
 use crate::sequence::{Probed, Tapping};
@@ -10,26 +10,8 @@ use crate::tap::{Tap, TapSpan};
 use crate::text::Marked;
 
 impl Engine {
-    /// Refuses a probe that was trained on another model.
     pub(crate) fn check_probe(&self, probe: &Probe) -> Result<()> {
-        let (Settings { model: theirs, site, .. }, ours) = (probe.settings(), self.identity());
-        let difference = if theirs.width != ours.width {
-            format!("is {} wide, not {}", theirs.width, ours.width)
-        } else if site.0 >= self.layer_count()
-            || theirs.layers.is_some_and(|it| it != self.layer_count())
-        {
-            "has another number of layers".into()
-        } else if theirs.fingerprint.is_some() && theirs.fingerprint != ours.fingerprint {
-            "has other weights or another config".into()
-        } else {
-            return Ok(());
-        };
-        let name = theirs.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-        Err(Error::Probe(format!(
-            "the probe was trained on another model{name}, which {difference}: use that model, or \
-             train a probe on {}",
-            self.name
-        )))
+        probe.check_model(&self.identity())
     }
 
     /// What a bare question comes after: the probe's opening, or else the one for short answers.

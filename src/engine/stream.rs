@@ -7,7 +7,7 @@ use super::report::Reporter;
 use crate::decoder::Running;
 use crate::error::{Error, Result};
 use crate::plan::batching::Tally;
-use crate::plan::{Plan, Sequences, Tuning, Wanted};
+use crate::plan::{Plan, Sequences, Tuning};
 use crate::recorder::Harvest;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
@@ -41,16 +41,9 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
         spec.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
-        let is_combined = spec.probe.as_ref().is_some_and(|probe| probe.combination().is_some());
-        let asked = (spec.clone(), spec.resolve_layers(engine.layer_count())?);
-        let spec = &spec.widened(engine.layer_count())?;
-        let reporter = Reporter {
-            engine,
-            asked: is_combined.then_some(asked),
-            wanted: Wanted::new(spec, engine.layer_count())?,
-            layers: spec.resolve_layers(engine.layer_count())?,
-            spec: spec.clone(),
-        };
+        let mut reporter = Reporter::new(spec, engine.layer_count(), engine.description.width)?;
+        reporter.encoder = Some(&engine.encoder);
+        let spec = &reporter.spec;
         if spec.needs_head() || spec.perturb == Some(Perturb::Model) {
             engine.load_head()?;
         }

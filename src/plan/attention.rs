@@ -35,7 +35,8 @@ pub(crate) struct AttentionTile {
 pub(super) fn cut(all: &Rows, group: usize, tuning: Tuning) -> (Vec<Chunk>, Vec<AttentionTile>) {
     let rows = all.len();
     // A row that attends to later ones needs their keys.
-    let size = if all.causal { rows.div_ceil(rows.div_ceil(tuning.chunk_rows)) } else { rows };
+    let count = if all.causal { rows.div_ceil(tuning.chunk_rows) } else { 1 };
+    let size = rows.div_ceil(count.max(1)).max(1);
     let (mut chunks, mut tiles) = (Vec::new(), Vec::new());
     for start in (0..rows).step_by(size) {
         let (end, first_tile) = (rows.min(start + size), tiles.len());

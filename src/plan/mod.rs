@@ -161,7 +161,7 @@ impl Plan {
         plan
     }
 
-    /// Without statistics. There is at least one row.
+    /// Without statistics.
     pub fn of(
         rows: &Rows,
         Readings { probed, tapped, detailed, queries }: Readings,

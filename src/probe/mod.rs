@@ -68,6 +68,30 @@ impl Probe {
         Ok(Self(Arc::new(Contents { settings, tensors })))
     }
 
+    /// Refuses another model than that of its training, as far as both are known.
+    pub(crate) fn check_model(&self, ours: &Identity) -> Result<()> {
+        let Settings { model: theirs, site, .. } = self.settings();
+        let fingerprints = theirs.fingerprint.as_ref().zip(ours.fingerprint.as_ref());
+        let difference = if theirs.width != ours.width {
+            format!("is {} wide, not {}", theirs.width, ours.width)
+        } else if ours
+            .layers
+            .is_some_and(|n| site.0 >= n || theirs.layers.is_some_and(|it| it != n))
+        {
+            "has another number of layers".into()
+        } else if fingerprints.is_some_and(|(theirs, ours)| theirs != ours) {
+            "has other weights or another config".into()
+        } else {
+            return Ok(());
+        };
+        let name = theirs.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        Err(Error::Probe(format!(
+            "the probe was trained on another model{name}, which {difference}: use that model, or \
+             train a probe on {}",
+            ours.name.as_deref().unwrap_or("this one")
+        )))
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
     }

@@ -10,6 +10,7 @@ import_exception!(gramlens._errors, ModelError);
 import_exception!(gramlens._errors, ProbeError);
 import_exception!(gramlens._errors, DeviceError);
 import_exception!(gramlens._errors, OutOfMemoryError);
+import_exception!(gramlens._errors, UsageError);
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -20,6 +21,7 @@ impl From<Error> for PyErr {
             Error::Probe(message) => ProbeError::new_err(message),
             Error::Device(message) => DeviceError::new_err(message),
             Error::OutOfMemory(message) => OutOfMemoryError::new_err(message),
+            Error::Usage(message) => UsageError::new_err(message),
         }
     }
 }

@@ -27,7 +27,8 @@ impl LogProb {
         self.min
     }
 
-    /// The mean entropy of the distributions that the tokens were drawn from.
+    /// The mean entropy of the distributions that the tokens were drawn from. It is NaN, and null
+    /// in JSON, if an [`Observer`](crate::Observer) was given none.
     pub fn entropy(self) -> f64 {
         self.entropy
     }

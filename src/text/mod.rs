@@ -127,16 +127,7 @@ impl Encoder {
                 self.text_sequences(request, messages, span, &mut warnings)?
             }
         };
-        let lengths = || sequences.iter().map(|sequence| sequence.tokens.len());
-        if let (Some(least), Some(most)) = (lengths().min(), lengths().max())
-            && least < most
-        {
-            let message = format!(
-                "the request and its variants have {least} to {most} tokens, so length dominates \
-                 the normalized scores"
-            );
-            warnings.push(Warning::new("variant_lengths_differ", message));
-        }
+        warnings.extend(Sequence::warn_of_lengths(&sequences));
         Ok(Encoded { sequences, warnings, ..Encoded::default() })
     }
 
@@ -274,7 +265,7 @@ fn sequence_name(index: usize) -> String {
     if index == 0 { "the sequence".into() } else { format!("variant {index}") }
 }
 
-fn check_variant_count(count: usize) -> Result<()> {
+pub(crate) fn check_variant_count(count: usize) -> Result<()> {
     if count > limits::VARIANTS {
         let limit = limits::VARIANTS;
         return refuse(format!("{count} variants are past the limit of {limit}: give fewer"));

@@ -24,9 +24,8 @@ impl Marked {
     }
 }
 
-/// The first token's state dwarfs all others, so a question leaves it out if it has others.
 fn marked(tokens: Vec<u32>, start: usize, end: usize, response: Range<usize>) -> Marked {
-    Marked { tokens, marks: Marks { question: start.max(1).min(end - 1)..end, response } }
+    Marked { tokens, marks: Marks::new(start..end, response) }
 }
 
 impl Request {

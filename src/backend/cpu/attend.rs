@@ -15,16 +15,26 @@ use super::scratch::with_scratch;
 use super::{Array, Cpu};
 use crate::backend::{Attention, Heads};
 use crate::error::Result;
-use crate::plan::{AttentionTile, Chunk, Plan};
+use crate::plan::{AttentionTile, Chunk, Dimensions, Plan};
 
 /// Queries in a tile.
 pub(super) const PAIRS: usize = 16;
 /// Keys between two rescalings. Blocks start at multiples of it, wherever the tile starts.
 const KEYS: usize = 64;
 
+/// As in [`Attention`].
+#[derive(Clone, Copy)]
+pub(super) struct Softmax {
+    pub head_width: usize,
+    /// The head width, or 0 if the store has no values and only the diagonal is wanted.
+    pub context_width: usize,
+    pub scale: f32,
+    pub window: usize,
+}
+
 /// One tile, for one key head.
 struct Task<'a> {
-    attention: &'a Attention<Cpu>,
+    softmax: Softmax,
     tile: AttentionTile,
     group: usize,
     causal: bool,
@@ -52,9 +62,9 @@ impl Task<'_> {
         scratch: &mut [f32],
         results: &mut [f32],
     ) {
-        let Attention { head_width: width, scale, window, .. } = *self.attention;
+        let Softmax { head_width: width, context_width, scale, window } = self.softmax;
         let (queries, scratch) = scratch.split_at_mut(width * P);
-        let (contexts, logits) = scratch.split_at_mut(width * P);
+        let (contexts, logits) = scratch.split_at_mut(context_width * P);
         contexts.fill(0.0);
         let mut positions = [0; P];
         for (lane, position) in positions.iter_mut().enumerate() {
@@ -78,7 +88,8 @@ impl Task<'_> {
             let start = block.max(first);
             let slots = &self.path[start..end.min(block + KEYS)];
             // In a step of generation the slots are scattered, and no other tile has read them.
-            for half in [0, self.slot_pitch / 2].into_iter().filter(|_| first_row == last_row) {
+            let halves = &[0, self.slot_pitch / 2][..=usize::from(context_width > 0)];
+            for half in halves.iter().filter(|_| first_row == last_row) {
                 for &slot in slots {
                     prefetch(&self.store[slot as usize * self.slot_pitch + half], 4 * width);
                 }
@@ -143,13 +154,92 @@ impl Task<'_> {
 
         let [largest, totals]: [[f32; P]; 2] =
             [largest, totals].map(|lanes| bytemuck::cast(lanes.map(|lanes| lanes.raw)));
-        for (lane, result) in results.chunks_exact_mut(width + 1).enumerate() {
+        for (lane, result) in results.chunks_exact_mut(context_width + 1).enumerate() {
             let inverse = 1.0 / totals[lane];
             for (value, lanes) in result.iter_mut().zip(contexts.chunks_exact(P)) {
                 *value = lanes[lane] * inverse;
             }
-            result[width] = (diagonal[lane] - largest[lane]) * LN_2 - totals[lane].ln();
+            result[context_width] = (diagonal[lane] - largest[lane]) * LN_2 - totals[lane].ln();
         }
+    }
+}
+
+/// A chunk's contexts, each followed by its log diagonal, as `[key head][row][head in the group]`.
+/// In that order each task's results are one stretch.
+struct Results<'a> {
+    values: &'a [f32],
+    rows: usize,
+    group: usize,
+    context_width: usize,
+}
+
+impl<'a> Results<'a> {
+    fn compute(
+        cpu: &Cpu,
+        (plan, chunk): (&Plan, &Chunk),
+        softmax: Softmax,
+        [queries, store]: [&[f32]; 2],
+        values: &'a mut [f32],
+    ) -> Result<Self> {
+        let Dimensions { heads, kv_heads, .. } = plan.dimensions;
+        let Softmax { head_width: width, context_width, .. } = softmax;
+        let (group, causal) = (heads / kv_heads, plan.causal);
+        let (query_pitch, slot_pitch) = (heads * width, kv_heads * (width + context_width));
+
+        let mut tiles = plan[plan.tiles][chunk.tiles.clone()].to_vec();
+        tiles.sort_unstable_by_key(|tile| (tile.row, tile.pairs.start));
+        let (mut rest, mut tasks) = (&mut *values, Vec::with_capacity(kv_heads * tiles.len()));
+        for (key_head, &tile) in (0..kv_heads).flat_map(|it| std::iter::repeat(it).zip(&tiles)) {
+            assert!(tile.pairs.len as usize <= PAIRS);
+            let row = tile.row as usize - chunk.rows.start;
+            let queries = &queries[row * query_pitch + key_head * group * width..];
+            let (store, path) =
+                (&store[key_head * width..], &plan[plan.paths][tile.path as usize..]);
+            let results;
+            (results, rest) = rest.split_at_mut(tile.pairs.len as usize * (context_width + 1));
+            let task = Task {
+                softmax,
+                tile,
+                group,
+                causal,
+                queries,
+                query_pitch,
+                store,
+                slot_pitch,
+                path,
+            };
+            tasks.push((task, results));
+        }
+        tasks.into_par_iter().with_max_len(8).try_for_each(|(task, results)| {
+            with_scratch((width + context_width + KEYS) * PAIRS, |scratch| {
+                vectorize!(cpu.isa, |simd| match lanes_of(simd) {
+                    16 => task.run::<_, PAIRS, 1, 8>(simd, scratch, results),
+                    // A step of generation has one row in a tile.
+                    8 if task.tile.pairs.len <= 8 => task.run::<_, 8, 1, 8>(simd, scratch, results),
+                    8 => task.run::<_, PAIRS, 2, 4>(simd, scratch, results),
+                    _ => task.run::<_, PAIRS, 4, 2>(simd, scratch, results),
+                });
+            })
+        })?;
+        Ok(Self { values, rows: chunk.rows.len(), group, context_width })
+    }
+
+    fn of(&self, row: usize, head: usize) -> &[f32] {
+        let Self { values, rows, group, context_width } = *self;
+        let at = (head / group * rows + row) * group + head % group;
+        &values[at * (context_width + 1)..][..=context_width]
+    }
+
+    fn write_diagonal(&self, plan: &Plan, chunk: &Chunk, to: &mut Array<f32>) -> Result<()> {
+        let heads = plan.dimensions.heads;
+        to.resize(plan.rows() * heads)?;
+        let lines = to[chunk.rows.start * heads..].par_chunks_mut(heads).take(self.rows);
+        lines.enumerate().with_min_len(64).for_each(|(row, line)| {
+            for (head, it) in line.iter_mut().enumerate() {
+                *it = self.of(row, head)[self.context_width];
+            }
+        });
+        Ok(())
     }
 }
 
@@ -157,61 +247,41 @@ pub(super) fn attend(
     cpu: &Cpu,
     plan: &Plan,
     chunk: &Chunk,
-    attention: &Attention<Cpu>,
-    Heads { queries, keys: store }: &Heads<Cpu>,
+    &Attention { head_width: width, scale, window, .. }: &Attention<Cpu>,
+    Heads { queries, keys }: &Heads<Cpu>,
     context: &mut Operand,
     log_diagonal: Option<&mut Array<f32>>,
 ) -> Result<()> {
-    let (heads, kv_heads) = (plan.dimensions.heads, plan.dimensions.kv_heads);
-    let (group, width, rows) = (heads / kv_heads, attention.head_width, chunk.rows.len());
-    let (query_pitch, slot_pitch) = (heads * width, 2 * kv_heads * width);
-
-    // As `[key head][row][head in the group]`, in which each task's results are one stretch.
-    let mut results = std::mem::take(&mut context.staging);
-    results.resize(rows * heads * (width + 1))?;
-    let mut tiles = plan[plan.tiles][chunk.tiles.clone()].to_vec();
-    tiles.sort_unstable_by_key(|tile| (tile.row, tile.pairs.start));
-    let (mut rest, mut tasks) = (&mut results[..], Vec::with_capacity(kv_heads * tiles.len()));
-    for (key_head, &tile) in (0..kv_heads).flat_map(|it| std::iter::repeat(it).zip(&tiles)) {
-        assert!(tile.pairs.len as usize <= PAIRS);
-        let row = tile.row as usize - chunk.rows.start;
-        let queries = &queries[row * query_pitch + key_head * group * width..];
-        let (store, path) = (&store[key_head * width..], &plan[plan.paths][tile.path as usize..]);
-        let results;
-        (results, rest) = rest.split_at_mut(tile.pairs.len as usize * (width + 1));
-        let causal = plan.causal;
-        let task =
-            Task { attention, tile, group, causal, queries, query_pitch, store, slot_pitch, path };
-        tasks.push((task, results));
-    }
-    tasks.into_par_iter().with_max_len(8).try_for_each(|(task, results)| {
-        with_scratch((2 * width + KEYS) * PAIRS, |scratch| {
-            vectorize!(cpu.isa, |simd| match lanes_of(simd) {
-                16 => task.run::<_, PAIRS, 1, 8>(simd, scratch, results),
-                // A step of generation has one row in a tile.
-                8 if task.tile.pairs.len <= 8 => task.run::<_, 8, 1, 8>(simd, scratch, results),
-                8 => task.run::<_, PAIRS, 2, 4>(simd, scratch, results),
-                _ => task.run::<_, PAIRS, 4, 2>(simd, scratch, results),
-            });
-        })
-    })?;
-
-    let all: &[f32] = &results;
-    let result = |row: usize, head: usize| {
-        &all[((head / group * rows + row) * group + head % group) * (width + 1)..][..=width]
-    };
+    let (heads, rows) = (plan.dimensions.heads, chunk.rows.len());
+    let softmax = Softmax { head_width: width, context_width: width, scale, window };
+    let mut staging = std::mem::take(&mut context.staging);
+    staging.resize(rows * heads * (width + 1))?;
+    let results = Results::compute(cpu, (plan, chunk), softmax, [queries, keys], &mut staging)?;
     if let Some(log_diagonal) = log_diagonal {
-        log_diagonal.resize(plan.rows() * heads)?;
-        let lines = log_diagonal[chunk.rows.start * heads..].par_chunks_mut(heads).take(rows);
-        lines.enumerate().with_min_len(64).for_each(|(row, line)| {
-            line.iter_mut().enumerate().for_each(|(head, it)| *it = result(row, head)[width]);
-        });
+        results.write_diagonal(plan, chunk, log_diagonal)?;
     }
-    cpu.write_operand(context, query_pitch, (0..rows).into_par_iter(), |row, _, values| {
+    cpu.write_operand(context, heads * width, (0..rows).into_par_iter(), |row, _, values| {
         for (head, values) in values.chunks_exact_mut(width).enumerate() {
-            values.copy_from_slice(&result(row, head)[..width]);
+            values.copy_from_slice(&results.of(row, head)[..width]);
         }
     })?;
-    context.staging = results;
+    context.staging = staging;
     Ok(())
+}
+
+/// For a plan of one chunk, and a store without values. `scratch` is as large as the diagonal.
+pub(super) fn diagonal(
+    cpu: &Cpu,
+    plan: &Plan,
+    softmax: Softmax,
+    queries_and_keys: [&[f32]; 2],
+    scratch: &mut [f32],
+    log_diagonal: &mut Array<f32>,
+) -> Result<()> {
+    let chunk = &plan.chunks[0];
+    Results::compute(cpu, (plan, chunk), softmax, queries_and_keys, scratch)?.write_diagonal(
+        plan,
+        chunk,
+        log_diagonal,
+    )
 }

@@ -31,6 +31,7 @@ mod rms_norm;
 mod rotate;
 mod scratch;
 mod statistics;
+mod take;
 mod transformer;
 mod triangles;
 mod weight;

@@ -45,7 +45,7 @@ fn isolate(keys: &mut [f32], values: &mut [f32], head_width: usize) {
 }
 
 /// Distinct slots of the store, in the order given.
-fn pick<'a>(store: &'a mut [f32], pitch: usize, slots: &[u32]) -> Vec<&'a mut [f32]> {
+pub(super) fn pick<'a>(store: &'a mut [f32], pitch: usize, slots: &[u32]) -> Vec<&'a mut [f32]> {
     let mut order: Vec<usize> = (0..slots.len()).collect();
     order.sort_by_key(|&row| slots[row]);
     let mut picked: Vec<&mut [f32]> = slots.iter().map(|_| Default::default()).collect();

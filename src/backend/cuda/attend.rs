@@ -1,6 +1,6 @@
 //! Attention, with its log diagonal.
 
-use super::heads::Layout;
+use super::heads::{HeadsView, Layout, instance};
 use super::operand::Operand;
 use super::runtime::{Buffer, Ptr};
 use super::{Batch, Cuda};
@@ -15,15 +15,16 @@ const KERNELS: [[&str; 2]; 4] = [
     ["attend_128x1", "attend_128x2"],
     ["attend_256x1", "attend_256x2"],
 ];
+const DIAGONAL_KERNELS: [&str; 4] =
+    ["attend_diagonal_32", "attend_diagonal_64", "attend_diagonal_128", "attend_diagonal_256"];
 const THREADS: usize = 128;
 /// The (row, head) pairs of a tile.
 pub(super) const PAIRS: usize = 64;
 
 /// As `Shape` in the kernel has it. At most 97.5 KiB, which every supported chip offers.
-fn shared_bytes(layout: &Layout) -> usize {
-    let width = layout.size * layout.parts;
+fn shared_bytes(width: usize, has_values: bool) -> usize {
     let keys = (8192 / width).min(64);
-    (PAIRS + 2 * keys) * (width + 8) * size_of::<half::bf16>()
+    (PAIRS + keys + usize::from(has_values) * keys) * (width + 8) * size_of::<half::bf16>()
 }
 
 pub(super) fn attend(
@@ -43,10 +44,10 @@ pub(super) fn attend(
         None => Ptr::null(),
     };
     context.write_in_pieces(cuda, [chunk.rows.len(), heads * attention.head_width], |context| {
-        let launch = (cuda.gpu.kernel(KERNELS[layout.instance()][layout.parts - 1]))
+        let launch = (cuda.gpu.kernel(KERNELS[instance(layout.size)][layout.parts - 1]))
             .grid([chunk.tiles.len() * kv_heads, 1, 1])
             .block(THREADS)
-            .shared(shared_bytes(&layout))
+            .shared(shared_bytes(layout.size * layout.parts, true))
             .arg(batch.ptr(batch.tiles).add(chunk.tiles.start))
             .arg(batch.ptr(batch.paths))
             .arg(layout.view(store))
@@ -58,4 +59,30 @@ pub(super) fn attend(
         // batch's slots. The heads, the context and the log diagonal have room for those.
         unsafe { launch.launch() }
     })
+}
+
+/// The log diagonal alone, from heads as [`HeadsView::without_values`] has them.
+pub(super) fn diagonal(
+    cuda: &Cuda,
+    batch: &Batch,
+    size: usize,
+    window: usize,
+    queries_and_keys: [&Buffer<f32>; 2],
+    log_diagonal: &mut Buffer<f32>,
+) -> Result<()> {
+    let Dimensions { heads, kv_heads, .. } = batch.dimensions;
+    assert!(batch.tuning.attention_pairs <= PAIRS && batch.causal && window > 0);
+    cuda.reserve(log_diagonal, batch.rows() * heads)?;
+    let launch = (cuda.gpu.kernel(DIAGONAL_KERNELS[instance(size)]))
+        .grid([batch.tiles.len() * kv_heads, 1, 1])
+        .block(THREADS)
+        .shared(shared_bytes(2 * size, false))
+        .arg(batch.ptr(batch.tiles))
+        .arg(batch.ptr(batch.paths))
+        .arg(HeadsView::without_values(batch, size, queries_and_keys))
+        .arg(i32::try_from(window).unwrap_or(i32::MAX))
+        .arg(log_diagonal.ptr());
+    // SAFETY: the batch's tiles keep to its rows, and their paths to its slots. The heads and the
+    // log diagonal have room for those.
+    unsafe { launch.launch() }
 }

@@ -29,9 +29,36 @@ pub(super) struct HeadsView {
     first_row: usize,
 }
 
+impl HeadsView {
+    /// Of a batch that is one chunk. Each head is two parts of `size`, and there are no values.
+    pub fn without_values(batch: &Batch, size: usize, [queries, keys]: [&Buffer<f32>; 2]) -> Self {
+        let Dimensions { heads, kv_heads, .. } = batch.dimensions;
+        assert!(batch.chunks.len() == 1 && batch.rows() * heads * size <= queries.capacity());
+        assert!(batch.slot_count * kv_heads * size <= keys.capacity());
+        Self {
+            queries: queries.ptr().cast(),
+            keys: keys.ptr().cast(),
+            heads: heads as i32,
+            kv_heads: kv_heads as i32,
+            ..Self::zeroed()
+        }
+    }
+}
+
+/// The head width that the kernels work with: 32, 64, 128 or 256.
+pub(super) fn head_size(head_width: usize) -> usize {
+    assert!(head_width <= 256);
+    head_width.next_power_of_two().max(32)
+}
+
+/// The place of a head size among the four, for a table of kernels.
+pub(super) fn instance(size: usize) -> usize {
+    (size / 32).ilog2() as usize
+}
+
 /// How one chunk's heads are stored.
 pub(super) struct Layout {
-    /// The head width that the kernels work with: 32, 64, 128 or 256.
+    /// As [`head_size`].
     pub size: usize,
     pub parts: usize,
     dimensions: Dimensions,
@@ -44,9 +71,9 @@ pub(super) struct Layout {
 impl Layout {
     pub fn new(cuda: &Cuda, batch: &Batch, chunk: &Chunk, attention: &Attention<Cuda>) -> Self {
         let (dimensions, head_width) = (batch.dimensions, attention.head_width);
-        assert!((32..=256).contains(&head_width) && head_width.is_multiple_of(32));
+        assert!(head_width > 0 && head_width.is_multiple_of(32));
         assert!(batch.chunks.iter().any(|it| it.rows == chunk.rows && it.tiles == chunk.tiles));
-        let (size, parts) = (head_width.next_power_of_two(), cuda.parts());
+        let (size, parts) = (head_size(head_width), cuda.parts());
         Self {
             size,
             parts,
@@ -56,11 +83,6 @@ impl Layout {
             queries_len: chunk.rows.len() * dimensions.heads * parts * size,
             keys_len: batch.slot_count * dimensions.kv_heads * parts * size,
         }
-    }
-
-    /// The place of `size` among the four, for a table of kernels.
-    pub fn instance(&self) -> usize {
-        (self.size / 32).ilog2() as usize
     }
 
     /// The keys have room for every slot, so only a batch's first chunk can make them grow.

@@ -24,6 +24,7 @@ mod rotate;
 mod runtime;
 mod split_f16;
 mod statistics;
+mod take;
 mod transformer;
 mod triangles;
 mod wrappers;
@@ -35,7 +36,7 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
-pub(crate) use runtime::ARCHITECTURES;
+pub(crate) use runtime::{ARCHITECTURES, CallerStream};
 pub(crate) use wrappers::WRAPPER_TOLERANCE;
 
 use self::matrix::Staging;
@@ -93,6 +94,11 @@ pub(crate) struct Pending {
 impl Cuda {
     pub fn open(ordinal: usize, precision: Precision) -> Result<Self> {
         Ok(Self::on(Arc::new(Gpu::open(ordinal)?), ordinal, precision))
+    }
+
+    /// Works on the caller's stream.
+    pub fn borrow(stream: &CallerStream) -> Result<Self> {
+        Ok(Self::on(Arc::new(Gpu::borrow(stream)?), stream.ordinal(), Precision::Exact))
     }
 
     fn on(gpu: Arc<Gpu>, ordinal: usize, precision: Precision) -> Self {

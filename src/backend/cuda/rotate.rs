@@ -2,7 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::heads::Layout;
+use super::heads::{Layout, instance};
 use super::operand::{Product, QUAD};
 use super::rms_norm::NormView;
 use super::{Batch, Cuda};
@@ -30,7 +30,7 @@ pub(super) fn rotate(
 
     let norm = |at: usize| NormView::new(head_norms.as_ref().map(|norms| &norms[at]), head_width);
     let (rows, lanes) = (chunk.rows.len(), (heads + kv_heads) * layout.size / (2 * QUAD));
-    let launch = (cuda.gpu.kernel(KERNELS[layout.instance()]))
+    let launch = (cuda.gpu.kernel(KERNELS[instance(layout.size)]))
         .grid([rows, lanes.div_ceil(THREADS), 1])
         .block(THREADS)
         .arg(qkv.view(rows, (heads + 2 * kv_heads) * head_width))

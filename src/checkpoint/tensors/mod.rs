@@ -29,14 +29,18 @@ const QUANTISED: [&str; 6] =
 
 /// How a tensor's numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Element {
+#[non_exhaustive]
+pub enum Element {
+    /// bfloat16.
     Bf16,
+    /// IEEE half precision.
     F16,
+    /// IEEE single precision.
     F32,
 }
 
 impl Element {
-    pub fn bytes(self) -> usize {
+    pub(crate) fn bytes(self) -> usize {
         match self {
             Self::Bf16 | Self::F16 => 2,
             Self::F32 => 4,

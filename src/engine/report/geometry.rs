@@ -28,7 +28,7 @@ impl Reporter<'_> {
     }
 
     fn warnings(&self, sequences: &[Sequence], layers: &[Outcome]) -> Vec<Warning> {
-        let width = self.engine.description.width;
+        let width = self.width;
         let singular = |length| self.wanted.hidden && self.wanted.ridge == 0.0 && length > width;
         let longest = sequences.iter().map(|sequence| sequence.span.len()).max().unwrap_or(0);
         let has_variants = sequences.len() > 1;

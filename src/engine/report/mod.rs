@@ -5,24 +5,28 @@ mod tokens;
 
 use std::sync::Arc;
 
-use super::Engine;
 use crate::backend::{ALIGN, Outcome, Prediction};
+use crate::error::Result;
 use crate::plan::Wanted;
 use crate::recorder::Harvest;
 use crate::scores::{Likelihood, Normalized, Number, Scores};
 use crate::sequence::{Encoded, NumberPlace};
 use crate::spec::Spec;
 use crate::tap::Tapped;
+use crate::text::Encoder;
 
-pub(super) struct Reporter<'a> {
-    pub engine: &'a Engine,
+pub(crate) struct Reporter<'a> {
+    /// Of the model.
+    width: usize,
+    /// For the texts of tokens.
+    pub encoder: Option<&'a Encoder>,
     /// With all that a combined risk needs.
     pub spec: Spec,
     /// For such a risk, the caller's own spec and its layers.
-    pub asked: Option<(Spec, Vec<usize>)>,
+    asked: Option<(Spec, Vec<usize>)>,
     pub wanted: Wanted,
     /// Those of the spec, even if no statistic reads them.
-    pub layers: Vec<usize>,
+    layers: Vec<usize>,
 }
 
 /// What is left of a harvest, after the requests that have been read.
@@ -42,6 +46,21 @@ fn finite(value: f64) -> Option<f64> {
 }
 
 impl Reporter<'_> {
+    /// Checks the spec against a model of so many blocks.
+    pub fn new(spec: &Spec, blocks: usize, width: usize) -> Result<Self> {
+        let is_combined = spec.probe.as_ref().is_some_and(|probe| probe.combination().is_some());
+        let asked = (spec.clone(), spec.resolve_layers(blocks)?);
+        let spec = spec.widened(blocks)?;
+        Ok(Self {
+            width,
+            encoder: None,
+            asked: is_combined.then_some(asked),
+            wanted: Wanted::new(&spec, blocks)?,
+            layers: spec.resolve_layers(blocks)?,
+            spec,
+        })
+    }
+
     /// `tapped` is the plan's [`tapped_vectors`](crate::plan::Plan::tapped_vectors).
     pub fn batch(
         &self,
@@ -49,8 +68,7 @@ impl Reporter<'_> {
         tapped: &[Vec<u32>],
         mut harvest: Harvest,
     ) -> Vec<Scores> {
-        let (states, width) =
-            (Arc::new(std::mem::take(&mut harvest.states)), self.engine.description.width);
+        let (states, width) = (Arc::new(std::mem::take(&mut harvest.states)), self.width);
         let unread =
             &mut Unread { outcomes: &harvest.outcomes, predictions: &harvest.predictions, row: 0 };
         let read = |(at, request): (usize, &Encoded)| {

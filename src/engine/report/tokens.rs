@@ -87,7 +87,7 @@ impl Reporter<'_> {
             layers.map(|layer| &layer[rows.clone()]).collect::<Vec<_>>()
         });
 
-        let most = wanted.pivots(self.engine.description.width);
+        let most = wanted.pivots(self.width);
         if wanted.per_token && span.len() > most {
             let message = format!(
                 "tokens past the model's width of {most} have no share of hidden_score: set a \
@@ -116,7 +116,8 @@ impl Reporter<'_> {
                     predictions.response.get(position.checked_sub(response?.span.start)?)?;
                 finite(prediction.log_prob.into())
             };
-            let texts = self.engine.encoder.token_texts(&tokens[..span.end]).split_off(span.start);
+            let texts = self.encoder.map(|encoder| encoder.token_texts(&tokens[..span.end]));
+            let texts = texts.unwrap_or(vec![String::new(); span.end]).split_off(span.start);
             let token = |(at, text): (usize, String)| Token {
                 token: tokens[span.start + at],
                 text,

@@ -34,6 +34,11 @@ public:
 extern struct Counters {
     size_t uploads, upload_bytes, downloads, download_bytes;
     size_t synchronizations, allocations, launches, products;
+    // Those that were given work.
+    size_t streams;
 } counters;
+
+// Counts the stream, at its first use.
+void use_stream(void* handle);
 
 }  // namespace sim

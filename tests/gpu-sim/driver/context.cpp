@@ -116,6 +116,12 @@ EXPORT Status cuDevicePrimaryCtxRelease_v2(int) {
     return CUDA_SUCCESS;
 }
 
+EXPORT Status cuCtxGetDevice(int* device) {
+    Call call;
+    *device = 0;
+    return CUDA_SUCCESS;
+}
+
 EXPORT Status cuCtxSetCurrent(void* context) {
     current_context = context;
     return CUDA_SUCCESS;

@@ -16,9 +16,11 @@ Counters counters;
     fprintf(
         file,
         "{\"uploads\": %zu, \"upload_bytes\": %zu, \"downloads\": %zu, \"download_bytes\": %zu, "
-        "\"synchronizations\": %zu, \"allocations\": %zu, \"launches\": %zu, \"products\": %zu}\n",
+        "\"synchronizations\": %zu, \"allocations\": %zu, \"launches\": %zu, \"products\": %zu, "
+        "\"streams\": %zu}\n",
         counters.uploads, counters.upload_bytes, counters.downloads, counters.download_bytes,
-        counters.synchronizations, counters.allocations, counters.launches, counters.products);
+        counters.synchronizations, counters.allocations, counters.launches, counters.products,
+        counters.streams);
     fclose(file);
 }
 

@@ -168,7 +168,7 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
                         const char* b_data, int b_type, int ldb, const float* beta, char* c_data,
                         int c_type, int ldc, int compute_type, int /* algorithm */) {
     Call call;
-    if (!handle->stream) fault("not simulated", nullptr, "the default stream");
+    use_stream(handle->stream);
     if (compute_type != CUBLAS_COMPUTE_32F || c_type != CUDA_R_32F) {
         fault("not simulated", nullptr, "compute type %d with result type %d", compute_type,
               c_type);

@@ -122,11 +122,12 @@ EXPORT Status cuFuncSetAttribute(Function* function, int attribute, int value) {
 
 EXPORT Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-                             void* /* stream */, void** parameters, void** extra) {
+                             void* stream, void** parameters, void** extra) {
     Call call;
     if (parameters) fault("not simulated", nullptr, "arguments as a list of pointers");
     const uint3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     check_shape(*function, grid, block, shared);
+    use_stream(stream);
     ++counters.launches;
     run_grid(function->kernel, grid, block, shared, take_arguments(function->kernel, extra));
     return CUDA_SUCCESS;

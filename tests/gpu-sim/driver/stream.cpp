@@ -21,6 +21,7 @@ namespace sim {
 namespace {
 
 constexpr unsigned CU_EVENT_DISABLE_TIMING = 2;
+constexpr int CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9;
 
 struct Pinned {
     size_t size;
@@ -42,6 +43,7 @@ struct Queue {
     std::deque<Copy> copies;
     // Copies and events are numbered from 1. The host has waited for those up to `reached`.
     uint64_t queued, reached;
+    bool used;
 };
 
 // Shared with its events, which may outlive it.
@@ -55,10 +57,18 @@ struct Event {
     double milliseconds;
 };
 
-Queue& queue_of(Stream* stream) {
-    if (!stream) fault("not simulated", nullptr, "the default stream");
-    return **stream;
+// Handles 0 and 1 stand for the legacy default stream, and 2 for the calling thread's own.
+Stream& stream_of(void* handle) {
+    static auto& legacy = *new Stream(new Queue());
+    static thread_local auto& own = *new Stream(new Queue());
+    const uintptr_t number = uintptr_t(handle);
+    Stream& stream = number < 2 ? legacy : number == 2 ? own : *static_cast<Stream*>(handle);
+    if (!stream->used) ++counters.streams;
+    stream->used = true;
+    return stream;
 }
+
+Queue& queue_of(void* handle) { return *stream_of(handle); }
 
 // The pinned block that a copy goes through, or null for pageable memory.
 Pinned* pinned_at(const char* host, size_t bytes) {
@@ -93,6 +103,8 @@ void wait_until(Queue& queue, uint64_t position) {
 }
 
 }  // namespace
+
+void use_stream(void* handle) { stream_of(handle); }
 
 EXPORT Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     Call call;
@@ -143,6 +155,7 @@ EXPORT Status cuMemcpyHtoDAsync_v2(char* device, char* host, size_t bytes, Strea
     counters.upload_bytes += bytes;
     check_bulk_write(device, bytes, "an upload");
     memcpy(device, host, bytes);
+    use_stream(stream);
     if (Pinned* block = pinned_at(host, bytes))
         defer(queue_of(stream), false, host, block, host, bytes);
     return CUDA_SUCCESS;
@@ -163,6 +176,30 @@ EXPORT Status cuMemcpyDtoHAsync_v2(char* host, const char* device, size_t bytes,
         wait_until(queue, queue.queued);
         memcpy(host, device, bytes);
     }
+    return CUDA_SUCCESS;
+}
+
+EXPORT Status cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
+    Call call;
+    use_stream(stream);
+    copy_to_start(to, from, bytes);
+    return CUDA_SUCCESS;
+}
+
+EXPORT Status cuPointerGetAttribute(int* ordinal, int attribute, const void* address) {
+    Call call;
+    if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        fault("not simulated", nullptr, "pointer attribute %d", attribute);
+    const Region* region = region_near(address);
+    if (!region || region->shared || !region->holds(address, 1)) return CUDA_ERROR_INVALID_VALUE;
+    *ordinal = 0;
+    return CUDA_SUCCESS;
+}
+
+// It is counted, but delivers no copy: whoever needs one waits for its stream or for an event.
+EXPORT Status cuCtxSynchronize() {
+    Call call;
+    ++counters.synchronizations;
     return CUDA_SUCCESS;
 }
 
@@ -201,7 +238,7 @@ EXPORT Status cuEventRecord(Event* event, Stream* stream) {
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     event->position = ++queue_of(stream).queued;
-    event->stream = *stream;
+    event->stream = stream_of(stream);
     event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
     return CUDA_SUCCESS;
 }

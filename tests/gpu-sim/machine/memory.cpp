@@ -125,4 +125,15 @@ void check_bulk_write(void* address, size_t bytes, const char* what) {
     visit_bits(region, address, bytes, [](uint16_t& word, unsigned mask, size_t) { word |= mask; });
 }
 
+void copy_to_start(void* to, const void* from, size_t bytes) {
+    Region& target = region_holding(to, bytes, "a copy");
+    const Region& source = region_holding(from, bytes, "a copy");
+    if (target.base != to || source.base != from)
+        fault("not simulated", nullptr, "a copy from or to the middle of an allocation");
+    memcpy(to, from, bytes);
+    visit_bits(target, to, bytes, [&](uint16_t& word, unsigned mask, size_t at) {
+        word = (word & ~mask) | (source.written[at / 16] & mask);
+    });
+}
+
 }  // namespace sim

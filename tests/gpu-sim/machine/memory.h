@@ -60,5 +60,8 @@ void reset_shared_memory(size_t bytes);
 void check_bulk_read(const void* address, size_t bytes, const char* what);
 void check_bulk_write(void* address, size_t bytes, const char* what);
 
+// From the start of one allocation to that of another. What was unwritten stays so.
+void copy_to_start(void* to, const void* from, size_t bytes);
+
 }  // namespace sim
 #pragma GCC visibility pop

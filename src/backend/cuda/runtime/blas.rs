@@ -52,7 +52,7 @@ unsafe impl Send for Blas {}
 unsafe impl Sync for Blas {}
 
 impl Blas {
-    pub(super) fn new(context: &Arc<Context>, compute_major: usize) -> Result<Self> {
+    fn new(context: &Arc<Context>, compute_major: usize) -> Result<Self> {
         library::require_cublas()?;
         // The sizes that cuBLAS's manual recommends, from Hopper on and before it.
         let workspace =
@@ -84,6 +84,14 @@ impl Drop for Blas {
 }
 
 impl Gpu {
+    pub(super) fn blas(&self) -> Result<&Blas> {
+        if let Some(blas) = self.blas.get() {
+            return Ok(blas);
+        }
+        let blas = Blas::new(&self.context, self.compute_major)?;
+        Ok(self.blas.get_or_init(|| blas))
+    }
+
     /// Queues a product. An empty one does nothing.
     ///
     /// # Safety
@@ -101,12 +109,13 @@ impl Gpu {
         // A size beyond 31 bits becomes one that cuBLAS refuses, not a small one.
         let [m, n, k] = [outputs, rows, inputs].map(|size| i32::try_from(size).unwrap_or(-1));
         let (one, zero) = (1f32, 0f32);
+        let handle = self.blas()?.handle;
         self.context.bind()?;
         // cuBLAS is column-major, so it sees each matrix transposed: productᵀ = weight · operandᵀ.
         // SAFETY: the caller answers for the matrices. cuBLAS reads the two scalars at once.
         unsafe {
             sys::cublasGemmEx(
-                self.blas.handle,
+                handle,
                 cublasOperation_t::CUBLAS_OP_T,
                 cublasOperation_t::CUBLAS_OP_N,
                 m,

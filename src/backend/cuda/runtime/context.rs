@@ -1,10 +1,14 @@
 //! The context and stream that every resource keeps alive, and the driver's errors as ours.
 
+use std::ffi::c_void;
 use std::fmt::Display;
+use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 
 use cudarc::driver::result::{self as driver, DriverError};
-use cudarc::driver::sys::{CUcontext, CUdevice, CUresult, CUstream};
+use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstream};
 
 use crate::error::{Error, Result};
 
@@ -65,12 +69,40 @@ pub(super) fn find_device(ordinal: usize) -> Result<CUdevice> {
     driver::device::get(ordinal as i32).or_explain("open the device")
 }
 
-/// A share of the device's primary context, which other libraries in the process use too, and a
-/// stream of our own that does not wait for theirs.
+/// Stands for another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
+
+/// Someone else's stream, and its context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CallerStream {
+    ordinal: usize,
+    context: usize,
+    stream: usize,
+}
+
+impl CallerStream {
+    /// # Safety
+    /// `context` is a `CUcontext`, or null for the device's primary one, and `stream` is a
+    /// `CUstream` of it. Both outlive all that is opened on them.
+    pub(crate) unsafe fn new(ordinal: usize, context: *mut c_void, stream: *mut c_void) -> Self {
+        Self { ordinal, context: context.expose_provenance(), stream: stream.expose_provenance() }
+    }
+
+    pub(crate) fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+}
+
+/// A context and a stream. Unless they are the caller's, they are a share of the device's primary
+/// context, which other libraries in the process use too, and a stream that does not wait for theirs.
 pub(super) struct Context {
-    device: CUdevice,
     handle: CUcontext,
+    /// The device, if its primary context is ours to release.
+    retained: Option<CUdevice>,
     pub(super) stream: CUstream,
+    owns_stream: bool,
+    /// With the per-thread stream: whose it was last.
+    thread: Mutex<ThreadId>,
     pub(super) usage: Usage,
 }
 
@@ -81,21 +113,55 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub(super) fn new(device: CUdevice) -> Result<Self> {
-        // SAFETY: the driver gave us `device`, and `drop` releases the context.
-        let handle = unsafe { driver::primary_ctx::retain(device) };
-        let handle = handle.or_explain("create a CUDA context")?;
         let mut context =
-            Self { device, handle, stream: std::ptr::null_mut(), usage: Usage::default() };
-        context.bind()?;
+            Self::borrow(device, &CallerStream { ordinal: 0, context: 0, stream: 0 })?;
         context.stream = driver::stream::create(driver::stream::StreamKind::NonBlocking)
             .or_explain("create a CUDA stream")?;
+        context.owns_stream = true;
+        Ok(context)
+    }
+
+    pub(super) fn borrow(device: CUdevice, caller: &CallerStream) -> Result<Self> {
+        let retained = (caller.context == 0).then_some(device);
+        let handle = match retained {
+            // SAFETY: the driver gave us `device`, and `drop` releases the context.
+            Some(device) => unsafe { driver::primary_ctx::retain(device) }
+                .or_explain("create a CUDA context")?,
+            None => with_exposed_provenance_mut(caller.context),
+        };
+        let context = Self {
+            handle,
+            retained,
+            stream: with_exposed_provenance_mut(caller.stream),
+            owns_stream: false,
+            thread: Mutex::new(thread::current().id()),
+            usage: Usage::default(),
+        };
+        context.bind()?;
+        let mut own = device;
+        // SAFETY: it writes one device.
+        unsafe { sys::cuCtxGetDevice(&mut own) }
+            .result()
+            .or_explain("read the context's device")?;
+        if own != device {
+            let ordinal = caller.ordinal;
+            return Err(Error::Device(format!("the CUDA context is not one of device {ordinal}")));
+        }
         Ok(context)
     }
 
     /// Makes this the calling thread's context. Every entry point starts with it.
     pub(super) fn bind(&self) -> Result<()> {
-        // SAFETY: the context is retained for as long as `self` lives.
-        unsafe { driver::ctx::set_current(self.handle) }.or_explain("enter the CUDA context")
+        // SAFETY: the context is retained for as long as `self` lives, or the caller keeps it.
+        unsafe { driver::ctx::set_current(self.handle) }.or_explain("enter the CUDA context")?;
+        if self.stream.addr() == PER_THREAD_STREAM {
+            // What we queued on the last thread's stream must come before what follows on this one's.
+            let mut last = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+            if std::mem::replace(&mut *last, thread::current().id()) != *last {
+                driver::ctx::synchronize().or_explain("finish the GPU's work")?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
@@ -114,12 +180,14 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         let _ = self.bind();
-        // SAFETY: both handles are ours, and whatever used them held this `Context` and is gone.
+        // SAFETY: only our own handles go, and whatever used them held this `Context` and is gone.
         unsafe {
-            if !self.stream.is_null() {
+            if self.owns_stream {
                 let _ = driver::stream::destroy(self.stream);
             }
-            let _ = driver::primary_ctx::release(self.device);
+            if let Some(device) = self.retained {
+                let _ = driver::primary_ctx::release(device);
+            }
         }
     }
 }

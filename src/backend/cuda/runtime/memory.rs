@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use cudarc::driver::result as driver;
+use cudarc::driver::sys::{self, CUpointer_attribute, CUresult};
 
 use super::Gpu;
 use super::context::{Context, OrExplain};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A device address: what a kernel takes as `T*`. It keeps nothing alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +27,10 @@ impl<T> Ptr<T> {
         Self(0, PhantomData)
     }
 
+    pub(crate) const fn at(address: usize) -> Self {
+        Self(address as u64, PhantomData)
+    }
+
     pub(crate) const fn add(self, elements: usize) -> Self {
         Self(self.0 + (elements * size_of::<T>()) as u64, PhantomData)
     }
@@ -35,7 +40,7 @@ impl<T> Ptr<T> {
     }
 
     /// The address as cuBLAS takes it. The host cannot read through it.
-    pub(super) fn as_raw(&self) -> *mut std::ffi::c_void {
+    pub(crate) fn as_raw(&self) -> *mut std::ffi::c_void {
         std::ptr::without_provenance_mut(self.0 as usize)
     }
 }
@@ -72,6 +77,21 @@ impl<T: Pod> Buffer<T> {
             // The old memory goes first, so that the device need not hold both.
             *self = Self::default();
             *self = Self::allocate(&gpu.context, len)?;
+        }
+        Ok(())
+    }
+
+    /// Makes room for `len` elements, and keeps those that are there, also if it fails.
+    pub(crate) fn grow(&mut self, gpu: &Gpu, len: usize) -> Result<()> {
+        if len > self.capacity {
+            let larger = Self::allocate(&gpu.context, len)?;
+            let (bytes, stream) = (self.capacity * size_of::<T>(), gpu.context.stream);
+            if bytes > 0 {
+                // SAFETY: both allocations are that long, and dropping either waits for the copy.
+                unsafe { driver::memcpy_dtod_async(larger.ptr.0, self.ptr.0, bytes, stream) }
+                    .or_explain("copy on the GPU")?;
+            }
+            *self = larger;
         }
         Ok(())
     }
@@ -159,6 +179,26 @@ impl<T: Pod> Drop for Pinned<T> {
 }
 
 impl Gpu {
+    /// Refuses an address that the driver does not know as one of this device.
+    pub(crate) fn check_owns(&self, address: Ptr<u8>, ordinal: usize) -> Result<()> {
+        self.context.bind()?;
+        let (mut owner, asked) = (-1i32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        // SAFETY: it writes one integer, and reads nothing at the address.
+        let status =
+            unsafe { sys::cuPointerGetAttribute((&raw mut owner).cast(), asked, address.0) };
+        if status != CUresult::CUDA_ERROR_INVALID_VALUE {
+            status.result().or_explain("look up a view's memory")?;
+        }
+        if usize::try_from(owner) == Ok(ordinal) {
+            return Ok(());
+        }
+        Err(Error::Usage(format!(
+            "a view reaches {:#x}, which is no memory of cuda:{ordinal}: check its device, shape \
+             and strides",
+            address.0
+        )))
+    }
+
     /// Copies `values` into a new buffer, and waits.
     pub(crate) fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         let mut buffer = Buffer::default();

@@ -10,13 +10,15 @@ mod launch;
 mod library;
 mod memory;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::{result as driver, sys::CUdevice_attribute as Attribute};
+use cudarc::driver::result as driver;
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 
 use crate::error::{Error, Result};
 use blas::Blas;
 pub(crate) use blas::{Element, Gemm};
+pub(crate) use context::CallerStream;
 use context::{Context, OrExplain};
 pub(crate) use event::Event;
 pub(crate) use launch::Launch;
@@ -30,7 +32,9 @@ pub(crate) const ARCHITECTURES: &[&str] = include!(concat!(env!("OUT_DIR"), "/ar
 pub(crate) struct Gpu {
     context: Arc<Context>,
     module: Module,
-    blas: Blas,
+    /// Started at the first product, of which an observer may have none.
+    blas: OnceLock<Blas>,
+    compute_major: usize,
     name: String,
     shared_limit: usize,
 }
@@ -38,6 +42,17 @@ pub(crate) struct Gpu {
 impl Gpu {
     /// Opens a device, or says what is missing.
     pub(crate) fn open(ordinal: usize) -> Result<Self> {
+        let gpu = Self::start(ordinal, Context::new)?;
+        gpu.blas()?;
+        Ok(gpu)
+    }
+
+    /// Queues its work on the caller's stream, and needs no cuBLAS before its first product.
+    pub(crate) fn borrow(stream: &CallerStream) -> Result<Self> {
+        Self::start(stream.ordinal(), |device| Context::borrow(device, stream))
+    }
+
+    fn start(ordinal: usize, context: impl FnOnce(CUdevice) -> Result<Context>) -> Result<Self> {
         library::require_driver()?;
         let device = context::find_device(ordinal)?;
         let name = driver::device::get_name(device).or_explain("read the device's name")?;
@@ -56,10 +71,11 @@ impl Gpu {
             )));
         }
 
-        let context = Arc::new(Context::new(device)?);
+        let context = Arc::new(context(device)?);
         Ok(Self {
             module: Module::load(&context)?,
-            blas: Blas::new(&context, major)?,
+            blas: OnceLock::new(),
+            compute_major: major,
             context,
             name,
             shared_limit: attribute(

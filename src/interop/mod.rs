@@ -1,0 +1,3 @@
+//! Views of other libraries' tensors, for an [`Observer`](crate::Observer).
+
+mod candle;

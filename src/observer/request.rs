@@ -1,0 +1,184 @@
+//! From observed sequences to what the recorder and the reporter take for a request.
+
+use std::ops::Range;
+
+use super::ledger::{Ledger, Track};
+use super::marks::Observed;
+use crate::backend::Prediction;
+use crate::engine::Reporter;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::probe::Probe;
+use crate::scores::Warning;
+use crate::sequence::{Encoded, Predicted, Probed, Sequence};
+use crate::spec::{Span, Statistic};
+use crate::tap::Marks;
+use crate::text::check_variant_count;
+
+pub(super) struct Prepared {
+    /// With spans of positions, for the reporter.
+    pub report: Encoded,
+    /// Just the spans that are read, with their slots for tokens, for the plan.
+    pub read: Encoded,
+    /// The host's, for the spans of [`Encoded::predicted`].
+    pub predictions: Vec<Prediction>,
+}
+
+/// One of a request's sequences.
+struct Member<'a> {
+    marks: &'a Observed,
+    track: &'a Track,
+}
+
+impl<'a> Member<'a> {
+    fn new(marks: &'a Observed, ledger: &'a Ledger) -> Result<Self> {
+        let member = Self { marks, track: ledger.get(marks.id)? };
+        member.track.fault.clone().map_or(Ok(()), Err)?;
+        let len = member.track.len;
+        let ranges = [("response", member.response()), ("answer", marks.answer.clone())];
+        for (name, range) in ranges {
+            if let Some(range) = range.filter(|it| it.start > it.end || it.end > len) {
+                let start = range.start;
+                return member.refuse(format!(
+                    "has {len} positions so far, which do not hold its {name} from {start} on"
+                ));
+            }
+        }
+        match marks.tokens.as_ref().map(Vec::len) {
+            _ if len == 0 => member.refuse("is empty".into()),
+            Some(count) if count != len => {
+                member.refuse(format!("has {len} positions, but {count} tokens were given"))
+            }
+            _ => Ok(member),
+        }
+    }
+
+    fn refuse<T>(&self, fault: String) -> Result<T> {
+        Err(Error::Request(format!("sequence {} {fault}", self.marks.id)))
+    }
+
+    fn response(&self) -> Option<Range<usize>> {
+        self.marks.response.clone().or(self.track.response_start.map(|it| it..self.track.len))
+    }
+
+    fn span(&self, span: Span) -> Result<Range<usize>> {
+        match (span, self.response()) {
+            (Span::All, _) => Ok(0..self.track.len),
+            (Span::Response, Some(response)) if !response.is_empty() => Ok(response),
+            (Span::Response, Some(_)) => self.refuse("has an empty response".into()),
+            (Span::Response, None) => self.refuse("needs its response's start".into()),
+        }
+    }
+
+    fn placed(&self, span: Range<usize>) -> Sequence {
+        let tokens = self.marks.tokens.clone().unwrap_or_else(|| vec![0; self.track.len]);
+        Sequence { tokens, span }
+    }
+
+    fn read(&self, span: Range<usize>) -> Result<Sequence> {
+        match self.track.slots(span.clone()) {
+            Some(slots) => Ok(Sequence { tokens: slots.into(), span: 0..slots.len() }),
+            None => self.refuse(format!(
+                "lacks the rows at positions {}..{}, which its span needs. If they were cached, \
+                 fork the sequence that computed them, or take the statistics over the response only",
+                span.start,
+                span.end.min(self.track.first())
+            )),
+        }
+    }
+
+    fn probed(&self, probe: &Probe) -> Result<Sequence> {
+        let (settings, len) = (probe.settings(), self.track.len);
+        let is_whole = settings.reach() == Some(1.0);
+        let Some(response) = self.response().or(is_whole.then_some(len..len)) else {
+            return self.refuse("needs its response's start, for the probe".into());
+        };
+        let question = self.marks.question_start..response.start;
+        if question.is_empty() {
+            return self.refuse("has no question before its response".into());
+        }
+        self.read(
+            Marks::new(question, response).probed(settings.reach(), settings.network.tokens()),
+        )
+    }
+
+    /// Adds the host's log-probabilities of these positions to `to`. Nothing predicts the first.
+    fn predicted(&self, span: Range<usize>, to: &mut Vec<Prediction>) -> Result<Option<Sequence>> {
+        let span = span.start.max(1)..span.end;
+        for position in span.clone() {
+            let Some(prediction) = self.track.log_probs.get(&position) else {
+                return self
+                    .refuse(format!("was given no log-probability for position {position}"));
+            };
+            to.push(*prediction);
+        }
+        Ok((!span.is_empty()).then_some(Sequence { tokens: Vec::new(), span }))
+    }
+}
+
+pub(super) fn prepare(
+    request: &Observed,
+    ledger: &Ledger,
+    reporter: &Reporter,
+) -> Result<Prepared> {
+    let Reporter { spec, wanted, .. } = reporter;
+    check_variant_count(request.variants.len())?;
+    let members = std::iter::once(request).chain(&request.variants);
+    let members = members.map(|it| Member::new(it, ledger)).collect::<Result<Vec<_>>>()?;
+    let original = &members[0];
+    if request.variants.iter().any(|it| !it.variants.is_empty()) {
+        return original.refuse("has a variant with variants of its own".into());
+    }
+
+    let (mut report, mut read, mut predictions) = (Encoded::default(), Encoded::default(), vec![]);
+    for member in &members {
+        let span = member.span(if wanted.blocks.is_empty() { Span::All } else { spec.span })?;
+        if !wanted.blocks.is_empty() {
+            read.sequences.push(member.read(span.clone())?);
+        }
+        report.sequences.push(member.placed(span));
+    }
+    report.warnings.extend(Sequence::warn_of_lengths(&report.sequences));
+    if wanted.details() {
+        limits::check_detailed(report.sequences[0].span.len())?;
+    }
+    if wanted.per_token && request.tokens.is_none() {
+        return original.refuse("needs its tokens, for per_token".into());
+    }
+
+    if spec.wants(Statistic::LogProb) || wanted.per_token && !original.track.log_probs.is_empty() {
+        let response = original.response();
+        let predicted = Predicted {
+            response: original
+                .predicted(response.clone().unwrap_or(0..original.track.len), &mut predictions)?,
+            answers: (members.iter().filter(|_| wanted.log_prob && request.answer.is_some()))
+                .map(|it| match it.marks.answer.clone() {
+                    Some(answer) => it.predicted(answer, &mut predictions),
+                    None => it.refuse("needs its answer's positions, as its original has".into()),
+                })
+                .collect::<Result<_>>()?,
+        };
+        report.warnings.extend(predicted.warnings(response.is_some()));
+        if wanted.log_prob && predictions.iter().any(|it| it.entropy.is_nan()) {
+            report.warnings.push(Warning::new("no_entropy", "the host gave no entropies"));
+        }
+        report.predicted = Some(predicted);
+    }
+
+    if let Some(probe) = &spec.probe {
+        let lacks_answer = request.answer.is_none() && request.variants.is_empty();
+        let needs_variants = probe.combination().is_some_and(|it| it.perturb.is_some());
+        let mut warnings = Vec::new();
+        if probe.combination().is_some_and(|it| it.needs_answer()) && lacks_answer
+            || needs_variants && request.variants.is_empty()
+        {
+            let message = "the probe was trained with answers or variants that this sequence \
+                           lacks, so its risk may be off";
+            warnings.push(Warning::new("no_answer", message));
+        }
+        let sequence = original.probed(probe)?;
+        read.probed = Some(Probed { sequence, seen_in_training: false, warnings });
+        report.probed.clone_from(&read.probed);
+    }
+    Ok(Prepared { report, read, predictions })
+}
