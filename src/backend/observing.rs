@@ -48,7 +48,7 @@ impl Foreign<'_> {
         unsafe { Self::new(address, Element::F32, [1, len / pitch, 1, pitch], [0, pitch, 0, 1]) }
     }
 
-    pub(super) fn address(&self) -> *const u8 {
+    pub fn address(&self) -> *const u8 {
         self.address
     }
 

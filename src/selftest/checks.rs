@@ -1,7 +1,7 @@
 //! All the cases for a device, with their backends bound.
 
 use super::case::{Case, Repeat, Work};
-use super::{attention, details, long, measures, pass, probing, rows, short};
+use super::{attention, details, long, measures, pass, probing, rows, short, take};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
@@ -50,6 +50,7 @@ fn visit_backend<B: Backend>(
                     long::cases(),
                     details::cases(),
                     probing::cases(),
+                    take::cases(),
                 ]
                 .into_iter()
                 .flatten(),

@@ -13,6 +13,7 @@ mod pass;
 mod probing;
 pub(crate) mod rows;
 mod short;
+mod take;
 
 pub(crate) use checks::{Check, each_check, time};
 pub(crate) use inputs::Outline;

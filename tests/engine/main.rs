@@ -6,6 +6,7 @@ mod generation;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
+mod observer;
 mod values;
 
 use fastrand::Rng;

@@ -4,6 +4,7 @@ mod continuations;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
+mod observer;
 mod token_scores;
 mod tolerance;
 
