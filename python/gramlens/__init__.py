@@ -12,12 +12,14 @@ from ._errors import (
     UsageError,
 )
 from ._native import Probe, __version__
+from ._observe import Observer, observe
 
 __all__ = [
     "DeviceError",
     "Engine",
     "Error",
     "ModelError",
+    "Observer",
     "OutOfMemoryError",
     "Probe",
     "ProbeError",
@@ -25,4 +27,5 @@ __all__ = [
     "SpecError",
     "UsageError",
     "__version__",
+    "observe",
 ]

@@ -30,4 +30,4 @@ class OutOfMemoryError(Error, MemoryError):
 
 
 class UsageError(Error, ValueError):
-    """`observe` cannot follow this model, or this way of calling it."""
+    """`observe` is used out of order, or meets a tensor on another device or stream."""

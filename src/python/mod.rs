@@ -3,9 +3,11 @@
 //! Records are read and written by the command's own code, so that both keep one contract.
 
 mod background;
+mod dlpack;
 mod engine;
 mod errors;
 mod generate;
+mod observer;
 mod options;
 mod probe;
 mod records;
@@ -37,6 +39,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("READ_KEYS", crate::request::read_keys())?;
     module.add_class::<engine::PyEngine>()?;
+    module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;
     module.add_function(wrap_pyfunction!(run, module)?)
 }

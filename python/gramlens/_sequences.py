@@ -1,0 +1,112 @@
+"""What is known of an observed sequence beside its rows, and how a request marks it."""
+
+import itertools
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ._errors import RequestError
+
+# Positions whose logits are normalised at one time.
+_TOGETHER = 64
+
+# An id, the first row, the number of rows, the first position, and the response's start.
+Segment = tuple[int, int, int, int, int | None]
+
+
+@dataclass
+class Sequence:
+    id: int
+    # 0 where the model was given a cache or embeddings.
+    tokens: list[int] = field(default_factory=list)
+    response_start: int | None = None
+    # By position: the token's log-probability, and the entropy.
+    predictions: dict[int, tuple[float, float]] = field(default_factory=dict)
+    # The logits that follow its tokens, until the next one is known.
+    next_logits: Any = None
+    fault: str | None = None
+
+    def write(self, start: int, tokens: list[int]) -> None:
+        """From `start` on it has these tokens, whether it had more or fewer before."""
+        known = len(self.tokens)
+        are_same = map(operator.eq, self.tokens[start:], tokens)
+        same = min(start, known) + sum(itertools.takewhile(bool, are_same))
+        for position in range(same, known):
+            self.predictions.pop(position, None)
+        self.tokens[start:] = [0] * (start - known) + tokens
+        if self.next_logits is not None and start <= same == known < len(self.tokens):
+            self.predict(known, self.next_logits)
+        self.next_logits = None
+
+    def predict(self, first: int, logits: Any) -> None:
+        """Takes the logits for the positions from `first` on, up to the one after the last."""
+        tokens = self.tokens[first : first + len(logits)]
+        if len(tokens) < len(logits):
+            self.next_logits = logits[-1:].clone()
+        for at in range(0, len(tokens), _TOGETHER):
+            some = tokens[at : at + _TOGETHER]
+            logs = logits[at : at + len(some)].float().log_softmax(-1)
+            chosen = logs[range(len(some)), some].tolist()
+            entropies = (-logs.exp() * logs).nansum(-1).tolist()
+            self.predictions.update(enumerate(zip(chosen, entropies, strict=True), first + at))
+
+
+class Marks(NamedTuple):
+    id: int
+    tokens: list[int]
+    question_start: int
+    response: tuple[int, int] | None
+    answer: tuple[int, int] | None
+
+
+def _count(name: str, value: Any, limit: int) -> int:
+    try:
+        if 0 <= (count := operator.index(value)) <= limit:
+            return count
+    except TypeError:
+        pass
+    raise RequestError(f'"{name}" is {value!r}, and must be an integer from 0 to {limit}')
+
+
+def marks(
+    request: Mapping[str, Any], held: list[Sequence], are_prompts: bool
+) -> tuple[Marks, list[Marks]]:
+    """The original's, and its variants'. They differ from it inside the answer, so their marks
+    start where its own do, and end as far from their ends. If they `are_prompts`, a sequence
+    whose response has no known start has an empty one."""
+    if not held:
+        raise RequestError("no sequence has been observed since the last results")
+
+    def find(name: str, number: Any) -> Sequence:
+        sequence = held[_count(name, number, len(held) - 1)]
+        if sequence.fault or not sequence.tokens:
+            raise RequestError(f"sequence {number} {sequence.fault or 'is all padding'}")
+        return sequence
+
+    original = find("sequence", request.get("sequence"))
+    length = len(original.tokens)
+
+    def position(name: str, default: int) -> int:
+        return default if request.get(name) is None else _count(name, request[name], length)
+
+    def mark(sequence: Sequence) -> Marks:
+        def span(name: str, start: int | None) -> tuple[int, int] | None:
+            if start is None and request.get(f"{name}_start") is None:
+                if request.get(f"{name}_end") is not None:
+                    raise RequestError(f'"{name}_end" needs "{name}_start"')
+                return None
+            end = position(f"{name}_end", length) + len(sequence.tokens) - length
+            return position(f"{name}_start", start or 0), max(end, 0)
+
+        start = sequence.response_start
+        start = len(sequence.tokens) if start is None and are_prompts else start
+        spans = span("response", start), span("answer", None)
+        return Marks(sequence.id, sequence.tokens, position("question_start", 0), *spans)
+
+    variants = request.get("variants")
+    try:
+        numbers = [] if variants is None else list(variants)
+    except TypeError:
+        raise RequestError('"variants" must be a list of sequences\' numbers') from None
+    return mark(original), [mark(find("variants", number)) for number in numbers]

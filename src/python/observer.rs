@@ -1,0 +1,157 @@
+//! The observer behind `gramlens.observe`, which makes its calls from inside the model's pass.
+
+use std::ptr::{null_mut, with_exposed_provenance_mut};
+use std::sync::{Mutex, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyCapsule, PyDict};
+
+use super::background::refuse_fork;
+use super::dlpack::Tensor;
+use super::options;
+use super::results::scores_dict;
+use crate::error::Result;
+use crate::observer::{Attention, Observed, Observer, Segment};
+
+#[pyclass(name = "Observer", module = "gramlens._native", frozen)]
+pub(super) struct PyObserver(Mutex<Observer>);
+
+/// `Marks` in `_sequences.py`.
+#[derive(FromPyObject)]
+struct Marks {
+    id: u64,
+    tokens: Vec<u32>,
+    question_start: usize,
+    response: Option<(usize, usize)>,
+    answer: Option<(usize, usize)>,
+}
+
+impl From<Marks> for Observed {
+    fn from(marks: Marks) -> Self {
+        let [response, answer] =
+            [marks.response, marks.answer].map(|it| it.map(|(start, end)| start..end));
+        let it = Observed::new(marks.id).tokens(marks.tokens).question_start(marks.question_start);
+        answer.into_iter().fold(response.into_iter().fold(it, Observed::response), Observed::answer)
+    }
+}
+
+impl PyObserver {
+    /// Without the GIL.
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Observer) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        refuse_fork()?;
+        Ok(py.detach(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))?)
+    }
+}
+
+#[pymethods]
+impl PyObserver {
+    /// `heads` are as [`ObserverBuilder::heads`](crate::ObserverBuilder::heads) takes them, and
+    /// `cuda` is a device and one of PyTorch's streams on it.
+    #[new]
+    #[pyo3(signature = (layer_count, width, heads, cuda, budget, **options))]
+    fn new(
+        layer_count: usize,
+        width: usize,
+        heads: (usize, usize, usize),
+        cuda: Option<(usize, usize)>,
+        budget: usize,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Self> {
+        let mut builder = (Observer::builder(layer_count, width).heads(heads.0, heads.1, heads.2))
+            .spec(&options::spec(options)?)
+            .budget(budget);
+        if let Some((ordinal, stream)) = cuda {
+            // SAFETY: PyTorch works in the primary context, and never destroys a stream of its own.
+            builder =
+                unsafe { builder.cuda(ordinal, null_mut(), with_exposed_provenance_mut(stream)) };
+        }
+        Ok(Self(Mutex::new(builder.build()?)))
+    }
+
+    /// Whether it reads this block's states, and its attention.
+    fn reads(&self, py: Python<'_>, layer: usize) -> PyResult<(bool, bool)> {
+        self.with(py, |it| Ok((it.reads_states(layer), it.reads_attention(layer))))
+    }
+
+    fn reads_log_probs(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |it| Ok(it.reads_log_probs()))
+    }
+
+    /// Takes `Segment`s of `_sequences.py`.
+    fn begin(
+        &self,
+        py: Python<'_>,
+        segments: Vec<(u64, u32, u32, usize, Option<usize>)>,
+    ) -> PyResult<()> {
+        let segment = |(id, row, count, position, response): (_, u32, u32, _, Option<_>)| {
+            let rows = row as usize..row as usize + count as usize;
+            response.into_iter().fold(Segment::new(id, rows, position), Segment::response_start)
+        };
+        self.with(py, |it| it.begin(&Vec::from_iter(segments.into_iter().map(segment))))
+    }
+
+    fn states(&self, layer: usize, states: &Bound<'_, PyCapsule>) -> PyResult<()> {
+        let (py, states) = (states.py(), Tensor::new(states)?);
+        // SAFETY: the model's pass, which alone has the tensor, waits for this call.
+        self.with(py, |it| it.states(layer, &unsafe { states.view() }?))
+    }
+
+    fn attention(
+        &self,
+        layer: usize,
+        queries: &Bound<'_, PyCapsule>,
+        keys: &Bound<'_, PyCapsule>,
+        scale: Option<f32>,
+        window: Option<usize>,
+    ) -> PyResult<()> {
+        let (py, queries, keys) = (queries.py(), Tensor::new(queries)?, Tensor::new(keys)?);
+        self.with(py, |it| {
+            // SAFETY: as in `states`.
+            let attention = unsafe { Attention::new(queries.view()?, keys.view()?) };
+            let attention = scale.into_iter().fold(attention, Attention::scale);
+            it.attention(layer, &window.into_iter().fold(attention, Attention::window))
+        })
+    }
+
+    fn end(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, Observer::end)
+    }
+
+    /// Each is a position, its log-probability and its entropy.
+    fn log_probs(&self, py: Python<'_>, id: u64, all: Vec<(usize, f32, f32)>) -> PyResult<()> {
+        self.with(py, |it| {
+            let give =
+                |(at, log_prob, entropy)| it.log_probs(id, at, &[log_prob], Some(&[entropy]));
+            all.into_iter().try_for_each(give)
+        })
+    }
+
+    fn truncate(&self, py: Python<'_>, id: u64, len: usize) -> PyResult<()> {
+        self.with(py, |it| it.truncate(id, len))
+    }
+
+    fn remove(&self, py: Python<'_>, id: u64) -> PyResult<()> {
+        self.with(py, |it| it.remove(id))
+    }
+
+    /// A request is an original and its variants. It gives its scores, or an `error`.
+    fn score<'py>(
+        &self,
+        py: Python<'py>,
+        requests: Vec<(Marks, Vec<Marks>)>,
+    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let observed = |(original, variants): (Marks, Vec<Marks>)| {
+            Observed::from(original).variants(variants.into_iter().map(Observed::from))
+        };
+        let requests: Vec<_> = requests.into_iter().map(observed).collect();
+        let result = |scores: Result<_>| match scores {
+            Ok(scores) => scores_dict(py, &scores),
+            Err(error) => [("error", error.to_string())].into_py_dict(py),
+        };
+        self.with(py, |it| it.score(&requests))?.into_iter().map(result).collect()
+    }
+}
