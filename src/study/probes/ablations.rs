@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::comparison::HEADLINE;
-use super::data::Split;
+use super::data::{Split, fixed_block};
 use super::figures::{Figures, Place};
 use super::learner::{LINEAR, Learner, Reading};
 use super::{ANSWER_PROBE, COMBINED, LOG_PROB, NO_STATES, QUESTION_PROBE, Study};
@@ -30,7 +30,7 @@ fn mlp(pooling: Pooling, width: usize) -> Network {
 }
 
 fn of_answer(network: Network) -> Learner {
-    Learner::probe(Reading::Span { network, reach: Some(1.0) })
+    Learner::probe(Reading::Span { network, reach: 1.0 })
 }
 
 impl<'a> Ablations<'a> {
@@ -80,7 +80,9 @@ impl<'a> Ablations<'a> {
             let (splits, count) =
                 (Vec::from_iter(self.folds.iter().map(part)), count.unwrap_or(all));
             if splits.iter().any(|it| data.folds(&it.train, seed).is_err()) {
-                figures.notes.push(format!("{count} labels have too few of one kind to train on."));
+                figures.notes.push(format!(
+                    "{count} labels are too few to train on, or have too few of one kind."
+                ));
                 continue;
             }
             for (method, learner) in [
@@ -110,9 +112,16 @@ impl<'a> Ablations<'a> {
     }
 
     fn fraction(&self, figures: &mut Figures) -> Result<()> {
-        [None].into_iter().chain(FRACTIONS.map(Some)).try_for_each(|reach| {
-            let place = self.place("fraction", ANSWER_PROBE, reach.unwrap_or(0.0));
-            self.judge(place, &Learner::probe(Reading::Span { network: LINEAR, reach }), figures)
+        // Not from the span, where the prompt's last token may have merged with the response.
+        let block = Some(fixed_block(&self.study.data.model));
+        let none = (0.0, Reading::Last { of_response: false, block });
+        let some = FRACTIONS.map(|reach| (reach, Reading::Span { network: LINEAR, reach }));
+        [none].into_iter().chain(some).try_for_each(|(reach, reading)| {
+            self.judge(
+                self.place("fraction", ANSWER_PROBE, reach),
+                &Learner::probe(reading),
+                figures,
+            )
         })
     }
 

@@ -148,7 +148,7 @@ impl Study<'_> {
                 }
             }
             let wrong = data.labels(&answers).wrong_count();
-            if wrong.min(answers.len() - wrong) < 10 {
+            if most > 0 && wrong.min(answers.len() - wrong) < 10 {
                 let (right, kind) = (answers.len() - wrong, experiment.replace("_", "-"));
                 figures.notes.push(format!(
                     "The {kind} table of {name} has {right} right and {wrong} wrong answers: with \
@@ -197,9 +197,18 @@ impl Study<'_> {
     ) {
         let data = self.data;
         let second = |at: usize| seconds.get(&data.answers[at].number);
+        let mut both = data.of_set(methods.set, usize::MAX);
+        both.retain(|&at| second(at).is_some());
+        let accuracy =
+            data.labels(&both).questions.share(|at| second(both[at]).map(|it| !it.wrong));
+        let place = Place::new("fallback", &methods.name);
+        figures.add(&place, "accuracy", accuracy, both.len());
+        figures.mean(&place, "flops", both.iter().filter_map(|&at| Some(second(at)?.flops)));
+
+        let before = figures.list.len();
         for (method, scored) in methods.foremost() {
-            let mut answers = data.of_set(methods.set, usize::MAX);
-            answers.retain(|&at| second(at).is_some() && !scored.scores[at].is_nan());
+            let mut answers = both.clone();
+            answers.retain(|&at| !scored.scores[at].is_nan());
             answers.sort_by(|&a, &b| scored.scores[b].total_cmp(&scored.scores[a]));
             let labels = data.labels(&answers);
             for share in (0..=10).map(|tenths| f64::from(tenths) / 10.0) {
@@ -218,12 +227,13 @@ impl Study<'_> {
                 figures.add(&place, "accuracy", labels.questions.share(is_right), answers.len());
                 figures.mean(&place, "flops", answers.iter().enumerate().map(flops));
             }
-            if method == PERPLEXITY {
-                let place = Place::new("fallback", &methods.name);
-                let seconds = || answers.iter().filter_map(|&at| second(at));
-                figures.mean(&place, "accuracy", seconds().map(|it| f64::from(!it.wrong)));
-                figures.mean(&place, "flops", seconds().map(|it| it.flops));
-            }
+        }
+        if figures.list.len() == before {
+            figures.notes.push(format!(
+                "Nothing is routed in {}: that takes right and wrong answers, and held-out \
+                 questions with a label for both models.",
+                methods.name
+            ));
         }
     }
 }

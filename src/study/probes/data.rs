@@ -151,11 +151,11 @@ impl Data {
     }
 
     /// What a network with this reach would read of the first set, at the [`fixed_block`].
-    pub fn read_by(&self, network: &Network, reach: Option<f64>) -> io::Result<States> {
+    pub fn read_by(&self, network: &Network, reach: f64) -> io::Result<States> {
         let width = self.model.width;
         let read = |at: usize| {
             let marks = self.answers[at].tokens.marks();
-            let (rows, first) = (marks.probed(reach, network.tokens()), marks.question.start);
+            let (rows, first) = (marks.probed(Some(reach), network.tokens()), marks.question.start);
             let span = &self.spans.get(at, 0)[(rows.start - first) * width..][..rows.len() * width];
             network.pooling().map_or_else(|| span.into(), |pooling| pool(pooling, span, width))
         };

@@ -29,13 +29,13 @@ pub(super) enum Learner {
     BagOfWords,
 }
 
-/// Which states a risk reads. A `reach` is the share of the response, or `None` for the question.
+/// Which states a risk reads.
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) enum Reading {
     /// [`LINEAR`], at this block or else at the one that the training answers choose.
     Last { of_response: bool, block: Option<usize> },
-    /// In the first set, at the fixed block.
-    Span { network: Network, reach: Option<f64> },
+    /// In the first set, at the fixed block: the question and this share of the response.
+    Span { network: Network, reach: f64 },
 }
 
 /// What is remembered of a fit.
@@ -138,9 +138,8 @@ impl Learner {
         let mut flops = match states {
             None => 0.0,
             Some(Reading::Last { .. }) => LINEAR.flops(model.width, 1),
-            Some(Reading::Span { network, reach }) => {
-                network.flops(model.width, tokens.marks().probed(*reach, network.tokens()).len())
-            }
+            Some(Reading::Span { network, reach }) => network
+                .flops(model.width, tokens.marks().probed(Some(*reach), network.tokens()).len()),
         };
         if log_prob || geometry {
             flops += tokens.variants(model, log_prob);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter::repeat_n;
 
+use super::ablations::Ablations;
 use super::comparison::{Sampled, Second};
 use super::cost::Tokens;
 use super::data::{Answer, Gatherer};
@@ -135,6 +136,20 @@ fn only_the_learners_that_may_read_a_sign_find_it() {
         let [found, missed] = [own, own + 1].map(|at| auroc(&data, &learners[at % 5]));
         assert!(found > 0.99 && missed < 0.7, "{own}: {found} and {missed}");
     }
+}
+
+#[test]
+fn none_of_the_answer_is_the_prompt_alone_though_its_last_token_has_merged() {
+    // Every state of the span shows the label, as a merged token's would.
+    let data = gather((0..60).map(made).map(|mut it| {
+        it.states.extend([f32::from(it.answer.wrong); 5 * WIDTH]);
+        it
+    }));
+    let mut figures = Figures::default();
+    let (_, run) = Ablations::ALL.into_iter().find(|it| it.0.starts_with("fraction")).unwrap();
+    run(&Ablations::new(study(&data), "", usize::MAX).unwrap(), &mut figures).unwrap();
+    let aurocs = Vec::from_iter(figures.of("fraction", "auroc").iter().map(|it| it.estimate.value));
+    assert!(aurocs[0] < 0.75 && aurocs[1..] == [1.0; 5], "{aurocs:?}");
 }
 
 #[test]

@@ -146,8 +146,25 @@ impl Run<'_> {
         count: usize,
     ) -> Result<Vec<Written>> {
         terminal::say(format_args!("{}: {count} questions to {}", set.name, model.engine.name));
-        self.status |= model.greedily(&set.file(kind), set.input(count)?)?;
-        Written::read_all(&set.file(kind))
+        let file = set.file(kind);
+        self.status |= model.greedily(&file, set.input(count)?)?;
+        let written = Written::read_all(&file)?;
+        for (key, what) in [("error", "answered"), ("judge_error", "judged")] {
+            let causes: Vec<_> = written.iter().filter_map(|it| it.text(key)).collect();
+            let Some(first) = causes.first() else { continue };
+            // As in `generate --resume`, a failure is kept like any result.
+            let note = format!(
+                "{} of {count} questions could not be {what}; the first: {first}. To try again, \
+                 delete {}.",
+                causes.len(),
+                file.display()
+            );
+            // A fallback may be one of the compared models too.
+            if !self.figures.notes.contains(&note) {
+                self.figures.notes.push(note);
+            }
+        }
+        Ok(written)
     }
 
     fn extract(
@@ -187,7 +204,8 @@ impl Run<'_> {
         let data = gatherer.finish().context(extract::NO_ROOM)?;
         ensure!(
             !data.answers.is_empty(),
-            "no answer has a label and states, so there is nothing to study"
+            "no answer has a label and states, so there is nothing to study. {}",
+            self.figures.notes.join(" ")
         );
 
         let mut sampled = Vec::new();
@@ -251,10 +269,11 @@ impl Run<'_> {
             };
             match Ablations::new(Study { data, ..first }, &set.name, set.held_out) {
                 Ok(ablations) => ablations.model(name, &mut self.figures)?,
-                Err(cause) => self
-                    .figures
-                    .notes
-                    .push(format!("{name} is not compared with the other models: {cause}.")),
+                Err(cause) => self.figures.notes.push(format!(
+                    "{name} is left out of the comparison of models, on the {} questions of \
+                     --held-out: {cause}.",
+                    set.held_out
+                )),
             }
             self.write(false)?;
         }
