@@ -24,6 +24,7 @@ mod resume;
 mod router;
 mod server;
 mod study;
+mod study_probes;
 mod terminal;
 mod tokens;
 mod train;
