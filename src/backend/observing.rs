@@ -97,8 +97,8 @@ pub(crate) trait Observing: Memory {
     /// Refuses a tensor that is plainly not in this device's memory.
     fn check_owns(&self, tensor: &Foreign) -> Result<()>;
 
-    /// Makes room for `len` items, and keeps those that are there.
-    fn grow<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
+    /// Leaves room for exactly `len` items, and keeps those that fit.
+    fn refit<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
 
     /// An array of our own, in rows of `pitch`. Only rows that were written may be read.
     fn as_foreign(array: &Self::Array<f32>, pitch: usize) -> Foreign<'_>;

@@ -125,7 +125,7 @@ impl Ledger {
         if start > track.len && self.needs.keys {
             return Err(Error::Request(format!(
                 "positions {}..{start} of sequence {id} were not observed, and attention needs \
-                 their keys: fork the sequence that computed them, or give the log-sum-exp",
+                 their keys: if they were cached, keep the sequence that computed them",
                 track.len
             )));
         }
@@ -176,15 +176,16 @@ impl Ledger {
         Intake { kept, keys, queries }
     }
 
-    /// Takes back a step. If the stores did not grow for it, `capacities` are those that they have.
+    /// Takes back a step. The stores had these `capacities`, and may or may not have changed since.
     pub fn undo(&mut self, before: Before, capacities: [usize; 2]) {
         for (id, len) in before {
             let track = self.tracks.remove(&id).expect("a step's sequences stay until it ends");
             let track = self.cut(track, len.unwrap_or(0));
             self.tracks.extend(len.map(|_| (id, track)));
         }
-        self.rows.shrink(capacities[0]);
-        self.keys.shrink(capacities[1]);
+        for (slots, capacity) in [&mut self.rows, &mut self.keys].into_iter().zip(capacities) {
+            slots.capacity = slots.capacity.min(capacity);
+        }
     }
 
     /// Its log-probabilities stay.

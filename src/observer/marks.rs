@@ -40,13 +40,19 @@ pub struct Observed {
     pub(super) response: Option<Range<usize>>,
     pub(super) answer: Option<Range<usize>>,
     pub(super) tokens: Option<Vec<u32>>,
+    pub(super) end: usize,
 }
 
 impl Observed {
     /// The sequence whose segments had this id.
     pub fn new(id: u64) -> Self {
         let (variants, question_start, response, answer, tokens) = Default::default();
-        Self { id, variants, question_start, response, answer, tokens }
+        Self { id, variants, question_start, response, answer, tokens, end: usize::MAX }
+    }
+
+    /// Scores it as if it ended before this position, for a host that has run on past its stop.
+    pub fn end(self, position: usize) -> Self {
+        Self { end: position, ..self }
     }
 
     /// The perturbed sequences to normalize against.

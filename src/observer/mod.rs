@@ -140,8 +140,13 @@ impl Observer {
         self.between_steps("fork")?.fork(from, id, len)
     }
 
-    /// Forgets a sequence's positions from `len` on: rejected draft tokens, or all of a preempted
-    /// sequence that will be computed again.
+    /// How many positions a sequence has so far, if there is one of that id.
+    pub fn positions(&self, id: u64) -> Option<usize> {
+        self.ledger.get(id).ok().map(|track| track.len)
+    }
+
+    /// Forgets a sequence's positions from `len` on, with their log-probabilities: rejected draft
+    /// tokens, or those of a preempted sequence that will be shown again.
     ///
     /// # Errors
     ///

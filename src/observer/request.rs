@@ -28,13 +28,16 @@ pub(super) struct Prepared {
 struct Member<'a> {
     marks: &'a Observed,
     track: &'a Track,
+    /// The positions that count.
+    len: usize,
 }
 
 impl<'a> Member<'a> {
     fn new(marks: &'a Observed, ledger: &'a Ledger) -> Result<Self> {
-        let member = Self { marks, track: ledger.get(marks.id)? };
-        member.track.fault.clone().map_or(Ok(()), Err)?;
-        let len = member.track.len;
+        let track = ledger.get(marks.id)?;
+        track.fault.clone().map_or(Ok(()), Err)?;
+        let len = track.len.min(marks.end);
+        let member = Self { marks, track, len };
         let ranges = [("response", member.response()), ("answer", marks.answer.clone())];
         for (name, range) in ranges {
             if let Some(range) = range.filter(|it| it.start > it.end || it.end > len) {
@@ -58,12 +61,12 @@ impl<'a> Member<'a> {
     }
 
     fn response(&self) -> Option<Range<usize>> {
-        self.marks.response.clone().or(self.track.response_start.map(|it| it..self.track.len))
+        self.marks.response.clone().or(self.track.response_start.map(|it| it..self.len))
     }
 
     fn span(&self, span: Span) -> Result<Range<usize>> {
         match (span, self.response()) {
-            (Span::All, _) => Ok(0..self.track.len),
+            (Span::All, _) => Ok(0..self.len),
             (Span::Response, Some(response)) if !response.is_empty() => Ok(response),
             (Span::Response, Some(_)) => self.refuse("has an empty response".into()),
             (Span::Response, None) => self.refuse("needs its response's start".into()),
@@ -71,7 +74,7 @@ impl<'a> Member<'a> {
     }
 
     fn placed(&self, span: Range<usize>) -> Sequence {
-        let tokens = self.marks.tokens.clone().unwrap_or_else(|| vec![0; self.track.len]);
+        let tokens = self.marks.tokens.clone().unwrap_or_else(|| vec![0; self.len]);
         Sequence { tokens, span }
     }
 
@@ -80,7 +83,7 @@ impl<'a> Member<'a> {
             Some(slots) => Ok(Sequence { tokens: slots.into(), span: 0..slots.len() }),
             None => self.refuse(format!(
                 "lacks the rows at positions {}..{}, which its span needs. If they were cached, \
-                 fork the sequence that computed them, or take the statistics over the response only",
+                 keep the sequence that computed them, or take the statistics over the response only",
                 span.start,
                 span.end.min(self.track.first())
             )),
@@ -88,7 +91,7 @@ impl<'a> Member<'a> {
     }
 
     fn probed(&self, probe: &Probe) -> Result<Sequence> {
-        let (settings, len) = (probe.settings(), self.track.len);
+        let (settings, len) = (probe.settings(), self.len);
         let is_whole = settings.reach() == Some(1.0);
         let Some(response) = self.response().or(is_whole.then_some(len..len)) else {
             return self.refuse("needs its response's start, for the probe".into());
@@ -150,7 +153,7 @@ pub(super) fn prepare(
         let response = original.response();
         let predicted = Predicted {
             response: original
-                .predicted(response.clone().unwrap_or(0..original.track.len), &mut predictions)?,
+                .predicted(response.clone().unwrap_or(0..original.len), &mut predictions)?,
             answers: (members.iter().filter(|_| wanted.log_prob && request.answer.is_some()))
                 .map(|it| match it.marks.answer.clone() {
                     Some(answer) => it.predicted(answer, &mut predictions),
@@ -175,6 +178,10 @@ pub(super) fn prepare(
             let message = "the probe was trained with answers or variants that this sequence \
                            lacks, so its risk may be off";
             warnings.push(Warning::new("no_answer", message));
+        }
+        if probe.reads_answer() && original.response().is_some_and(|it| it.is_empty()) {
+            let message = "the response has no row, so the probe has read only the question";
+            warnings.push(Warning::new("no_tokens", message));
         }
         let sequence = original.probed(probe)?;
         read.probed = Some(Probed { sequence, seen_in_training: false, warnings });

@@ -68,6 +68,7 @@ pub(super) struct Store<B: Backend> {
     keys: Layers<B>,
     /// Of each of those three.
     pitches: [usize; 3],
+    key_slots: usize,
     step: Option<Step<B>>,
     queued: VecDeque<B::Pending>,
     /// A plan's rows: their states or queries, and their log diagonals.
@@ -89,6 +90,7 @@ impl<B: Backend> Store<B> {
             diagonals: layers(&blocks[1]),
             keys: layers(if head_width.is_some() { &blocks[1] } else { &[] }),
             pitches: [dimensions.width.next_multiple_of(ALIGN), dimensions.heads, key_pitch],
+            key_slots: 0,
             step: None,
             queued: VecDeque::new(),
             rows: Default::default(),
@@ -143,10 +145,18 @@ impl<B: Backend> Keeping for Store<B> {
 
     fn begin(&mut self, intake: Intake, [slots, key_slots]: [usize; 2]) -> Result<()> {
         let backend = &self.backend;
-        let stores =
-            [(&mut self.states, slots), (&mut self.diagonals, slots), (&mut self.keys, key_slots)];
-        for ((layers, slots), pitch) in stores.into_iter().zip(self.pitches) {
-            layers.values_mut().try_for_each(|array| backend.grow(array, slots * pitch))?;
+        let [states, diagonals, keys] = self.pitches;
+        let mut stores = [
+            (&mut self.states, slots * states),
+            (&mut self.diagonals, slots * diagonals),
+            (&mut self.keys, key_slots * keys),
+        ];
+        // What gives memory back goes first.
+        if key_slots < std::mem::replace(&mut self.key_slots, key_slots) {
+            stores.reverse();
+        }
+        for (layers, len) in stores {
+            layers.values_mut().try_for_each(|array| backend.refit(array, len))?;
         }
         if self.queued.len() == STEPS_AHEAD {
             self.queued.pop_front().map(|pending| backend.wait(pending)).transpose()?;

@@ -139,7 +139,7 @@ fn rows<B: Observing>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> 
     let [first, second] =
         [1, 2].map(|seed| Tensor::drawn(backend, shape, [1, shape.columns], seed));
     let (first, second, mut to) = (first?, second?, B::Array::default());
-    backend.grow(&mut to, batch.rows() * pitch)?;
+    backend.refit(&mut to, batch.rows() * pitch)?;
     let addends = [first.foreign(), second.foreign()];
     repeat(&mut || backend.take_rows(&batch, moves, &addends, pitch, &mut to))?;
 
@@ -148,8 +148,8 @@ fn rows<B: Observing>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> 
         sums.chain(std::iter::repeat(0.0)).take(pitch)
     };
     let expected: Vec<_> = (0..batch.rows()).flat_map(sum).collect();
-    // What a store holds outlasts its growth.
-    backend.grow(&mut to, 3 * expected.len())?;
+    // What a store holds outlasts a change of its size.
+    [3, 1].into_iter().try_for_each(|times| backend.refit(&mut to, times * expected.len()))?;
     Ok(relative_error(&widen(&backend.read(&to, expected.len())?), &expected))
 }
 
@@ -181,10 +181,10 @@ fn diagonal<B: Observing>(
         let sums =
             Tensor::new(backend, Shape { element: Element::F32, ..shape }, [1, heads], &sums)?;
         let (sums, unit) = (sums.foreign(), std::f32::consts::LN_2);
-        backend.grow(&mut to, expected.len())?;
+        backend.refit(&mut to, expected.len())?;
         repeat(&mut || backend.diagonal_from_sums(&batch, moves, &logits, &sums, unit, &mut to))?;
     } else {
-        backend.grow(&mut store, batch.rows() * kv_heads * B::head_pitch(columns))?;
+        backend.refit(&mut store, batch.rows() * kv_heads * B::head_pitch(columns))?;
         repeat(&mut || {
             backend.take_keys(&batch, moves, &logits.keys, &mut store)?;
             backend.recompute_diagonal(&batch, moves, &logits, &store, &mut scratch, &mut to)

@@ -222,6 +222,29 @@ fn sequence_past_the_budget_fails_alone_and_removed_rows_are_reused() {
 }
 
 #[test]
+fn room_of_a_long_prompts_keys_goes_to_a_later_response() {
+    // A position's keys take 32 bytes, and a row of the response 144 more.
+    let observer =
+        &mut builder(&Spec::default().span(Span::Response)).budget(3200).build().unwrap();
+    for _ in 0..3 {
+        for (id, prompt, len) in [(1, 90, 91), (2, 1, 15)] {
+            run(observer, Segment::new(id, 0..len, 0).response_start(prompt), 0, len);
+            assert_span(observer, id, prompt..len);
+            observer.remove(id).unwrap();
+        }
+    }
+}
+
+#[test]
+fn sequence_is_scored_up_to_an_end_and_stays_whole() {
+    let observer = &mut builder(&Spec::default()).build().unwrap();
+    step(observer, 1, 0, 5);
+    step(observer, 2, 0, 3);
+    assert_eq!(score(observer, Observed::new(1).end(3)), score(observer, Observed::new(2)));
+    assert_eq!([1, 3].map(|id| observer.positions(id)), [Some(5), None]);
+}
+
+#[test]
 fn only_the_responses_rows_are_kept_if_its_start_is_known() {
     let spec = Spec::default().statistics([Statistic::HiddenScore]).span(Span::Response);
     let observer = &mut builder(&spec).budget(3 * 2 * WIDTH * 4).build().unwrap();

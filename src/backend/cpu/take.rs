@@ -71,11 +71,11 @@ impl Observing for Cpu {
         Ok(())
     }
 
-    fn grow<T: Item>(&self, array: &mut Array<T>, len: usize) -> Result<()> {
-        if len > array.len() {
-            let mut larger = Array::zeros(len)?;
-            larger[..array.len()].copy_from_slice(array);
-            *array = larger;
+    fn refit<T: Item>(&self, array: &mut Array<T>, len: usize) -> Result<()> {
+        if len != array.len() {
+            let (mut new, kept) = (Array::zeros(len)?, len.min(array.len()));
+            new[..kept].copy_from_slice(&array[..kept]);
+            *array = new;
         }
         Ok(())
     }

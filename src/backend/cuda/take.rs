@@ -84,8 +84,8 @@ impl Observing for Cuda {
             .try_for_each(|address| self.gpu.check_owns(address, self.ordinal))
     }
 
-    fn grow<T: Item>(&self, array: &mut Buffer<T>, len: usize) -> Result<()> {
-        array.grow(&self.gpu, len)
+    fn refit<T: Item>(&self, array: &mut Buffer<T>, len: usize) -> Result<()> {
+        array.refit(&self.gpu, len)
     }
 
     fn as_foreign(array: &Buffer<f32>, pitch: usize) -> Foreign<'_> {

@@ -81,17 +81,17 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    /// Makes room for `len` elements, and keeps those that are there, also if it fails.
-    pub(crate) fn grow(&mut self, gpu: &Gpu, len: usize) -> Result<()> {
-        if len > self.capacity {
-            let larger = Self::allocate(&gpu.context, len)?;
-            let (bytes, stream) = (self.capacity * size_of::<T>(), gpu.context.stream);
+    /// Leaves room for exactly `len` elements, and keeps those that fit. A failure changes nothing.
+    pub(crate) fn refit(&mut self, gpu: &Gpu, len: usize) -> Result<()> {
+        if len != self.capacity {
+            let new = if len == 0 { Self::default() } else { Self::allocate(&gpu.context, len)? };
+            let (bytes, stream) = (len.min(self.capacity) * size_of::<T>(), gpu.context.stream);
             if bytes > 0 {
                 // SAFETY: both allocations are that long, and dropping either waits for the copy.
-                unsafe { driver::memcpy_dtod_async(larger.ptr.0, self.ptr.0, bytes, stream) }
+                unsafe { driver::memcpy_dtod_async(new.ptr.0, self.ptr.0, bytes, stream) }
                     .or_explain("copy on the GPU")?;
             }
-            *self = larger;
+            *self = new;
         }
         Ok(())
     }
