@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -150,7 +151,7 @@ def score(args: argparse.Namespace) -> None:
         batch_format="pyarrow",
         batch_size=args.batch_size,
         compute=ray.data.ActorPoolStrategy(size=workers),
-        num_gpus=min(1, gpus / workers),
+        num_gpus=gpus and 1 / math.ceil(workers / gpus),
         # The CPUs stay free for reading and writing, even on a small machine.
         num_cpus=0,
     ).write_parquet(args.output)
