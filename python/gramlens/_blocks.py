@@ -9,13 +9,14 @@ import torch
 from torch.utils.dlpack import to_dlpack
 
 from . import _native
-from ._errors import ModelError, RequestError, UsageError
-from ._patches import attention_watched
+from ._calls import Pass
+from ._errors import ModelError, OutOfMemoryError, UsageError
+from ._patches import attention_watched, can_be_watched
 from ._sequences import Segment
 
 # Arguments of an attention function that make its weights more than a softmax of query × key.
 _BIASES = ("softcap", "s_aux", "position_bias")
-_KINDS = ("full_attention", "sliding_attention")
+_KINDS = ("full_attention", "sliding_attention", None)
 
 
 class Blocks:
@@ -40,8 +41,14 @@ class Blocks:
                 count, config.hidden_size, heads, cuda, budget, **options
             )
         self._reads = [self.observer.reads(layer) for layer in range(count)]
-        # During a step: the most columns of a sequence that has padding inside it.
-        self._gapped: int | None = None
+        # During a step: its pass, and for each window the mask that was found plain.
+        self._call: Pass | None = None
+        self._checked: dict[int | None, Any] = {}
+
+    def __del__(self) -> None:
+        if hasattr(self, "observer"):
+            with self.on_device():
+                del self.observer
 
     def _current_stream(self) -> int | None:
         is_cuda = self._device.type == "cuda"
@@ -51,10 +58,6 @@ class Blocks:
         """The observer makes its device the thread's current one, and this undoes that."""
         return nullcontext() if self._stream is None else torch.cuda.device(self._device)
 
-    @property
-    def reads_attention(self) -> bool:
-        return any(attention for _, attention in self._reads)
-
     def attachments(self) -> Iterator[AbstractContextManager[Any]]:
         for layer, (block, reads) in enumerate(zip(self.modules, self._reads, strict=True)):
             if reads[0]:
@@ -63,28 +66,30 @@ class Blocks:
                 watcher = functools.partial(self._attention, layer)
                 yield attention_watched(self._attention_of(layer), watcher)
 
-    def _kind(self, layer: int) -> str:
+    def _kind(self, layer: int) -> str | None:
         kinds = getattr(self._config, "layer_types", None)
-        return kinds[layer] if kinds else _KINDS[0]
+        return kinds[layer] if kinds else None
 
     def _attention_of(self, layer: int) -> Any:
         causal = (it for it in self.modules[layer].modules() if getattr(it, "is_causal", False))
         module = next(causal, None)
-        if self._kind(layer) not in _KINDS or not hasattr(module, "config"):
-            raise ModelError(
-                f"block {layer} has no plain causal attention: leave out attention_score and "
-                "per_token, or that layer"
-            )
+        if self._kind(layer) not in _KINDS or not can_be_watched(module):
+            raise _unreadable(layer, "is of a kind that observe cannot read")
         return module
 
     @contextmanager
-    def step(self, segments: list[Segment], gapped: int) -> Iterator[None]:
+    def step(self, call: Pass, segments: list[Segment]) -> Iterator[None]:
         """Around a pass. If that fails, the step may or may not have been taken back."""
         if self._current_stream() != self._stream:
             raise UsageError("run the model on the CUDA stream that was current for observe")
         with self.on_device():
-            self.observer.begin(segments)
-            self._gapped = gapped
+            try:
+                self.observer.begin(segments)
+            except OutOfMemoryError:
+                # The observer cannot reach the blocks that PyTorch keeps for later.
+                torch.cuda.empty_cache()
+                self.observer.begin(segments)
+            self._call = call
             try:
                 yield
             except BaseException:
@@ -94,26 +99,43 @@ class Blocks:
             else:
                 self.observer.end()
             finally:
-                self._gapped = None
+                self._call, self._checked = None, {}
 
     def _states(self, layer: int, _block: Any, _input: Any, output: Any) -> None:
-        if self._gapped is not None:
+        if self._call:
             states = output[0] if isinstance(output, tuple) else output
             self.observer.states(layer, to_dlpack(states.detach()))
 
     def _attention(self, layer: int, queries: Any, keys: Any, kwargs: dict[str, Any]) -> None:
-        if self._gapped is None:
+        if not self._call:
             return
-        if bias := next((name for name in _BIASES if kwargs.get(name) is not None), None):
-            raise ModelError(
-                f"this attention has a {bias}: leave out attention_score and per_token"
-            )
-        window = kwargs.get("sliding_window")
-        if window is None and self._kind(layer) == "sliding_attention":
-            window = self._config.sliding_window
-        if window is not None and window < self._gapped:
-            raise RequestError("a sliding window spans padding inside a sequence: pad on the left")
+        is_biased = any(kwargs.get(name) is not None for name in _BIASES)
+        if is_biased or kwargs.get("is_causal") is False:
+            raise _unreadable(layer, "has a soft cap, sinks or a bias, or is not causal")
+        window, mask = kwargs.get("sliding_window"), kwargs.get("attention_mask")
+        if window is None and self._kind(layer) != "full_attention":
+            window = getattr(self._config, "sliding_window", None)
+        if getattr(mask, "ndim", 0) == 4 and self._checked.get(window) is not mask:
+            if not _is_plain(mask, window, self._call):
+                raise _unreadable(layer, "has a mask with a bias, or with padding inside a window")
+            self._checked[window] = mask
         # The keys are the cache's, and this pass's are its last.
-        own = (it.detach()[:, :, -queries.shape[2] :].transpose(1, 2) for it in (queries, keys))
-        turned_queries, turned_keys = map(to_dlpack, own)
-        self.observer.attention(layer, turned_queries, turned_keys, kwargs.get("scaling"), window)
+        own = [it.detach()[:, :, -queries.shape[2] :].transpose(1, 2) for it in (queries, keys)]
+        try:
+            scale = kwargs.get("scaling")
+            self.observer.attention(layer, to_dlpack(own[0]), to_dlpack(own[1]), scale, window)
+        except UsageError as error:
+            raise _unreadable(layer, f"is not as its config says ({error})") from None
+
+
+def _is_plain(mask: Any, window: int | None, call: Pass) -> bool:
+    """Whether each token sees, without a bias, as many as it and those before it in its window."""
+    seen = (mask if mask.dtype == torch.bool else mask == 0).sum(-1).cpu().numpy()
+    expected = call.lengths.clip(max=window or call.lengths.max())
+    return bool(((seen == expected[:, None]) | ~call.is_real[:, None]).all())
+
+
+def _unreadable(layer: int, fault: str) -> ModelError:
+    return ModelError(
+        f"the attention of block {layer} {fault}: leave out attention_score and per_token"
+    )

@@ -1,6 +1,7 @@
 """Ways into a transformers model. Each is a context that puts back what it has found."""
 
 import functools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from typing import Any
 
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-# Gets an attention call's queries, its keys and its keyword arguments.
+# Gets an attention call's queries, its keys, and its mask among its keyword arguments.
 Watcher = Callable[[Any, Any, dict[str, Any]], None]
 
 
@@ -38,21 +39,30 @@ class _Tap:
 
     def __call__(self, module: Any, query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
         if watcher := self.watchers.get(id(module)):
-            watcher(query, key, kwargs)
+            watcher(query, key, dict(zip(("value", "attention_mask"), args, strict=False)) | kwargs)
         return self.function(module, query, key, *args, **kwargs)
 
 
 _TAPS_LOCK = threading.Lock()
 
 
+def _place_of(module: Any) -> tuple[Any, str]:
+    """Where an attention module looks its function up."""
+    if (name := module.config._attn_implementation) != "eager":
+        return ALL_ATTENTION_FUNCTIONS, name
+    # That is no entry, but a function in the model's own file.
+    return vars(sys.modules[type(module).forward.__module__]), "eager_attention_forward"
+
+
+def can_be_watched(module: Any) -> bool:
+    return hasattr(module, "config") and operator.contains(*_place_of(module))
+
+
 @contextmanager
 def attention_watched(module: Any, watcher: Watcher) -> Iterator[None]:
     """Hooks never see the rotated queries and keys, so this wraps the attention function. It keeps
     its name, by which transformers also chooses the mask."""
-    table, name = ALL_ATTENTION_FUNCTIONS, module.config._attn_implementation
-    if name == "eager":
-        # That is no entry, but a function in the model's own file.
-        table, name = vars(sys.modules[type(module).forward.__module__]), "eager_attention_forward"
+    table, name = _place_of(module)
     with _TAPS_LOCK:
         tap = table[name] if isinstance(table[name], _Tap) else _Tap(table[name], {})
         table[name], tap.watchers[id(module)] = tap, watcher

@@ -8,9 +8,6 @@ from typing import Any, NamedTuple
 
 from ._errors import RequestError
 
-# Positions whose logits are normalised at one time.
-_TOGETHER = 64
-
 # An id, the first row, the number of rows, the first position, and the response's start.
 Segment = tuple[int, int, int, int, int | None]
 
@@ -21,35 +18,21 @@ class Sequence:
     # 0 where the model was given a cache or embeddings.
     tokens: list[int] = field(default_factory=list)
     response_start: int | None = None
+    # Where `generate` has stopped it. A batch runs on until all have stopped.
+    end: int | None = None
     # By position: the token's log-probability, and the entropy.
     predictions: dict[int, tuple[float, float]] = field(default_factory=dict)
-    # The logits that follow its tokens, until the next one is known.
-    next_logits: Any = None
     fault: str | None = None
 
-    def write(self, start: int, tokens: list[int]) -> None:
-        """From `start` on it has these tokens, whether it had more or fewer before."""
+    def write(self, start: int, tokens: list[int]) -> int:
+        """Ends it with these tokens from `start` on. Gives the first position that has changed."""
         known = len(self.tokens)
         are_same = map(operator.eq, self.tokens[start:], tokens)
         same = min(start, known) + sum(itertools.takewhile(bool, are_same))
         for position in range(same, known):
             self.predictions.pop(position, None)
-        self.tokens[start:] = [0] * (start - known) + tokens
-        if self.next_logits is not None and start <= same == known < len(self.tokens):
-            self.predict(known, self.next_logits)
-        self.next_logits = None
-
-    def predict(self, first: int, logits: Any) -> None:
-        """Takes the logits for the positions from `first` on, up to the one after the last."""
-        tokens = self.tokens[first : first + len(logits)]
-        if len(tokens) < len(logits):
-            self.next_logits = logits[-1:].clone()
-        for at in range(0, len(tokens), _TOGETHER):
-            some = tokens[at : at + _TOGETHER]
-            logs = logits[at : at + len(some)].float().log_softmax(-1)
-            chosen = logs[range(len(some)), some].tolist()
-            entropies = (-logs.exp() * logs).nansum(-1).tolist()
-            self.predictions.update(enumerate(zip(chosen, entropies, strict=True), first + at))
+        self.tokens[start:], self.end = [0] * (start - known) + tokens, None
+        return same
 
 
 class Marks(NamedTuple):
@@ -85,24 +68,26 @@ def marks(
         return sequence
 
     original = find("sequence", request.get("sequence"))
-    length = len(original.tokens)
+    length = len(original.tokens[: original.end])
 
     def position(name: str, default: int) -> int:
         return default if request.get(name) is None else _count(name, request[name], length)
 
     def mark(sequence: Sequence) -> Marks:
+        tokens = sequence.tokens[: sequence.end]
+
         def span(name: str, start: int | None) -> tuple[int, int] | None:
             if start is None and request.get(f"{name}_start") is None:
                 if request.get(f"{name}_end") is not None:
                     raise RequestError(f'"{name}_end" needs "{name}_start"')
                 return None
-            end = position(f"{name}_end", length) + len(sequence.tokens) - length
+            end = position(f"{name}_end", length) + len(tokens) - length
             return position(f"{name}_start", start or 0), max(end, 0)
 
         start = sequence.response_start
-        start = len(sequence.tokens) if start is None and are_prompts else start
+        start = len(tokens) if start is None and are_prompts else start
         spans = span("response", start), span("answer", None)
-        return Marks(sequence.id, sequence.tokens, position("question_start", 0), *spans)
+        return Marks(sequence.id, tokens, position("question_start", 0), *spans)
 
     variants = request.get("variants")
     try:

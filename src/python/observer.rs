@@ -30,7 +30,8 @@ impl From<Marks> for Observed {
     fn from(marks: Marks) -> Self {
         let [response, answer] =
             [marks.response, marks.answer].map(|it| it.map(|(start, end)| start..end));
-        let it = Observed::new(marks.id).tokens(marks.tokens).question_start(marks.question_start);
+        let it = Observed::new(marks.id).end(marks.tokens.len()).tokens(marks.tokens);
+        let it = it.question_start(marks.question_start);
         answer.into_iter().fold(response.into_iter().fold(it, Observed::response), Observed::answer)
     }
 }
@@ -130,8 +131,9 @@ impl PyObserver {
         })
     }
 
+    /// Unless it is no longer than that.
     fn truncate(&self, py: Python<'_>, id: u64, len: usize) -> PyResult<()> {
-        self.with(py, |it| it.truncate(id, len))
+        self.with(py, |it| if it.positions(id) > Some(len) { it.truncate(id, len) } else { Ok(()) })
     }
 
     fn remove(&self, py: Python<'_>, id: u64) -> PyResult<()> {

@@ -56,6 +56,11 @@ def assert_equals_the_oracle(
             assert result[name] == pytest.approx(expected[name], abs=5e-4)
 
 
+def mean_log_prob(model: Any, tokens: list[int], start: int) -> Any:
+    logs = model(torch.tensor([tokens])).logits[0, start - 1 : -1].log_softmax(-1)
+    return pytest.approx(logs[range(len(logs)), tokens[start:]].mean().item(), abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("name", "attention", "side"),
     [
@@ -111,7 +116,14 @@ def test_log_probabilities_of_a_pass_are_the_oracles() -> None:
 
 
 @pytest.mark.parametrize(
-    "how", [{}, {"use_cache": False}, {"prefill_chunk_size": 2}, {"return_dict_in_generate": True}]
+    "how",
+    [
+        {},
+        {"use_cache": False},
+        {"prefill_chunk_size": 2},
+        {"return_dict_in_generate": True},
+        {"guidance_scale": 1.1},
+    ],
 )
 def test_generate_gives_the_scores_of_what_it_returns(how: Json) -> None:
     model = load()
@@ -128,29 +140,77 @@ def test_generate_gives_the_scores_of_what_it_returns(how: Json) -> None:
     unobserved = generate(stop)
     with gramlens.observe(model, statistics=[*GEOMETRIC, "log_prob"], span="response") as observer:
         assert generate(stop) == unobserved
-    responses = [it[: it.index(stop)] if stop in it else it[:-1] for it in unobserved]
+    responses = [it[: it.index(stop)] if stop in it else it for it in unobserved]
     assert len(responses[1]) <= 4 < len(responses[0])
 
     results, sequences = observer.results(), list(map(list.__add__, PROMPTS, responses))
     assert_equals_the_oracle(results, sequences, list(map(len, PROMPTS)))
     for result, tokens, response in zip(results, sequences, responses, strict=True):
-        logs = model(torch.tensor([tokens])).logits[0, -len(response) - 1 : -1].log_softmax(-1)
-        mean = logs[range(len(response)), response].mean().item()
-        assert result["log_prob"]["mean"] == pytest.approx(mean, abs=1e-3)
+        start = len(tokens) - len(response)
+        assert result["log_prob"]["mean"] == mean_log_prob(model, tokens, start)
 
 
-def test_rejected_drafts_leave_no_rows() -> None:
+def test_rejected_drafts_leave_no_rows_and_no_log_probabilities() -> None:
     model, prompt = load(), [5, 6, 7, 8, 5, 6, 9, 5, 6]
     rows: list[int] = []
     model.model.norm.register_forward_hook(lambda *call: rows.append(call[2].shape[1]))
-    with gramlens.observe(model) as observer:
-        output = model.generate(
-            torch.tensor([prompt]), prompt_lookup_num_tokens=3, max_new_tokens=6
-        )
+    with gramlens.observe(model, statistics=[*GEOMETRIC, "log_prob"]) as observer:
+        how = {"prompt_lookup_num_tokens": 3, "max_new_tokens": 6}
+        [tokens] = model.generate(torch.tensor([prompt]), **how).tolist()
     [result] = observer.results()
-    # The last token has a row if it was a draft.
-    assert sum(rows) > result["token_count"] >= len(output[0]) - 1
-    assert_equals_the_oracle([result], [output[0, : result["token_count"]].tolist()])
+    assert sum(rows) > len(tokens)
+    assert_equals_the_oracle([result], [tokens])
+    assert result["log_prob"]["mean"] == mean_log_prob(model, tokens, len(prompt))
+
+
+def test_response_of_one_token_is_read_and_a_returned_cache_is_as_without_observe() -> None:
+    model = load()
+    with gramlens.observe(model, span="response") as observer:
+        output = model.generate(**padded(PROMPTS), max_new_tokens=1, return_dict_in_generate=True)
+    assert output.cache.get_seq_length() == 7
+    sequences = list(map(list.__add__, PROMPTS, output.sequences[:, 7:].tolist()))
+    assert_equals_the_oracle(observer.results(), sequences, list(map(len, PROMPTS)))
+
+
+def test_stop_token_that_is_turned_off_cuts_nothing() -> None:
+    model, prompt = load(), torch.tensor([PROMPTS[0]])
+    model.generation_config.eos_token_id = model.generate(prompt, max_new_tokens=1)[0, -1].item()
+    with gramlens.observe(model, ridge=0.1) as observer:
+        model.generate(prompt, max_new_tokens=3, eos_token_id=None)
+        model.generate(prompt, max_new_tokens=3)
+    assert [it["token_count"] for it in observer.results()] == [10, 7]
+
+
+def test_second_turn_continues_sequences_that_stopped_at_different_times() -> None:
+    model, batch = load(), padded(PROMPTS[:2])
+    cache = transformers.DynamicCache(config=model.config)
+    stop = model.generate(**batch, max_new_tokens=1)[0, -1].item()
+    how = {"do_sample": True, "temperature": 50.0, "max_new_tokens": 3, "pad_token_id": 0}
+    with gramlens.observe(model) as observer:
+        first = model.generate(**batch, cache=cache, max_new_tokens=3, eos_token_id=stop)
+        assert [it["token_count"] for it in observer.results(keep=True)] == [7, 6]
+        prompts = torch.cat([first, torch.tensor([[40], [41]])], 1)
+        mask = torch.nn.functional.pad(batch["attention_mask"], (0, 4), value=1)
+        second = model.generate(prompts, attention_mask=mask, cache=cache, eos_token_id=None, **how)
+    lengths = [it["token_count"] for it in observer.results()]
+    assert lengths == [second.shape[1], second.shape[1] - 4]
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_attention_that_is_not_a_plain_causal_softmax_is_refused(attention: str) -> None:
+    def tiny(kind: str, **more: Any) -> Any:
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = transformers.AutoConfig.for_model(kind, vocab_size=50, **sizes, **more)
+        return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+
+    both_ways = load(attention=attention)
+    both_ways.config.is_causal = False
+    for model in (both_ways, tiny("falcon", alibi=True)):
+        with pytest.raises(gramlens.ModelError, match="leave out"), gramlens.observe(model):
+            model(torch.tensor([PROMPTS[0]]))
+        with gramlens.observe(model, statistics="hidden_score") as observer:
+            model(torch.tensor([PROMPTS[0]]))
+        assert observer.results()[0]["token_count"] == 7
 
 
 def test_calls_that_share_a_cache_continue_its_sequences() -> None:
