@@ -118,7 +118,8 @@ class Generation:
 
     def closing_pass(self, output: Any) -> dict[str, Any]:
         """The arguments of a pass over the last tokens, which `generate` has only chosen."""
-        assert self.last_pass is not None
+        last, self.last_pass = self.last_pass, None
+        assert last is not None
         ids = getattr(output, "sequences", output)
         total = self.prompt_columns + ids.shape[1] - self._repeated
-        return self.last_pass.successor(ids, total, self._has_callers_cache or ids is not output)
+        return last.successor(ids, total, self._has_callers_cache or ids is not output)
