@@ -110,7 +110,9 @@ impl Report {
             }
             Ok(begun)
         })?;
-        terminal::say(format_args!("resuming after {}", self.records()));
+        if self.tally.records > 0 {
+            terminal::say(format_args!("resuming after {}", self.records()));
+        }
         Ok(begun)
     }
 
