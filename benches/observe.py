@@ -6,12 +6,16 @@
 All run the same padded batches, with each variant as a sequence of its own, and take turns.
 The peer is baseline.py's `batched`. It needs eager attention, whose weights it reads, so its added
 time is taken over the bare pass with that. `observe` runs with SDPA, as a user's model does.
+
+On a shared CPU a pass varies by more than either adds to it. Most of that is in the weight
+products, which are the same in every way, so the times are also given without them.
 """
 
 import argparse
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -35,8 +39,8 @@ def bare(model: Any, requests: list[Sequences], is_masked: bool = False) -> None
     model.model(tokens.clamp(min=0), attention_mask=mask, use_cache=False)[0][0, 0, 0].item()
 
 
-def observed(model: Any, requests: list[Sequences]) -> list[dict[str, Any]]:
-    with gramlens.observe(model) as observer:
+def observed(observer: Any, model: Any, requests: list[Sequences]) -> list[dict[str, Any]]:
+    with observer:
         bare(model, requests, is_masked=True)
     marks, first = [], 0
     for request in requests:
@@ -45,12 +49,40 @@ def observed(model: Any, requests: list[Sequences]) -> list[dict[str, Any]]:
     return observer.results(marks)
 
 
-WAYS: dict[str, tuple[str, Way]] = {
-    "bare, SDPA": ("sdpa", bare),
-    "observe": ("sdpa", observed),
-    "bare, eager": ("eager", bare),
-    "hooks": ("eager", lambda model, requests: baseline.score(model, requests, "batched")),
-}
+def ways(model: Any) -> dict[str, tuple[str, Way]]:
+    return {
+        "bare, SDPA": ("sdpa", bare),
+        "observe": ("sdpa", partial(observed, gramlens.observe(model))),
+        "bare, eager": ("eager", bare),
+        "hooks": ("eager", partial(baseline.score, mode="batched")),
+    }
+
+
+class Products:
+    """Adds up the time inside a model's weight products."""
+
+    def __init__(self, model: Any) -> None:
+        self.seconds = 0.0
+        for module in model.modules():
+            if isinstance(module, torch.nn.Linear):
+                module.forward = partial(self._timed, module.forward)
+
+    def _timed(self, forward: Callable[[Any], Any], rows: Any) -> Any:
+        started = time.perf_counter()
+        result = forward(rows)
+        self.seconds += time.perf_counter() - started
+        return result
+
+
+def report(title: str, seconds: dict[str, list[float]]) -> None:
+    print(title)
+    # The first pass warms up.
+    times = {name: torch.tensor(each[1:]) * 1e3 for name, each in seconds.items()}
+    for name, each in times.items():
+        print(f"  {name:12} {each.median():7.1f} ms a pass ({each.min():.1f} to {each.max():.1f})")
+    ours = median((times["observe"] - times["bare, SDPA"]).tolist())
+    theirs = median((times["hooks"] - times["bare, eager"]).tolist())
+    print(f"  observe adds {ours:.1f} ms and hooks {theirs:.1f} ms: a ratio of {ours / theirs:.2f}")
 
 
 def numbered(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -76,24 +108,23 @@ def main() -> None:
     sequences = [reference.token_sequences(it, tokenizer) for it in requests]
     model = reference.load_model(args.model, getattr(torch, args.dtype)).to(args.device)
 
-    seconds: dict[str, list[float]] = {name: [] for name in WAYS}
+    products, turns = Products(model), ways(model)
+    whole: dict[str, list[float]] = {name: [] for name in turns}
+    rest: dict[str, list[float]] = {name: [] for name in turns}
     for at in range(0, len(sequences), args.batch):
         results = {}
-        for name, (attention, way) in WAYS.items():
+        for name, (attention, way) in turns.items():
             model.set_attn_implementation(attention)
-            started = time.perf_counter()
+            started, products.seconds = time.perf_counter(), 0.0
             results[name] = way(model, sequences[at : at + args.batch])
-            seconds[name].append(time.perf_counter() - started)
+            whole[name].append(time.perf_counter() - started)
+            rest[name].append(whole[name][-1] - products.seconds)
         if args.dtype == "float32":
             check(numbered(results["hooks"]), numbered(results["observe"]), "exact")
 
-    # The first pass warms up.
-    times = {name: torch.tensor(each[1:]) * 1e3 for name, each in seconds.items()}
-    for name, each in times.items():
-        print(f"{name:12} {each.median():7.1f} ms a pass ({each.min():.1f} to {each.max():.1f})")
-    ours = median((times["observe"] - times["bare, SDPA"]).tolist())
-    theirs = median((times["hooks"] - times["bare, eager"]).tolist())
-    print(f"observe adds {ours:.1f} ms and hooks {theirs:.1f} ms: a ratio of {ours / theirs:.2f}")
+    report("whole passes", whole)
+    if args.device == "cpu":
+        report("without the weight products", rest)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A transformers model's blocks, and what each shows the observer during a pass."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from ._calls import Pass
 from ._errors import ModelError, OutOfMemoryError, UsageError
 from ._patches import attention_watched, can_be_watched
 from ._sequences import Segment
+from ._sums import attend_with_sums
 
 # Arguments of an attention function that make its weights more than a softmax of query × key.
 _BIASES = ("softcap", "s_aux", "position_bias")
@@ -106,9 +107,11 @@ class Blocks:
             states = output[0] if isinstance(output, tuple) else output
             self.observer.states(layer, to_dlpack(states.detach()))
 
-    def _attention(self, layer: int, queries: Any, keys: Any, kwargs: dict[str, Any]) -> None:
+    def _attention(
+        self, layer: int, attend: Callable[[], Any], queries: Any, keys: Any, kwargs: dict[str, Any]
+    ) -> Any:
         if not self._call:
-            return
+            return attend()
         is_biased = any(kwargs.get(name) is not None for name in _BIASES)
         if is_biased or kwargs.get("is_causal") is False:
             raise _unreadable(layer, "has a soft cap, sinks or a bias, or is not causal")
@@ -119,13 +122,19 @@ class Blocks:
             if not _is_plain(mask, window, self._call):
                 raise _unreadable(layer, "has a mask with a bias, or with padding inside a window")
             self._checked[window] = mask
-        # The keys are the cache's, and this pass's are its last.
-        own = [it.detach()[:, :, -queries.shape[2] :].transpose(1, 2) for it in (queries, keys)]
+        is_sdpa = self._config._attn_implementation == "sdpa"
+        output, sums = attend_with_sums(attend, queries) if is_sdpa else (attend(), None)
+
+        def own(tensor: Any) -> Any:
+            """The keys are the cache's, and this pass's are its last."""
+            return to_dlpack(tensor.detach()[:, :, -queries.shape[2] :].transpose(1, 2))
+
         try:
-            scale = kwargs.get("scaling")
-            self.observer.attention(layer, to_dlpack(own[0]), to_dlpack(own[1]), scale, window)
+            sums, scale = None if sums is None else own(sums), kwargs.get("scaling")
+            self.observer.attention(layer, own(queries), own(keys), sums, scale, window)
         except UsageError as error:
             raise _unreadable(layer, f"is not as its config says ({error})") from None
+        return output
 
 
 def _is_plain(mask: Any, window: int | None, call: Pass) -> bool:

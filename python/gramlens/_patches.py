@@ -11,8 +11,9 @@ from typing import Any
 
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-# Gets an attention call's queries, its keys, and its mask among its keyword arguments.
-Watcher = Callable[[Any, Any, dict[str, Any]], None]
+# Makes an attention call and returns its result. It gets the call, its queries, its keys, and its
+# keyword arguments with the mask among them.
+Watcher = Callable[[Callable[[], Any], Any, Any, dict[str, Any]], Any]
 
 
 @contextmanager
@@ -38,9 +39,11 @@ class _Tap:
     watchers: dict[int, Watcher]
 
     def __call__(self, module: Any, query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-        if watcher := self.watchers.get(id(module)):
-            watcher(query, key, dict(zip(("value", "attention_mask"), args, strict=False)) | kwargs)
-        return self.function(module, query, key, *args, **kwargs)
+        attend = functools.partial(self.function, module, query, key, *args, **kwargs)
+        if not (watcher := self.watchers.get(id(module))):
+            return attend()
+        named = dict(zip(("value", "attention_mask"), args, strict=False))
+        return watcher(attend, query, key, named | kwargs)
 
 
 _TAPS_LOCK = threading.Lock()

@@ -106,13 +106,18 @@ impl PyObserver {
         layer: usize,
         queries: &Bound<'_, PyCapsule>,
         keys: &Bound<'_, PyCapsule>,
+        sums: Option<&Bound<'_, PyCapsule>>,
         scale: Option<f32>,
         window: Option<usize>,
     ) -> PyResult<()> {
         let (py, queries, keys) = (queries.py(), Tensor::new(queries)?, Tensor::new(keys)?);
+        let sums = sums.map(Tensor::new).transpose()?;
         self.with(py, |it| {
             // SAFETY: as in `states`.
-            let attention = unsafe { Attention::new(queries.view()?, keys.view()?) };
+            let view = |tensor| unsafe { Tensor::view(tensor) };
+            let attention = Attention::new(view(&queries)?, view(&keys)?);
+            let sums = sums.as_ref().map(view).transpose()?;
+            let attention = sums.into_iter().fold(attention, Attention::log_sum_exp);
             let attention = scale.into_iter().fold(attention, Attention::scale);
             it.attention(layer, &window.into_iter().fold(attention, Attention::window))
         })

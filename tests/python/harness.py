@@ -22,6 +22,12 @@ def read_lines(path: Path) -> list[Json]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def smollm2_requests() -> list[Json]:
+    """As a float, the answer 2.50 would no longer be the one in its response."""
+    lines = (DATA / "smollm2/requests.jsonl").read_bytes().splitlines()
+    return [json.loads(line, parse_float=str) for line in lines]
+
+
 def as_lines(records: list[Json]) -> str:
     return "".join(json.dumps(record) + "\n" for record in records)
 

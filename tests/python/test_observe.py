@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 from compare import check
-from harness import DATA, LLAMA, Json, plain, read_lines
+from harness import DATA, LLAMA, Json, plain, read_lines, smollm2_requests
 
 import gramlens
 
@@ -84,15 +84,12 @@ def test_padded_batches_give_the_oracles_values(name: str, attention: str, side:
 
 @pytest.mark.hub
 def test_real_model_gives_the_oracles_values() -> None:
-    name, requests = (
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        read_lines(DATA / "smollm2/requests.jsonl"),
-    )
+    name, requests = "HuggingFaceTB/SmolLM2-135M-Instruct", smollm2_requests()
     tokenizer = reference.load_tokenizer(name, requests)
     for request in requests:
         request["tokens"], *request["variants"] = reference.token_sequences(request, tokenizer)
     results = observed(load(name), requests, "left")
-    print(check(read_lines(DATA / "smollm2/expected.jsonl"), results, "exact"))
+    check(read_lines(DATA / "smollm2/expected.jsonl"), results, "exact")
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "transformer"])
@@ -148,6 +145,25 @@ def test_generate_gives_the_scores_of_what_it_returns(how: Json) -> None:
     for result, tokens, response in zip(results, sequences, responses, strict=True):
         start = len(tokens) - len(response)
         assert result["log_prob"]["mean"] == mean_log_prob(model, tokens, start)
+
+
+def test_sums_of_pytorchs_kernel_are_caught_unless_it_rounds_the_queries() -> None:
+    from gramlens._sums import attend_with_sums
+
+    queries, keys, values = torch.randn(3, 2, 4, 20, 8, generator=torch.Generator().manual_seed(0))
+    logits = queries @ keys.mT / 8**0.5
+    expected = logits.where(torch.ones(20, 20).tril().bool(), -torch.inf).logsumexp(-1)
+
+    def attend() -> Any:
+        attention = torch.nn.functional.scaled_dot_product_attention
+        return attention(queries, keys, values, is_causal=True)
+
+    for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode):
+        with mode():
+            output, sums = attend_with_sums(attend, queries)
+            assert torch.equal(output, attend()) and torch.allclose(sums, expected, atol=1e-5)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert attend_with_sums(attend, queries)[1] is None
 
 
 def test_rejected_drafts_leave_no_rows_and_no_log_probabilities() -> None:

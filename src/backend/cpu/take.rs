@@ -66,6 +66,15 @@ fn take_heads(moves: &[Move], from: &Foreign, to: &mut [f32]) -> Result<()> {
     })
 }
 
+/// Sums that do not wait for each other, which the compiler can keep in vectors.
+fn dot(left: &[f32], right: &[f32]) -> f32 {
+    let mut sums = [0.0; 16];
+    for (left, right) in left.chunks(sums.len()).zip(right.chunks(sums.len())) {
+        sums.iter_mut().zip(left.iter().zip(right)).for_each(|(sum, (l, r))| *sum += l * r);
+    }
+    sums.iter().sum()
+}
+
 impl Observing for Cpu {
     fn check_owns(&self, _: &Foreign) -> Result<()> {
         Ok(())
@@ -145,16 +154,17 @@ impl Observing for Cpu {
         unit: f32,
         to: &mut Array<f32>,
     ) -> Result<()> {
-        let [.., heads, width] = queries.shape();
+        let ([.., heads, width], group) = (queries.shape(), plan.dimensions.group());
         each_move(&plan[moves], (to, heads), heads * width, |row, to| {
             read(sums, row, 0, to);
             with_scratch(2 * width, |scratch| {
                 let (query, key) = scratch.split_at_mut(width);
                 for (head, sum) in to.iter_mut().enumerate() {
                     read(queries, row, head, query);
-                    read(keys, row, head / plan.dimensions.group(), key);
-                    let product: f32 = query.iter().zip(&*key).map(|(q, k)| q * k).sum();
-                    *sum = product * scale - *sum * unit;
+                    if head % group == 0 {
+                        read(keys, row, head / group, key);
+                    }
+                    *sum = dot(query, key) * scale - *sum * unit;
                 }
             })
         })
