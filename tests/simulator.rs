@@ -158,7 +158,7 @@ fn counters_show_that_warm_passes_allocate_nothing() {
     let expected = serde_json::json!({
         "uploads": PASSES, "upload_bytes": PASSES * 256,
         "downloads": PASSES, "download_bytes": PASSES * 4,
-        "synchronizations": PASSES, "launches": PASSES, "products": PASSES,
+        "synchronizations": PASSES, "launches": PASSES, "products": PASSES, "streams": 1,
         // cuBLAS's workspace, `host` and `device`.
         "allocations": 3,
     });
