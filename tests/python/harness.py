@@ -22,10 +22,14 @@ def read_lines(path: Path) -> list[Json]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def smollm2_requests() -> list[Json]:
-    """As a float, the answer 2.50 would no longer be the one in its response."""
+def smollm2_cases() -> tuple[list[Json], list[Json]]:
+    """Requests and the oracle's results. The long ones take minutes, and are left to parity.py."""
     lines = (DATA / "smollm2/requests.jsonl").read_bytes().splitlines()
-    return [json.loads(line, parse_float=str) for line in lines]
+    # As a float, the answer 2.50 would no longer be the one in its response.
+    requests = [json.loads(line, parse_float=str) for line in lines]
+    expected = [it for it in read_lines(DATA / "smollm2/expected.jsonl") if it["token_count"] < 100]
+    short = {it["id"] for it in expected}
+    return [it for it in requests if it["id"] in short], expected
 
 
 def as_lines(records: list[Json]) -> str:

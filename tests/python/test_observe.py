@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 from compare import check
-from harness import DATA, LLAMA, Json, plain, read_lines, smollm2_requests
+from harness import DATA, LLAMA, Json, plain, read_lines, smollm2_cases
 
 import gramlens
 
@@ -84,12 +84,13 @@ def test_padded_batches_give_the_oracles_values(name: str, attention: str, side:
 
 @pytest.mark.hub
 def test_real_model_gives_the_oracles_values() -> None:
-    name, requests = "HuggingFaceTB/SmolLM2-135M-Instruct", smollm2_requests()
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    requests, expected = smollm2_cases()
     tokenizer = reference.load_tokenizer(name, requests)
     for request in requests:
         request["tokens"], *request["variants"] = reference.token_sequences(request, tokenizer)
     results = observed(load(name), requests, "left")
-    check(read_lines(DATA / "smollm2/expected.jsonl"), results, "exact")
+    check(expected, results, "exact")
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "transformer"])

@@ -30,6 +30,8 @@ def address(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        # At Ray's default of 15 the workers starve beside a build.
+        patch.setenv("RAY_worker_niceness", "0")
         cluster = ray.init(
             "local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=1 << 28
         )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pytest
 from compare import check
-from harness import DATA, LLAMA, Json, command_results, plain, read_lines, smollm2_requests, sums
+from harness import DATA, LLAMA, Json, command_results, plain, read_lines, smollm2_cases, sums
 from parity import RESULTS
 
 import gramlens
@@ -29,8 +29,8 @@ def test_values_are_the_oracles(engine: Engine, file: str) -> None:
 @pytest.mark.hub
 def test_values_of_a_real_model_are_the_oracles() -> None:
     engine = Engine("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
-    results = engine.score(smollm2_requests())
-    check(read_lines(DATA / "smollm2/expected.jsonl"), plain(results), "exact")
+    requests, expected = smollm2_cases()
+    check(expected, plain(engine.score(requests)), "exact")
 
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "transformer"])
