@@ -14,9 +14,9 @@ use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::plan::{List, Plan};
 
-/// Values in a task. A decoding step then stays on the calling thread, whose own threads may
-/// still be spinning on the other cores.
-const GRAIN: usize = 1 << 16;
+/// Values in a task. Less than a millisecond's work then stays on the calling thread, whose own
+/// threads may still be spinning on the other cores.
+const GRAIN: usize = 1 << 20;
 
 /// Widens one head of a row into the start of `to`, and zeroes the rest.
 fn read(from: &Foreign, row: u32, head: usize, to: &mut [f32]) {
@@ -68,10 +68,14 @@ fn take_heads(moves: &[Move], from: &Foreign, to: &mut [f32]) -> Result<()> {
 
 /// Sums that do not wait for each other, which the compiler can keep in vectors.
 fn dot(left: &[f32], right: &[f32]) -> f32 {
-    let mut sums = [0.0; 16];
-    for (left, right) in left.chunks(sums.len()).zip(right.chunks(sums.len())) {
+    const LANES: usize = 8;
+    let mut sums = [0.0; LANES];
+    let mut add = |left: &[f32], right: &[f32]| {
         sums.iter_mut().zip(left.iter().zip(right)).for_each(|(sum, (l, r))| *sum += l * r);
-    }
+    };
+    let (left, right) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    left.0.iter().zip(right.0).for_each(|(left, right)| add(left, right));
+    add(left.1, right.1);
     sums.iter().sum()
 }
 
