@@ -5,7 +5,8 @@
 
 All run the same padded batches, with each variant as a sequence of its own, and take turns.
 The peer is baseline.py's `batched`. It needs eager attention, whose weights it reads, so its added
-time is taken over the bare pass with that. `observe` runs with SDPA, as a user's model does.
+time is taken over the bare pass with that. `observe` runs with SDPA and an attention mask, as a
+user's model does, and so does its bare pass.
 
 On a shared CPU a pass varies by more than either adds to it. Most of that is in the weight
 products, which are the same in every way, so the times are also given without them.
@@ -51,7 +52,7 @@ def observed(observer: Any, model: Any, requests: list[Sequences]) -> list[dict[
 
 def ways(model: Any) -> dict[str, tuple[str, Way]]:
     return {
-        "bare, SDPA": ("sdpa", bare),
+        "bare, SDPA": ("sdpa", partial(bare, is_masked=True)),
         "observe": ("sdpa", partial(observed, gramlens.observe(model))),
         "bare, eager": ("eager", bare),
         "hooks": ("eager", partial(baseline.score, mode="batched")),
