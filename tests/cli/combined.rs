@@ -99,7 +99,8 @@ fn training_asks_the_locator_and_scoring_without_it_warns() {
     assert_eq!(server.calls().len(), 30);
     let scored =
         |words: &str| scratch.score(&format!("in --probe probe --statistics none {words}"));
-    assert_has(&scored("").succeeds(), &["other_answers"]);
+    let told = ["30 requests unlike the probe's training", "line 1: ", "--locate"];
+    assert_has(&scored("").ends(0, &told), &["other_answers"]);
     assert!(!scored(&format!("--locate {}", server.url)).succeeds().contains("other_answers"));
 }
 

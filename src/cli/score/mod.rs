@@ -84,6 +84,8 @@ struct Tally {
     results: usize,
     errors: usize,
     first_error: Option<String>,
+    /// How many of this run's requests are unlike the probe's training, and how the first is.
+    unlike: Option<(usize, String)>,
 }
 
 impl Tally {
@@ -91,6 +93,13 @@ impl Tally {
         self.results += 1;
         self.errors += usize::from(error.is_some());
         self.first_error = self.first_error.take().or(error);
+    }
+
+    fn add_warnings(&mut self, entry: &Entry, scores: &Scores) {
+        let codes = ["other_template", "other_opening", "other_answers", "no_answer"];
+        if let Some(first) = scores.warnings().iter().find(|it| codes.contains(&it.code())) {
+            self.unlike.get_or_insert_with(|| (0, located(entry, first.message()))).0 += 1;
+        }
     }
 }
 
@@ -136,6 +145,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         }
         for Outcome { entry, scores } in outcomes {
             tally.add(scores.as_ref().err().map(|error| located(entry, error)));
+            scores.iter().for_each(|scores| tally.add_warnings(entry, scores));
             if let Some(states) = &mut states {
                 let tapped = scores.as_ref().ok().and_then(|scores| scores.states.as_ref());
                 states.push(scorer.request(entry).ok().as_ref(), tapped)?;
@@ -148,6 +158,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     output.finish()?;
     states.map(StatesWriter::finish).transpose()?;
 
+    if let Some((count, first)) = &tally.unlike {
+        let some = requests(*count);
+        terminal::say(format_args!("{some} unlike the probe's training; the first: {first}"));
+    }
     let seconds = started.elapsed().as_secs_f64();
     let (scored, all) = (tally.results - tally.errors, requests(tally.results));
     terminal::say(match tally.first_error {
