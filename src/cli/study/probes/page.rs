@@ -33,7 +33,7 @@ const FIXED_BLOCK: &str = "These probes read one block, two thirds of the way up
 const MODELS: &str = "Each model's probes learn from its own answers to the held-out questions \
     alone, so from fewer labels than in the main table.";
 const CREDIT: &str = "AUROC, quoted from table 4 of HALT: Hallucination Assessment via Latent \
-    Testing. Its probes are transformers, trained on 6,000 to 31,000 answers that GPT-4o labelled.";
+    Testing. Its probes are transformers, on sets of 6,000 to 31,000 answers that GPT-4o labelled.";
 
 const PAPER_SETS: [&str; 4] = ["WebQuestions", "NQ-Open", "TriviaQA", "MMLU-Pro"];
 const PAPER_METHODS: [&str; 4] = [ANSWER_PROBE, QUESTION_PROBE, HALOSCOPE, SEMANTIC_ENTROPY];
