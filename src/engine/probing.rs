@@ -46,10 +46,7 @@ impl Engine {
         let sequence =
             marked.up_to(marked.marks.probed(settings.reach(), settings.network.tokens()));
         let mut warnings = Vec::new();
-        let mut warn = |code, what| {
-            let message = format!("the probe was trained with {what}, so its risk may be off");
-            warnings.push(Warning::new(code, message));
-        };
+        let mut warn = |code, what| warnings.push(Warning::unlike_training(code, what));
         if let Some(opening) = request.as_generated().opening() {
             if settings.template.as_ref().is_some_and(|it| it != self.encoder.fingerprint()) {
                 warn("other_template", "another chat template or tokenizer");

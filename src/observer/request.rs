@@ -175,9 +175,8 @@ pub(super) fn prepare(
         if probe.combination().is_some_and(|it| it.needs_answer()) && lacks_answer
             || needs_variants && request.variants.is_empty()
         {
-            let message = "the probe was trained with answers or variants that this sequence \
-                           lacks, so its risk may be off";
-            warnings.push(Warning::new("no_answer", message));
+            let what = "answers or variants that this sequence lacks";
+            warnings.push(Warning::unlike_training("no_answer", what));
         }
         if probe.reads_answer() && original.response().is_some_and(|it| it.is_empty()) {
             let message = "the response has no row, so the probe has read only the question";

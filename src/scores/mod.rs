@@ -175,11 +175,19 @@ impl Serialize for Scores {
 pub struct Warning {
     code: &'static str,
     message: String,
+    #[serde(skip)]
+    pub(crate) is_unlike_training: bool,
 }
 
 impl Warning {
     pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), is_unlike_training: false }
+    }
+
+    /// The probe was trained with `what`, and this request differs.
+    pub(crate) fn unlike_training(code: &'static str, what: &str) -> Self {
+        let message = format!("the probe was trained with {what}, so its risk may be off");
+        Self { code, message, is_unlike_training: true }
     }
 
     /// Unless one with its code is there already.

@@ -96,8 +96,7 @@ impl Tally {
     }
 
     fn add_warnings(&mut self, entry: &Entry, scores: &Scores) {
-        let codes = ["other_template", "other_opening", "other_answers", "no_answer"];
-        if let Some(first) = scores.warnings().iter().find(|it| codes.contains(&it.code())) {
+        if let Some(first) = scores.warnings().iter().find(|it| it.is_unlike_training) {
             self.unlike.get_or_insert_with(|| (0, located(entry, first.message()))).0 += 1;
         }
     }
