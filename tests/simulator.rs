@@ -69,8 +69,9 @@ fn assert_product<T: Pod>(gpu: &Gpu, element: Element, convert: fn(f32) -> T) {
     let ((x, on_x), (w, on_w)) = (matrix(rows * inputs), matrix(outputs * inputs));
     let result = unwritten(gpu, rows * outputs);
     let (operand, weight, product) = (on_x.ptr().cast(), on_w.ptr().cast(), result.ptr());
+    let gemm = Gemm::plain(element, [rows, outputs, inputs], [operand, weight], product);
     // SAFETY: each buffer has its matrix's size.
-    unsafe { gpu.gemm(Gemm { element, rows, outputs, inputs, operand, weight, product }) }.unwrap();
+    unsafe { gpu.gemm(gemm) }.unwrap();
 
     let dot = |x: &[f32], w: &[f32]| x.iter().zip(w).map(|(x, w)| x * w).sum::<f32>();
     let expected: Vec<f32> =
@@ -131,15 +132,7 @@ fn counters_show_that_warm_passes_allocate_nothing() {
             device.reserve(&gpu, 129).unwrap();
             let [input, copy, product] = [0, 64, 128].map(|first| device.ptr().add(first));
             let (operand, weight) = (input.cast(), copy.cast());
-            let gemm = Gemm {
-                element: Element::F32,
-                rows: 1,
-                outputs: 1,
-                inputs: 64,
-                operand,
-                weight,
-                product,
-            };
+            let gemm = Gemm::plain(Element::F32, [1, 1, 64], [operand, weight], product);
             host.as_mut_slice()[..63].fill(2.0);
             host.as_mut_slice()[63] = 0.0;
             // SAFETY: all three parts lie in `device`, and the download ends in a wait.

@@ -44,15 +44,12 @@ pub(super) fn linear(
         column_scales: matrix.scales.clone(),
         bias: bias.clone(),
     };
-    let gemm = Gemm {
-        element: matrix.element,
-        rows: input.parts * input.rows,
-        outputs: matrix.rows,
-        inputs: matrix.columns,
-        operand: input.values.ptr(),
-        weight: matrix.values.ptr(),
-        product: product.values.ptr(),
-    };
+    let gemm = Gemm::plain(
+        matrix.element,
+        [input.parts * input.rows, matrix.rows, matrix.columns],
+        [input.values.ptr(), matrix.values.ptr()],
+        product.values.ptr(),
+    );
     // SAFETY: the three are different buffers, each with room for its shape.
     unsafe { cuda.gpu.gemm(gemm) }
 }

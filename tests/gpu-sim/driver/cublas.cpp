@@ -1,4 +1,4 @@
-// cublasGemmEx with f32 sums and an f32 result: C = alpha op(A) op(B) + beta C, column-major.
+// cublasGemmEx with f32 sums: C = alpha op(A) op(B) + beta C, column-major.
 // Names and numbers are those of NVIDIA's cublas_api.h.
 #include <algorithm>
 #include <vector>
@@ -57,6 +57,16 @@ struct Matrix {
         const uint16_t half = reinterpret_cast<const uint16_t*>(column(index))[row];
         return type == CUDA_R_16BF ? from_bf16(half) : from_f16(half);
     }
+
+    void set(long row, long index, float value) const {
+        char* entry = const_cast<char*>(column(index)) + row * element_bytes();
+        if (type == CUDA_R_32F) {
+            *reinterpret_cast<float*>(entry) = value;
+        } else {
+            *reinterpret_cast<uint16_t*>(entry) =
+                type == CUDA_R_16BF ? to_bf16(value) : to_f16(value);
+        }
+    }
 };
 
 #if defined(__AVX512F__)
@@ -113,11 +123,11 @@ void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose
             float tile[TILE_COLUMNS][TILE_ROWS];
             multiply_tile(a_panel.data(), b_panels.data() + column * depth, depth, tile);
             for (long j = 0; j < std::min<long>(TILE_COLUMNS, c.columns - column); ++j) {
-                float* out =
-                    reinterpret_cast<float*>(const_cast<char*>(c.column(column + j))) + row;
-                // With beta = 0, C is not read and may hold NaN.
-                for (long i = 0; i < rows; ++i)
-                    out[i] = alpha * tile[j][i] + (beta == 0 ? 0 : beta * out[i]);
+                for (long i = 0; i < rows; ++i) {
+                    // With beta = 0, C is not read and may hold NaN.
+                    const float before = beta == 0 ? 0 : beta * c.at(row + i, column + j);
+                    c.set(row + i, column + j, alpha * tile[j][i] + before);
+                }
             }
         }
     }
@@ -169,10 +179,10 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
                         int c_type, int ldc, int compute_type, int /* algorithm */) {
     Call call;
     use_stream(handle->stream);
-    if (compute_type != CUBLAS_COMPUTE_32F || c_type != CUDA_R_32F) {
-        fault("not simulated", nullptr, "compute type %d with result type %d", compute_type,
-              c_type);
+    if (compute_type != CUBLAS_COMPUTE_32F) {
+        fault("not simulated", nullptr, "compute type %d", compute_type);
     }
+    require(c_type == CUDA_R_32F || c_type == a_type, "C must be f32, or of the type of A and B");
     require(
         a_type == b_type && (a_type == CUDA_R_32F || a_type == CUDA_R_16F || a_type == CUDA_R_16BF),
         "A and B must both be f32, f16 or bf16");

@@ -141,8 +141,7 @@ fn product(gpu: &Gpu, written: usize, [operand, weight, product]: [usize; 3]) {
     let buffer = unwritten::<f32>(gpu, 48);
     let at = |first| buffer.ptr().add(first);
     let (operand, weight, product) = (at(operand).cast(), at(weight).cast(), at(product));
-    let gemm =
-        Gemm { element: Element::F32, rows: 4, outputs: 4, inputs: 4, operand, weight, product };
+    let gemm = Gemm::plain(Element::F32, [4; 3], [operand, weight], product);
     // SAFETY: the upload fits and is from a constant, and a wrong product is refused.
     unsafe {
         gpu.upload_async(at(0), &[0.0; 48][..written]).unwrap();

@@ -13,7 +13,7 @@ use super::context::{Context, OrExplain, out_of_memory};
 use super::{Buffer, Gpu, Ptr, library};
 use crate::error::{Error, Result};
 
-/// The type of both inputs of a product. Kernels take it as a number: see `kernels/quad.cuh`.
+/// The type of a matrix's entries. Kernels take it as a number: see `kernels/quad.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Element {
     Bf16,
@@ -25,18 +25,46 @@ impl Element {
     pub(crate) fn bytes(self) -> usize {
         if self == Self::F32 { 4 } else { 2 }
     }
+
+    fn data_type(self) -> cudaDataType {
+        match self {
+            Self::Bf16 => cudaDataType::CUDA_R_16BF,
+            Self::F16 => cudaDataType::CUDA_R_16F,
+            Self::F32 => cudaDataType::CUDA_R_32F,
+        }
+    }
 }
 
-/// `product[rows][outputs] = operand[rows][inputs] · weight[outputs][inputs]ᵀ`, summed in f32.
+/// `product[rows][outputs] = alpha · operand[rows][inputs] · weight[outputs][inputs]ᵀ`, summed in
+/// f32.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Gemm {
+    /// The type of both factors.
     pub(crate) element: Element,
     pub(crate) rows: usize,
     pub(crate) outputs: usize,
     pub(crate) inputs: usize,
     pub(crate) operand: Ptr<u8>,
     pub(crate) weight: Ptr<u8>,
-    pub(crate) product: Ptr<f32>,
+    pub(crate) product: Ptr<u8>,
+    /// The type of the product: f32, or that of the factors.
+    pub(crate) result: Element,
+    pub(crate) alpha: f32,
+    /// Whether the result is added to what `product` holds.
+    pub(crate) accumulate: bool,
+}
+
+impl Gemm {
+    /// A product that overwrites a matrix of f32. The shape is `[rows, outputs, inputs]`.
+    pub(crate) fn plain(
+        element: Element,
+        [rows, outputs, inputs]: [usize; 3],
+        [operand, weight]: [Ptr<u8>; 2],
+        product: Ptr<f32>,
+    ) -> Self {
+        let (product, result, alpha, accumulate) = (product.cast(), Element::F32, 1.0, false);
+        Self { element, rows, outputs, inputs, operand, weight, product, result, alpha, accumulate }
+    }
 }
 
 pub(super) struct Blas {
@@ -97,18 +125,16 @@ impl Gpu {
     /// # Safety
     /// Each pointer is to a live matrix of its shape, and the product overlaps neither input.
     pub(crate) unsafe fn gemm(&self, gemm: Gemm) -> Result<()> {
-        let Gemm { element, rows, outputs, inputs, operand, weight, product } = gemm;
+        let Gemm {
+            element, rows, outputs, inputs, operand, weight, product, result, alpha, ..
+        } = gemm;
         if rows == 0 || outputs == 0 {
             return Ok(());
         }
-        let input_type = match element {
-            Element::Bf16 => cudaDataType::CUDA_R_16BF,
-            Element::F16 => cudaDataType::CUDA_R_16F,
-            Element::F32 => cudaDataType::CUDA_R_32F,
-        };
+        let input_type = element.data_type();
         // A size beyond 31 bits becomes one that cuBLAS refuses, not a small one.
         let [m, n, k] = [outputs, rows, inputs].map(|size| i32::try_from(size).unwrap_or(-1));
-        let (one, zero) = (1f32, 0f32);
+        let beta = f32::from(gemm.accumulate);
         let handle = self.blas()?.handle;
         self.context.bind()?;
         // cuBLAS is column-major, so it sees each matrix transposed: productᵀ = weight · operandᵀ.
@@ -121,16 +147,16 @@ impl Gpu {
                 m,
                 n,
                 k,
-                (&raw const one).cast(),
+                (&raw const alpha).cast(),
                 weight.as_raw(),
                 input_type,
                 k,
                 operand.as_raw(),
                 input_type,
                 k,
-                (&raw const zero).cast(),
+                (&raw const beta).cast(),
                 product.as_raw(),
-                cudaDataType::CUDA_R_32F,
+                result.data_type(),
                 m,
                 cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
