@@ -37,10 +37,19 @@ pub fn simulate(variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
 
 /// Runs `body`, which must succeed, and returns the file that `variable` asks the simulator for.
 pub fn simulate_and_read(variable: &str, body: impl FnOnce()) -> String {
+    simulate_and_read_with(&[], variable, body)
+}
+
+/// The same with further variables set.
+pub fn simulate_and_read_with(
+    variables: &[(&str, &str)],
+    variable: &str,
+    body: impl FnOnce(),
+) -> String {
     // Not in the inner process, which exits without removing it.
     let file = env::var_os(INSIDE).is_none().then(|| tempfile::NamedTempFile::new().unwrap());
     let path = file.as_ref().map_or("", |file| file.path().to_str().unwrap());
-    simulate(&[(variable, path)], body).assert_finished();
+    simulate(&[variables, &[(variable, path)]].concat(), body).assert_finished();
     fs::read_to_string(path).unwrap()
 }
 

@@ -7,6 +7,7 @@
 #include "driver/api.h"
 #include "machine/fault.h"
 #include "machine/memory.h"
+#include "machine/traffic.h"
 
 namespace sim {
 namespace {
@@ -195,12 +196,14 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
     for (const Matrix& matrix : {a, b, c}) matrix.check_layout();
     if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
 
+    start_footprint();
     for (const Matrix& input : {a, b}) {
         input.check_readable();
         require(input.end() <= c.data || c.end() <= input.data, "C overlaps an input");
     }
     if (*beta != 0) c.check_readable();
     c.check_writable();
+    count_traffic("cuBLAS", finish_footprint());
     ++counters.products;
     // Without a workspace of the caller's, cuBLAS may allocate its own.
     if (!handle->workspace) ++counters.allocations;

@@ -8,6 +8,7 @@
 #include "machine/fault.h"
 #include "machine/scheduler.h"
 #include "machine/settings.h"
+#include "machine/traffic.h"
 
 namespace sim {
 namespace {
@@ -129,7 +130,9 @@ EXPORT Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
     check_shape(*function, grid, block, shared);
     use_stream(stream);
     ++counters.launches;
+    start_footprint();
     run_grid(function->kernel, grid, block, shared, take_arguments(function->kernel, extra));
+    count_traffic(function->kernel.name, finish_footprint());
     return CUDA_SUCCESS;
 }
 

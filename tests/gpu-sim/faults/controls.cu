@@ -107,4 +107,14 @@ extern "C" __global__ void __launch_bounds__(32)
     for (int i = threadIdx.x; i < count; i += 32) out[i] = in[i * stride];
 }
 
+// Every block reads all of `table` and the first half of each of `pairs`, and adds to its own floats
+// of `sums` by way of shared memory.
+extern "C" __global__ void __launch_bounds__(32)
+    cost_traffic(const float4* table, const uint16_t* pairs, int count, float* sums) {
+    float* sum = dynamic_shared<float>() + threadIdx.x;
+    *sum = 0;
+    for (int i = 0; i < count; ++i) *sum += load<float4>(table + i).x + pairs[2 * i];
+    sums[blockIdx.x * 32 + threadIdx.x] += *sum;
+}
+
 }  // namespace controls

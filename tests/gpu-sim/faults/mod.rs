@@ -4,3 +4,4 @@ mod controls;
 mod costs;
 mod host;
 mod kernels;
+mod traffic;

@@ -62,6 +62,7 @@ void check_access(const Access& access) {
     if (!running.kernel || reads_constant(access)) return;
     Region& region = locate(access);
     if (settings.profile) profile_access(access, region.shared);
+    if (!region.shared) touch(region, access.address, access.bytes, access.kind == Access::WRITE);
     if (!settings.checks) return;
 
     races::record(region, access);

@@ -27,7 +27,7 @@ const char* describe(const Region& region, const Access& access);
 
 void check_access(const Access& access);
 
-inline bool watching() { return settings.checks || settings.profile; }
+inline bool watching() { return settings.checks || settings.profile || settings.traffic; }
 
 // Most calls are for a thread's own arrays, and end here.
 [[gnu::always_inline]] inline void check(const void* address, size_t bytes, Access::Kind kind,

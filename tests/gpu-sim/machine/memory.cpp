@@ -38,13 +38,14 @@ Region* place(size_t bytes, bool shared) {
         if (next_slot == SLOT_COUNT) next_slot = run = 0;
         run = slots[next_slot] ? 0 : run + 1;
     }
-    const size_t first = next_slot - count;
+    const size_t first = next_slot - count, pages = bytes / races::PAGE_BYTES + 1;
     Region* region = new Region{
         arena + (first + 1) * SLOT_BYTES,
         bytes,
         shared,
         static_cast<uint16_t*>(calloc(bytes / 16 + 1, sizeof(uint16_t))),
-        static_cast<races::Page*>(calloc(bytes / races::PAGE_BYTES + 1, sizeof(races::Page))),
+        static_cast<races::Page*>(calloc(pages, sizeof(races::Page))),
+        static_cast<TouchedPage**>(calloc(pages, sizeof(TouchedPage*))),
     };
     for (size_t slot = first; slot < next_slot; ++slot) slots[slot] = region;
     return region;
@@ -96,6 +97,7 @@ void release(void* address) {
     allocated -= region->size;
     free(region->written);
     free(region->pages);
+    free(region->touched);
     delete region;
 }
 
@@ -110,6 +112,7 @@ void reset_shared_memory(size_t bytes) {
 
 void check_bulk_read(const void* address, size_t bytes, const char* what) {
     Region& region = region_holding(address, bytes, what);
+    touch(region, address, bytes, false);
     if (!settings.checks) return;
     visit_bits(region, address, bytes, [&](uint16_t word, unsigned mask, size_t at) {
         if (const unsigned missing = mask & ~word) {
@@ -121,6 +124,7 @@ void check_bulk_read(const void* address, size_t bytes, const char* what) {
 
 void check_bulk_write(void* address, size_t bytes, const char* what) {
     Region& region = region_holding(address, bytes, what);
+    touch(region, address, bytes, true);
     if (!settings.checks) return;
     visit_bits(region, address, bytes, [](uint16_t& word, unsigned mask, size_t) { word |= mask; });
 }

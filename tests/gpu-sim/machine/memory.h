@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/types.h"
+#include "machine/footprint.h"
 #include "machine/races.h"
 
 #pragma GCC visibility push(hidden)
@@ -17,6 +18,8 @@ struct Region {
     uint16_t* written;
     // One for each races::PAGE_BYTES.
     races::Page* pages;
+    // For each page, its part of the running operation's footprint, or null.
+    TouchedPage** touched;
 
     const char* space() const { return shared ? "shared" : "global"; }
     ptrdiff_t offset_of(const void* address) const {

@@ -55,6 +55,7 @@ bool read_switch(const char* name) {
     read_switch("GPU_SIM_CHECKS"),
     variable("GPU_SIM_COUNTERS", nullptr),
     variable("GPU_SIM_PROFILE", nullptr),
+    variable("GPU_SIM_TRAFFIC", nullptr),
 };
 
 }  // namespace sim

@@ -20,6 +20,7 @@ struct Settings {
     // Files to write at exit, or null.
     const char* counters;
     const char* profile;
+    const char* traffic;
 };
 
 extern const Settings settings __attribute__((visibility("hidden")));
