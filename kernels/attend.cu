@@ -2,7 +2,9 @@
 // each token's attention to itself. One block: one tile of the plan and one key head. One warp: 16
 // (row, head) pairs, so the query heads of a group share each load of the keys.
 //
-// With two parts, both products are high * high + high * low + low * high, which keeps 16 bits.
+// One part is f16, and then the context is f16 too, at the scale of the values. With two bf16
+// parts, both products are high * high + high * low + low * high, which keeps 16 bits.
+//
 // Key tiles start at multiples of their size, so a row's order of summation is the same in any
 // batch. Values load while the logits are computed, and the next keys while the values are used.
 // Without VALUES only the diagonal is computed, for activations that come without a log-sum-exp.
@@ -28,6 +30,7 @@ struct Tile {
 // src/backend/cuda/attend.rs sizes shared memory by these: PAIRS queries, KEYS keys, KEYS values.
 template <int SIZE, int PARTS>
 struct Shape {
+    static constexpr Element ELEMENT = PARTS == 1 ? Element::F16 : Element::BF16;
     static constexpr int WIDTH = SIZE * PARTS;
     // One piece of padding puts the eight rows of an `ldmatrix` in different banks.
     static constexpr int PITCH = WIDTH + PIECE;
@@ -57,6 +60,11 @@ template <int PARTS>
 __device__ __forceinline__ void multiply(float (&left)[4], float (&right)[4],
                                          const uint32_t (&a)[PARTS][4],
                                          const uint32_t (&b)[PARTS][4]) {
+    if (PARTS == 1) {
+        mma_f16(left, a[0], b[0][0], b[0][1]);
+        mma_f16(right, a[0], b[0][2], b[0][3]);
+        return;
+    }
 #pragma unroll
     for (int i = 0; i < PARTS; ++i) {
 #pragma unroll
@@ -151,7 +159,7 @@ struct Softmax {
 #pragma unroll
                 for (int part = 0; part < PARTS; ++part) {
                     const uint2 bits =
-                        part == 0 ? narrow<Element::BF16>(quad) : low_part<Element::BF16>(quad);
+                        part == 0 ? narrow<S::ELEMENT>(quad) : low_part<S::ELEMENT>(quad);
                     a[part][2 * i] = bits.x, a[part][2 * i + 1] = bits.y;
                 }
             }
@@ -279,7 +287,11 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
 #pragma unroll
         for (int column = 0; column < SIZE; column += STEP) {
             const float4 quad = softmax.context_quad(side, column) * share;
-            if (stored && column < from.head_width) {
+            if (!stored || column >= from.head_width) continue;
+            if (PARTS == 1) {
+                uint16_t* values = static_cast<uint16_t*>(context.values) + row * context.width;
+                store(values + start + column, narrow<Element::F16>(quad));
+            } else {
                 store_operand(context, row, start + column, quad);
             }
         }

@@ -1,10 +1,10 @@
 // What `rotate` leaves for `attend`, as in src/backend/cuda/heads.rs.
 #pragma once
 
-#include "common.cuh"
+#include "quad.cuh"
 
-// A head is stored as `parts` runs of SIZE bf16 values, the high part and perhaps the low one.
-// SIZE is the kernel's: `head_width`, padded with zeros to a power of two.
+// A head is stored as SIZE scaled f16 values or, in two `parts`, as SIZE high bf16 parts and then
+// as many low ones. SIZE is the kernel's: `head_width`, padded with zeros to a power of two.
 struct Heads {
     // [row of the chunk][head]. Scaled, so that a product with a key is a logit in base 2.
     uint16_t* queries;

@@ -4,7 +4,8 @@
 
 #include "quad.cuh"
 
-// values[part][row][width]. In f16 each row is divided by its entry of `scales`.
+// values[part][row][width]. In f16 each row is divided by its entry of `scales`. Where that is
+// null, there is one part, and every value is multiplied by `inverse_scale`.
 struct Operand {
     void* values;
     float* scales;
@@ -12,22 +13,31 @@ struct Operand {
     size_t low;
     uint32_t width;
     Element element;
+    float inverse_scale;
+    uint32_t padding;
 };
 
-// values[part][row][width], as cuBLAS left them. The other pointers are null where not needed.
+// values[part][row][width], as cuBLAS left them. The other pointers are null where not needed. In
+// f16 there is one part, and `scale` stands for the scales of both rows and columns.
 struct Product {
-    const float *values, *row_scales, *column_scales, *bias;
+    const void* values;
+    const float *row_scales, *column_scales, *bias;
     size_t low, width;
+    Element element;
+    float scale;
 };
 
-// Not for f16, whose scale depends on the whole row.
+// Not for an operand with row scales, which depend on the whole row.
 __device__ __forceinline__ void store_operand(const Operand& to, size_t row, int column,
                                               float4 values) {
     const size_t at = row * to.width + column;
-    if (to.element == Element::F32) {
-        store(static_cast<float*>(to.values) + at, values);
-    } else {
+    if (to.element == Element::F16) {
+        store(static_cast<uint16_t*>(to.values) + at,
+              narrow<Element::F16>(values * to.inverse_scale));
+    } else if (to.element == Element::BF16) {
         store_parts<Element::BF16>(static_cast<uint16_t*>(to.values) + at, to.low, values);
+    } else {
+        store(static_cast<float*>(to.values) + at, values);
     }
 }
 
@@ -41,7 +51,7 @@ template <class QuadAt>
 __device__ __forceinline__ void store_operand_row(const Operand& to, size_t row, float* scratch,
                                                   QuadAt quad_at) {
     const int width = to.width;
-    if (to.element != Element::F16) {
+    if (!to.scales) {
         for (int column = first_column(); column < width; column += column_step()) {
             store_operand(to, row, column, quad_at(column));
         }
@@ -62,23 +72,36 @@ __device__ __forceinline__ void store_operand_row(const Operand& to, size_t row,
     }
 }
 
-// Loads the quads at N columns of a row. No sum comes before the last load of values, so that the
-// loads wait for memory together.
+// Loads the quads at N columns of a row. No arithmetic comes before the last load of values, so
+// that the loads wait for memory together.
 template <int N>
 __device__ __forceinline__ void load_product(const Product& from, size_t row,
                                              const int (&columns)[N], float4 (&quads)[N]) {
-    const float* values = from.values + row * from.width;
-    float4 lows[N] = {};
+    if (from.element == Element::F16) {
+        const uint16_t* values = static_cast<const uint16_t*>(from.values) + row * from.width;
+        uint2 bits[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-        quads[i] = load<float4>(values + columns[i]);
-        if (from.low) lows[i] = load<float4>(values + from.low + columns[i]);
+        for (int i = 0; i < N; ++i) bits[i] = load<uint2>(values + columns[i]);
+#pragma unroll
+        for (int i = 0; i < N; ++i) quads[i] = widen<Element::F16>(bits[i]) * from.scale;
+    } else {
+        const float* values = static_cast<const float*>(from.values) + row * from.width;
+        float4 lows[N] = {};
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            quads[i] = load<float4>(values + columns[i]);
+            if (from.low) lows[i] = load<float4>(values + from.low + columns[i]);
+        }
+        const float row_scale = from.row_scales ? from.row_scales[row] : 1;
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+            quads[i] = (quads[i] + lows[i]) * row_scale;
+            if (!from.column_scales) continue;
+            quads[i] = quads[i] * load<float4>(from.column_scales + columns[i]);
+        }
     }
-    const float row_scale = from.row_scales ? from.row_scales[row] : 1;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-        quads[i] = (quads[i] + lows[i]) * row_scale;
-        if (from.column_scales) quads[i] = quads[i] * load<float4>(from.column_scales + columns[i]);
         if (from.bias) quads[i] = quads[i] + load<float4>(from.bias + columns[i]);
     }
 }

@@ -1,13 +1,17 @@
 // Answers a query about one row of logits: a given token, the n-th most likely one, or a sample,
 // with its log-probability and the row's entropy. One block: one query.
 //
-// Everything is a reduction over the row, which stays in L2. Nothing is sorted: a sample is the
-// largest logit after Gumbel noise, and top-p's threshold is found bit by bit.
+// One pass over the row gives the most likely token, the softmax's sum and the entropy. A sample
+// takes a second pass, and top-p usually one more; the row stays in L2 for those. Nothing is sorted.
 #include "operand.cuh"
 
 namespace prediction {
 
 constexpr int THREADS = 512;
+// The noise spans less than this, so a token that far below the most likely one cannot win.
+constexpr float NOISE_SPAN = 20;
+// The largest of no logits. It is finite, so that zero times it is no NaN.
+constexpr float FAR_BELOW = -1e30f;
 
 // As in src/plan/reading.rs and src/backend/probing.rs.
 enum class Kind : uint32_t { GIVEN, RANKED, SAMPLED };
@@ -36,28 +40,61 @@ __device__ __forceinline__ uint64_t key(float score, uint32_t token) {
     return uint64_t{ordered(score)} << 32 | ~token;
 }
 
+__device__ __forceinline__ uint32_t token_of(uint64_t key) { return ~uint32_t(key); }
+
 __device__ __forceinline__ float gumbel(uint64_t seed, uint32_t token) {
     return -logf(-logf((float(uint32_t(split_mix(seed, token) >> 41)) + 0.5f) * 0x1p-23f));
 }
 
+// Combines a value of every thread of the block, and leaves shared memory free for the next call.
+template <class T, class Combine>
+__device__ __forceinline__ T combined(T value, Combine combine) {
+    value = block_reduce(value, combine, dynamic_shared<T>());
+    __syncthreads();
+    return value;
+}
+
+// The sums of e^(x - largest) and of (x - largest) e^(x - largest), kept up as the largest grows.
+struct Softmax {
+    float largest = FAR_BELOW, total = 0, moment = 0;
+
+    __device__ __forceinline__ void raise_to(float level) {
+        const float shift = largest - level, decay = expf(shift);
+        moment = (moment + shift * total) * decay;
+        total *= decay;
+        largest = level;
+    }
+
+    __device__ __forceinline__ void add(float x) {
+        if (x > largest) raise_to(x);
+        const float weight = expf(x - largest);
+        total += weight;
+        moment += (x - largest) * weight;
+    }
+};
+
+// The winner after Gumbel noise among some tokens, and their mass at the query's temperature.
+struct Draw {
+    uint32_t token;
+    float mass;
+};
+
+// One row of logits. The whole block calls each function that makes a pass over it.
 struct Row {
     const Product& logits;
     size_t row;
     uint32_t vocabulary;
 
-    // Combines `term(logit, token)` over the vocabulary. The whole block calls it.
-    template <class T, class Combine, class Term>
-    __device__ __forceinline__ T reduce(T value, Combine combine, Term term) const {
+    // One pass: calls `visit(logit, token)` for this thread's share of the vocabulary.
+    template <class Visit>
+    __device__ __forceinline__ void each(Visit visit) const {
         for (uint32_t token = first_column(); token < vocabulary; token += QUAD * THREADS) {
             const float4 quad = load_product(logits, row, token);
-            value = combine(value, term(quad.x, token));
-            if (token + 1 < vocabulary) value = combine(value, term(quad.y, token + 1));
-            if (token + 2 < vocabulary) value = combine(value, term(quad.z, token + 2));
-            if (token + 3 < vocabulary) value = combine(value, term(quad.w, token + 3));
+            visit(quad.x, token);
+            if (token + 1 < vocabulary) visit(quad.y, token + 1);
+            if (token + 2 < vocabulary) visit(quad.z, token + 2);
+            if (token + 3 < vocabulary) visit(quad.w, token + 3);
         }
-        value = block_reduce(value, combine, dynamic_shared<T>());
-        __syncthreads();
-        return value;
     }
 
     __device__ __forceinline__ float logit(uint32_t token) const {
@@ -67,30 +104,41 @@ struct Row {
 
     // The largest key under `bound`.
     __device__ __forceinline__ uint64_t next_key(uint64_t bound) const {
-        return reduce(uint64_t{0}, Max(), [=](float x, uint32_t token) {
-            return key(x, token) < bound ? key(x, token) : 0;
+        uint64_t best = 0;
+        each([&](float x, uint32_t token) {
+            if (key(x, token) < bound) best = max(best, key(x, token));
         });
+        return combined(best, Max());
     }
 
-    __device__ __forceinline__ uint64_t sample(const Query& query, float largest) const {
-        const auto scaled = [=](float x) { return (x - largest) / query.temperature; };
-        const auto mass_from = [=](const Row& row, uint32_t least) {
-            return row.reduce(0.0f, Sum(), [=](float x, uint32_t) {
-                return ordered(x) >= least ? expf(scaled(x)) : 0;
-            });
-        };
-        uint32_t least = 0;
-        if (query.top_p < 1) {
-            // Not zero, even for the least top-p, so that some token is always left.
-            const float wanted = max(query.top_p * mass_from(*this, 0), 0.5f);
-#pragma unroll 1
-            for (uint32_t bit = 1u << 31; bit; bit >>= 1) {
-                if (mass_from(*this, least | bit) >= wanted) least |= bit;
-            }
-        }
-        return reduce(uint64_t{0}, Max(), [=](float x, uint32_t token) {
-            return ordered(x) >= least ? key(scaled(x) + gumbel(query.value, token), token) : 0;
+    // Draws among the tokens whose logits are above `floor`.
+    __device__ __forceinline__ Draw draw(const Query& query, float largest, float floor) const {
+        uint64_t best = 0;
+        float mass = 0;
+        each([&](float x, uint32_t token) {
+            if (x <= floor) return;
+            const float scaled = (x - largest) / query.temperature;
+            mass += expf(scaled);
+            if (scaled < -NOISE_SPAN) return;
+            best = max(best, key(scaled + gumbel(query.value, token), token));
         });
+        return {token_of(combined(best, Max())), combined(mass, Sum())};
+    }
+
+    // Top-p keeps a token if the more likely ones together fall short of p. So no threshold is
+    // needed: one pass tests the winner, and finds the winner among the more likely tokens in case
+    // it fails. The noise stays the same, so the first that passes is the winner of all that are
+    // kept. Each passes with a probability of at least p, and about 1 + ln(1 / p) are tested.
+    __device__ __forceinline__ uint32_t sample(const Query& query, float largest) const {
+        Draw winner = draw(query, largest, -INFINITY);
+        if (query.top_p >= 1) return winner.token;
+        // The most likely token has a mass of 1, and passes even for the least top-p.
+        const float wanted = max(query.top_p * winner.mass, 0.5f);
+        while (true) {
+            const Draw likelier = draw(query, largest, logit(winner.token));
+            if (likelier.mass < wanted) return winner.token;
+            winner = likelier;
+        }
     }
 };
 
@@ -100,25 +148,29 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
             Prediction* predictions) {
     const Query query = queries[blockIdx.x];
     const Row row = {logits, query.row - first_row, vocabulary};
-    uint64_t chosen = row.next_key(~uint64_t{0});
-    // If every logit is a NaN, no key may have been under the bound.
-    const float largest = row.logit(min(~uint32_t(chosen), vocabulary - 1));
-    const float total = row.reduce(0.0f, Sum(), [=](float x, uint32_t) { return expf(x - largest); });
-    const float moment = row.reduce(0.0f, Sum(), [=](float x, uint32_t) {
-        return (x - largest) * expf(x - largest);
+    uint64_t best = 0;
+    Softmax own;
+    row.each([&](float x, uint32_t token) {
+        best = max(best, key(x, token));
+        own.add(x);
     });
-    const float entropy = logf(total) - moment / total;
+    const float largest = combined(own.largest, Max());
+    own.raise_to(largest);
+    const float total = combined(own.total, Sum());
+    const float entropy = logf(total) - combined(own.moment, Sum()) / total;
     if (!isfinite(entropy)) {
         if (threadIdx.x == 0) predictions[query.index] = {0, NAN, NAN};
         return;
     }
 
-    if (query.kind == Kind::SAMPLED) chosen = row.sample(query, largest);
-    for (uint64_t rank = 0; query.kind == Kind::RANKED && rank < query.value; ++rank) {
-        chosen = row.next_key(chosen);
+    uint32_t token = uint32_t(query.value);
+    if (query.kind == Kind::SAMPLED) token = row.sample(query, largest);
+    if (query.kind == Kind::RANKED) {
+        best = combined(best, Max());
+        for (uint64_t rank = 0; rank < query.value; ++rank) best = row.next_key(best);
+        token = token_of(best);
     }
     if (threadIdx.x > 0) return;
-    const uint32_t token = query.kind == Kind::GIVEN ? uint32_t(query.value) : ~uint32_t(chosen);
     predictions[query.index] = {token, row.logit(token) - largest - logf(total), entropy};
 }
 

@@ -1,4 +1,4 @@
-// Normalises and turns a chunk's queries and keys, and stores them and its values in bf16 parts.
+// Normalises and turns a chunk's queries and keys, and stores them and its values for `attend`.
 // Grid: rows x groups of heads. SIZE / 8 lanes take a query head, or a key head with its value
 // head, and each of them a quad of both rotary halves.
 #include "heads.cuh"
@@ -9,11 +9,16 @@ namespace rotation {
 
 constexpr int THREADS = 128;
 
+// What multiplies each kind of head as it is stored. As in src/backend/cuda/heads.rs.
+struct Factors {
+    float queries, keys, values;
+};
+
 template <int SIZE>
 __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* positions,
                                            const uint32_t* slots, const float* turns,
                                            const Norm& query_norm, const Norm& key_norm,
-                                           float scale, const Heads& to) {
+                                           Factors factors, const Heads& to) {
     constexpr int LANES = SIZE / (2 * QUAD);
     const size_t row = blockIdx.x, slot = slots[to.first_row + row];
     const int head = (blockIdx.y * THREADS + threadIdx.x) / LANES;
@@ -48,29 +53,38 @@ __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* p
         Sum());
     if (!exists) return;
 
-    const auto store_head = [&](uint16_t* heads, size_t index, float4 first, float4 second) {
+    const auto store_head = [&](uint16_t* heads, size_t index, float4 first, float4 second,
+                                float factor) {
+        first = first * factor, second = second * factor;
         uint16_t* start = heads + index * to.parts * SIZE + column;
-        const size_t low = to.parts == 2 ? SIZE : 0;
-        store_parts<Element::BF16>(start + (has_values ? 0 : SIZE / 2), low, first);
-        store_parts<Element::BF16>(start + half, low, second);
+        uint16_t *first_half = start + (has_values ? 0 : SIZE / 2), *second_half = start + half;
+        if (to.parts == 1) {
+            store(first_half, narrow<Element::F16>(first));
+            store(second_half, narrow<Element::F16>(second));
+        } else {
+            store_parts<Element::BF16>(first_half, SIZE, first);
+            store_parts<Element::BF16>(second_half, SIZE, second);
+        }
     };
     if (is_query) {
-        store_head(to.queries, row * to.heads + head, first * scale, second * scale);
+        store_head(to.queries, row * to.heads + head, first, second, factors.queries);
         return;
     }
     // A mask can replace a logit, but a weight of zero does not cancel a NaN among the values. So a
     // key stands in for its value: the rows that attend to it get NaN, and no others.
     const bool finite = magnitude < 0x1p127f;
     const size_t index = slot * to.kv_heads + head - to.heads;
-    store_head(to.keys, index, finite ? first : splat(NAN), second);
-    store_head(to.values, index, finite ? value[0] : splat(0), finite ? value[1] : splat(0));
+    store_head(to.keys, index, finite ? first : splat(NAN), second, factors.keys);
+    store_head(to.values, index, finite ? value[0] : splat(0), finite ? value[1] : splat(0),
+               factors.values);
 }
 
-#define ROTATE(SIZE)                                                                               \
-    extern "C" __global__ void __launch_bounds__(THREADS)                                          \
-        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,               \
-                      const float* turns, Norm query_norm, Norm key_norm, float scale, Heads to) { \
-        turn_heads<SIZE>(qkv, positions, slots, turns, query_norm, key_norm, scale, to);           \
+#define ROTATE(SIZE)                                                                       \
+    extern "C" __global__ void __launch_bounds__(THREADS)                                  \
+        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,       \
+                      const float* turns, Norm query_norm, Norm key_norm, Factors factors, \
+                      Heads to) {                                                          \
+        turn_heads<SIZE>(qkv, positions, slots, turns, query_norm, key_norm, factors, to); \
     }
 
 ROTATE(32)

@@ -7,18 +7,32 @@ namespace lone {
 
 constexpr int WARP = 32;
 
-// d[16][8] += a[16][16] b[8][16]^T, where a and b are pairs of bf16.
-extern "C" __global__ void __launch_bounds__(WARP)
-    lone_mma_bf16(const uint32_t* a, const uint32_t* b, float* d) {
+// d[16][8] += a[16][16] b[8][16]^T, where a and b are pairs of f16 or of bf16.
+template <bool F16>
+__device__ __forceinline__ void multiply(const uint32_t* a, const uint32_t* b, float* d) {
     const int g = threadIdx.x / 4, t = threadIdx.x % 4;
     const uint32_t fragment[4] = {a[g * 8 + t], a[(g + 8) * 8 + t], a[g * 8 + t + 4],
                                   a[(g + 8) * 8 + t + 4]};
     float* upper = d + g * 8 + 2 * t;
     float* lower = upper + 8 * 8;
     float sums[4] = {upper[0], upper[1], lower[0], lower[1]};
-    mma_bf16(sums, fragment, b[g * 8 + t], b[g * 8 + t + 4]);
+    if (F16) {
+        mma_f16(sums, fragment, b[g * 8 + t], b[g * 8 + t + 4]);
+    } else {
+        mma_bf16(sums, fragment, b[g * 8 + t], b[g * 8 + t + 4]);
+    }
     store(upper, make_float2(sums[0], sums[1]));
     store(lower, make_float2(sums[2], sums[3]));
+}
+
+extern "C" __global__ void __launch_bounds__(WARP)
+    lone_mma_bf16(const uint32_t* a, const uint32_t* b, float* d) {
+    multiply<false>(a, b, d);
+}
+
+extern "C" __global__ void __launch_bounds__(WARP)
+    lone_mma_f16(const uint32_t* a, const uint32_t* b, float* d) {
+    multiply<true>(a, b, d);
 }
 
 // d[8][8] += a[8][4] b[8][4]^T.

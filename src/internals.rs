@@ -10,10 +10,10 @@ use crate::spec::Device;
 /// Runs an operation so many times, and gives the device's time for them.
 pub type Timer<'a> = &'a mut dyn FnMut(u64) -> Result<Duration>;
 
-/// Hands over each operation at each of the tests' shapes, with its inputs ready.
+/// Hands over each operation at each of the selftest's shapes, with its inputs ready.
 pub fn each_operation(device: Device, visit: &mut dyn FnMut(&str, Timer)) -> Result<()> {
     let mut result = Ok(());
-    each_check(device, &Isa::available()[..1], &mut |Check { name, body, time, .. }| {
+    each_check(device, &Isa::available()[..1], None, &mut |Check { name, body, time, .. }| {
         // A case in several chunks hands over its operation once for each.
         let mut first = true;
         let done = body(&mut |operation| {

@@ -7,6 +7,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod details;
 mod long;
+mod magnitude;
 mod measures;
 mod observing;
 mod probing;
@@ -21,6 +22,7 @@ use bytemuck::Pod;
 
 pub(crate) use details::*;
 pub(crate) use long::*;
+pub(crate) use magnitude::Magnitude;
 pub(crate) use measures::*;
 pub(crate) use observing::*;
 pub(crate) use probing::*;

@@ -64,7 +64,7 @@ impl<'a, B: Memory> Queue<'a, B> {
     }
 
     /// Queues `operation` inside an NVTX range.
-    pub fn run(&mut self, stage: Stage, operation: impl FnOnce(&B) -> Result<()>) -> Result<()> {
+    pub fn run<T>(&mut self, stage: Stage, operation: impl FnOnce(&B) -> Result<T>) -> Result<T> {
         if let Some(marks) = &mut self.marks {
             marks.push((stage, self.backend.mark()?));
         }

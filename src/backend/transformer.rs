@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::Memory;
+use super::{Magnitude, Memory};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
@@ -57,6 +57,30 @@ pub(crate) struct Norm<B: Memory> {
     /// Without the padding.
     pub width: usize,
     pub epsilon: f32,
+    /// The magnitude of its results.
+    pub magnitude: Magnitude,
+}
+
+impl<B: Memory> Norm<B> {
+    pub fn new(backend: &B, weights: &[f32], width: usize, epsilon: f32) -> Result<Self> {
+        // Before the weights, a row's entries are about 1, and its length is at most √width.
+        let root = (width as f32).sqrt();
+        let entry = |weight: &f32| Magnitude { bound: weight.abs() * root, typical: weight.abs() };
+        let magnitude = Magnitude::of_all(weights.iter().map(entry));
+        Ok(Self { weights: backend.array(weights)?, width, epsilon, magnitude })
+    }
+}
+
+/// What a weight's products are for. A norm bounds the rows that it makes, and with them their
+/// products, which lets a backend keep those in 16 bits.
+pub(crate) enum Purpose<'a, B: Memory> {
+    /// The input can be any operand, and the product is as accurate as f32.
+    General,
+    /// The input comes from this norm, and the product goes to [`Transformer::rotate`]. It has so many
+    /// columns of queries, then of keys, and the rest are values.
+    Heads { norm: &'a Norm<B>, queries: usize, keys: usize },
+    /// The input comes from this norm, and the weight is one for [`Transformer::gate`].
+    Gate(&'a Norm<B>),
 }
 
 /// The residual stream: row i is `values[i * pitch..][..pitch]`.
@@ -80,6 +104,8 @@ pub(crate) struct Attention<B: Memory> {
     /// For each position, `head_width / 2` cosines and then as many sines. Entries i and
     /// `i + head_width / 2` of a head turn together.
     pub turns: std::sync::Arc<B::Array<f32>>,
+    /// The factor that the cosines and sines have been multiplied by.
+    pub amplitude: f32,
     /// For query heads and for key heads, before they turn.
     pub head_norms: Option<[Norm<B>; 2]>,
     /// Multiplies the logits.
@@ -94,7 +120,7 @@ pub(crate) trait Transformer: Memory {
     type Weight: Send + Sync;
     /// The input of a weight product, in the form that the element type and the precision ask for.
     type Operand: Send;
-    /// The output of a weight product, with its bias, as accurate as f32.
+    /// The output of a weight product, with its bias, as accurate as its [`Purpose`] asks.
     type Product: Default + Send;
     type Queries: Default + Send;
     /// Keys and values, by slot.
@@ -107,7 +133,12 @@ pub(crate) trait Transformer: Memory {
     fn table(&self, matrix: &Matrix) -> Result<Self::Table>;
 
     /// A row for each output, and a bias for each if any.
-    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>) -> Result<Self::Weight>;
+    fn weight(
+        &self,
+        matrix: &Matrix,
+        bias: Option<&[f32]>,
+        purpose: Purpose<Self>,
+    ) -> Result<Self::Weight>;
 
     /// An empty operand for weights of this element type.
     fn operand(&self, element: Element) -> Self::Operand;
@@ -135,6 +166,12 @@ pub(crate) trait Transformer: Memory {
         weight: &Self::Weight,
         product: &mut Self::Product,
     ) -> Result<()>;
+
+    /// Adds the product straight to the residual, if the backend can do that with these factors,
+    /// and says whether it did. Otherwise it does nothing.
+    fn accumulate(&self, _: &Self::Operand, _: &Self::Weight, _: Residual<Self>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// `activation(gate) * up`, where the weight's rows are [`ALIGN`] of the gate and [`ALIGN`] of
     /// the up projection in turn. A backend may use `scratch` for the product.

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::Block;
-use crate::backend::{ALIGN, Matrix, Norm, Random, Transformer, Values};
+use crate::backend::{ALIGN, Matrix, Norm, Purpose, Random, Transformer, Values};
 use crate::checkpoint::{Description, Element, Rope, Tensor, Tensors};
 use crate::error::Result;
 
@@ -157,14 +157,18 @@ impl<B: Transformer> Loader<'_, B> {
         (0..self.description.blocks.len()).map(|at| Block::load(self, at, &turns)).collect()
     }
 
-    pub fn weight(&self, projections: &Projections) -> Result<B::Weight> {
+    pub fn weight(&self, projections: &Projections, purpose: Purpose<B>) -> Result<B::Weight> {
         let Projections { parts, inputs, .. } = *projections;
         let (sources, element) = (projections.rows(), self.element);
         let (rows, columns) = (sources.len(), inputs.padded());
         let Some(tensors) = self.tensors else {
             // Outputs then have the variance of the inputs.
             let amplitude = (3.0 / columns as f32).sqrt();
-            return self.backend.weight(&random(&parts[0].0, rows, columns, amplitude), None);
+            return self.backend.weight(
+                &random(&parts[0].0, rows, columns, amplitude),
+                None,
+                purpose,
+            );
         };
         let read = |kind: &str, inputs: &[usize]| -> Result<Vec<Tensor>> {
             let tensors = parts.iter().map(|(name, outputs)| {
@@ -185,7 +189,7 @@ impl<B: Transformer> Loader<'_, B> {
             }
         };
         let matrix = Matrix { element, rows, columns, values: Values::Rows(&fill) };
-        self.backend.weight(&matrix, bias.as_deref())
+        self.backend.weight(&matrix, bias.as_deref(), purpose)
     }
 
     pub fn norm(&self, name: &str, axis: Axis) -> Result<Norm<B>> {
@@ -194,7 +198,7 @@ impl<B: Transformer> Loader<'_, B> {
         let tensor = self.tensors.map(get).transpose()?;
         let weight = |at| tensor.as_ref().map_or(1.0, |tensor| norm_offset + value(tensor, at));
         let weights: Vec<f32> = axis.sources().map(|source| source.map_or(0.0, weight)).collect();
-        Ok(Norm { weights: self.backend.array(&weights)?, width: axis.len(), epsilon })
+        Norm::new(self.backend, &weights, axis.len(), epsilon)
     }
 
     /// The angles are f32 products, as transformers rounds them.

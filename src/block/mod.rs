@@ -5,7 +5,9 @@ mod load;
 use std::sync::Arc;
 
 pub(crate) use self::load::{Axis, Loader, Projections, Source};
-use crate::backend::{Attention, Heads, Norm, Queue, Residual, Stage, Transformer, Update};
+use crate::backend::{
+    Attention, Heads, Norm, Purpose, Queue, Residual, Stage, Transformer, Update,
+};
 use crate::checkpoint::{Activation, Description, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
@@ -69,22 +71,34 @@ impl<B: Transformer> Activations<B> {
         Ok(())
     }
 
-    /// Normalises a chunk of the residual, for a block to start from.
+    /// Normalises a chunk of the residual, for the next product to read.
     fn normalize(&mut self, queue: &mut Queue<B>, chunk: &Chunk, norm: &Norm<B>) -> Result<()> {
         let Self { residual: values, pitch, normed, .. } = self;
         let residual = Residual { values, pitch: *pitch, rows: chunk.rows.clone() };
         queue.run(Stage::Norm, |backend| backend.rms_norm(residual, None, Some((norm, normed))))
     }
 
-    /// Adds the product to the residual, and normalises the sum if a norm is `next`.
+    /// Adds the product of `inner` and a weight to the residual, after the weight's own norm if it
+    /// has one. With `next`, it then normalises the sum.
     fn add(
         &mut self,
         queue: &mut Queue<B>,
         chunk: &Chunk,
+        weight: &B::Weight,
         norm: Option<&Norm<B>>,
         next: Option<&Norm<B>>,
     ) -> Result<()> {
-        let Self { residual: values, pitch, normed, product, .. } = self;
+        let Self { residual: values, pitch, normed, inner, product, .. } = self;
+        let is_added = queue.run(Stage::Linear, |backend| {
+            let residual = Residual { values, pitch: *pitch, rows: chunk.rows.clone() };
+            if norm.is_none() && backend.accumulate(inner, weight, residual)? {
+                return Ok(true);
+            }
+            backend.linear(inner, weight, product).map(|()| false)
+        })?;
+        if is_added {
+            return next.map_or(Ok(()), |next| self.normalize(queue, chunk, next));
+        }
         let residual = Residual { values, pitch: *pitch, rows: chunk.rows.clone() };
         let (update, output) = (Update { product, norm }, next.map(|next| (next, normed)));
         queue.run(Stage::Norm, |backend| backend.rms_norm(residual, Some(update), output))
@@ -100,9 +114,10 @@ impl<B: Transformer> Block<B> {
             [1, model.heads, model.kv_heads].map(|heads| Axis::heads(heads, model.head_width));
         let norm = |part, axis| loader.norm(&name(part), axis);
         let post_norm = |part| model.post_norms.then(|| norm(part, width)).transpose();
-        let weight = |parts: &[(&str, Axis)], inputs, interleaved, bias| {
+        let weight = |parts: &[(&str, Axis)], inputs, bias, purpose| {
             let parts: Vec<_> = parts.iter().map(|&(part, axis)| (name(part), axis)).collect();
-            loader.weight(&Projections { parts: &parts, inputs, interleaved, bias })
+            let interleaved = matches!(purpose, Purpose::Gate(_));
+            loader.weight(&Projections { parts: &parts, inputs, interleaved, bias }, purpose)
         };
 
         let qkv =
@@ -114,24 +129,36 @@ impl<B: Transformer> Block<B> {
         };
         let mlp_norm =
             if model.post_norms { "pre_feedforward_layernorm" } else { "post_attention_layernorm" };
+        let (attention_norm, mlp_norm) = (norm("input_layernorm", width)?, norm(mlp_norm, width)?);
+        let heads = Purpose::Heads {
+            norm: &attention_norm,
+            queries: queries.padded(),
+            keys: keys.padded(),
+        };
         let kind = model.blocks[index];
         Ok(Self {
-            attention_norm: norm("input_layernorm", width)?,
-            qkv: weight(&qkv, width, false, model.qkv_bias)?,
+            qkv: weight(&qkv, width, model.qkv_bias, heads)?,
             attention: Attention {
                 head_width: head.padded(),
                 turns: turns[kind.rope].clone(),
+                amplitude: model.ropes[kind.rope].amplitude,
                 head_norms,
                 scale: model.query_scale,
                 window: kind.window.unwrap_or(usize::MAX).min(model.max_tokens),
             },
-            output: weight(&[("self_attn.o_proj", width)], queries, false, model.output_bias)?,
+            output: weight(
+                &[("self_attn.o_proj", width)],
+                queries,
+                model.output_bias,
+                Purpose::General,
+            )?,
             output_norm: post_norm("post_attention_layernorm")?,
-            mlp_norm: norm(mlp_norm, width)?,
-            gate_up: weight(&gate_up, width, true, model.mlp_bias)?,
+            gate_up: weight(&gate_up, width, model.mlp_bias, Purpose::Gate(&mlp_norm))?,
             activation: model.activation,
-            down: weight(&[("mlp.down_proj", width)], units, false, model.mlp_bias)?,
+            down: weight(&[("mlp.down_proj", width)], units, model.mlp_bias, Purpose::General)?,
             down_norm: post_norm("post_feedforward_layernorm")?,
+            attention_norm,
+            mlp_norm,
         })
     }
 
@@ -151,14 +178,12 @@ impl<B: Transformer> Block<B> {
         queue.run(Stage::Linear, |b| b.linear(normed, &self.qkv, product))?;
         queue.run(Stage::Rotate, |b| b.rotate(batch, chunk, attention, product, heads))?;
         queue.run(Stage::Attend, |b| b.attend(batch, chunk, attention, heads, inner, diagonal))?;
-        queue.run(Stage::Linear, |b| b.linear(inner, &self.output, product))?;
-        flow.add(queue, chunk, self.output_norm.as_ref(), Some(&self.mlp_norm))?;
+        flow.add(queue, chunk, &self.output, self.output_norm.as_ref(), Some(&self.mlp_norm))?;
 
         let Activations { normed, inner, product, .. } = flow;
         queue.run(Stage::Linear, |b| {
             b.gate(normed, &self.gate_up, self.activation, product, inner)
         })?;
-        queue.run(Stage::Linear, |b| b.linear(inner, &self.down, product))?;
-        flow.add(queue, chunk, self.down_norm.as_ref(), next)
+        flow.add(queue, chunk, &self.down, self.down_norm.as_ref(), next)
     }
 }

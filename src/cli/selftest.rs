@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{FAILURE, SUCCESS, Usage};
 use crate::backend::cpu::Isa;
-use crate::selftest::{Check, each_check};
+use crate::selftest::{Check, Shapes, each_check};
 use crate::spec::Device;
 
 /// Check every operation against a plain loop, and a whole pass against the CPU
@@ -19,6 +19,10 @@ pub(super) struct Arguments {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
     device: Device,
+
+    /// The shapes to check at [default: all on a GPU, small on the CPU]
+    #[arg(long)]
+    shapes: Option<Shapes>,
 }
 
 #[derive(Default)]
@@ -43,9 +47,9 @@ impl Tally {
     }
 }
 
-pub(super) fn run(Arguments { filter, device }: &Arguments) -> Result<u8> {
+pub(super) fn run(Arguments { filter, device, shapes }: &Arguments) -> Result<u8> {
     let (mut tally, mut written) = (Tally::default(), Ok(()));
-    each_check(*device, &Isa::available(), &mut |check| {
+    each_check(*device, &Isa::available(), *shapes, &mut |check| {
         if written.is_ok() && check.name.contains(filter) {
             written = tally.run(check);
         }

@@ -1,6 +1,6 @@
 //! The language-model head, which only generation and log-probabilities load.
 
-use crate::backend::{Norm, Pool, Prediction, Probing, Residual, States};
+use crate::backend::{Norm, Pool, Prediction, Probing, Purpose, Residual, States};
 use crate::block::{Axis, Loader, Projections};
 use crate::checkpoint::{Description, Element, Tensors};
 use crate::error::Result;
@@ -35,14 +35,10 @@ impl<B: Probing> Head<B> {
         };
         let loader = Loader { backend, description, tensors: tensors.map(|it| it.0 as _), element };
         let (parts, inputs) = (&[(name.into(), Axis::plain(vocabulary))], Axis::plain(width));
+        let projections = Projections { parts, inputs, interleaved: false, bias: false };
         Ok(Self {
             norm: loader.norm("norm", inputs)?,
-            weight: loader.weight(&Projections {
-                parts,
-                inputs,
-                interleaved: false,
-                bias: false,
-            })?,
+            weight: loader.weight(&projections, Purpose::General)?,
             element,
             vocabulary,
         })

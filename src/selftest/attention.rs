@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::case::{Case, Repeat, relative_error};
 use super::inputs::{Outline, everything, noise, plan};
 use super::operands::{TwinNorm, read_operand, tolerance, widen};
-use crate::backend::{Attention, Heads, Transformer};
+use crate::backend::{Attention, Heads, Purpose, Transformer};
 use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::plan::{Dimensions, Plan, Tuning};
@@ -29,6 +29,8 @@ struct Shape {
     causal: bool,
     /// This row is all NaN.
     poisoned: Option<usize>,
+    /// This column is always zero, but its bound is too loose for f16.
+    loose: Option<usize>,
 }
 
 const PAPER: Outline = Outline::PAPER;
@@ -48,10 +50,17 @@ const SMALL: Shape = Shape {
     chunk_rows: 1 << 15,
     causal: true,
     poisoned: None,
+    loose: None,
 };
 const SINGLE: Shape = Shape { requests: 1, heads: 2, kv_heads: 1, ..SMALL };
 
-const SHAPES: [Shape; 13] = [
+/// More heads than one thread block of a GPU rotates, at each of its head sizes.
+const fn crowded(name: &'static str, head_width: usize) -> Shape {
+    let outline = Outline { tokens: 6, common: 1, variants: 1, own: 1, span_start: 0 };
+    Shape { name, outline, heads: 1024 / head_width, head_width, ..SINGLE }
+}
+
+const SHAPES: [Shape; 19] = [
     SMALL,
     Shape { name: "f16", element: Element::F16, ..SMALL },
     Shape { name: "f32", element: Element::F32, heads: 2, ..SMALL },
@@ -70,8 +79,32 @@ const SHAPES: [Shape; 13] = [
     },
     Shape { name: "not-finite", poisoned: Some(11), ..SMALL },
     Shape { name: "not-finite-window", outline: PAPER, window: 5, poisoned: Some(11), ..SINGLE },
+    Shape { name: "loose-query", loose: Some(0), ..SINGLE },
+    Shape { name: "loose-value", loose: Some(127), ..SINGLE },
+    crowded("heads-32", 32),
+    crowded("heads-16", 64),
+    crowded("heads-8", 128),
+    crowded("heads-4", 256),
     Shape { name: "smollm2", outline: PAPER, heads: 9, kv_heads: 3, head_width: 64, ..SMALL },
 ];
+
+/// A batch of Llama-3.1-8B, and one group of its heads on a long passage.
+const LARGE: Shape = Shape {
+    name: "llama-8b",
+    outline: PAPER,
+    requests: 32,
+    heads: 32,
+    kv_heads: 8,
+    head_width: 128,
+    ..SMALL
+};
+const PASSAGE: Shape = Shape {
+    name: "llama-8b-passage",
+    outline: Outline { tokens: 2100, ..PAPER },
+    heads: 4,
+    head_width: 128,
+    ..SINGLE
+};
 
 impl Shape {
     fn pitch(self) -> usize {
@@ -161,13 +194,18 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     let attention = Attention {
         head_width,
         turns: Arc::new(backend.array(&shape.turns())?),
+        amplitude: 1.0,
         head_norms: Some(head_norms()?.map(|twin| twin.norm)).filter(|_| shape.head_norms),
         scale: shape.scale(),
         window: shape.window,
     };
     let rng = &mut Rng::with_seed(3);
-    let norm = TwinNorm::new(backend, rng, pitch, 1.0)?;
-    let mut inputs = noise(rng, batch.rows() * pitch);
+    let (mut gains, mut inputs) = (noise(rng, pitch), noise(rng, batch.rows() * pitch));
+    if let Some(column) = shape.loose {
+        gains[column] = 1e12;
+        inputs.chunks_mut(pitch).for_each(|row| row[column] = 0.0);
+    }
+    let norm = TwinNorm::with(backend, gains, pitch)?;
     if let Some(row) = shape.poisoned {
         inputs[row * pitch] = f32::NAN;
     }
@@ -177,13 +215,15 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     let mut log_diagonal = B::Array::default();
     for chunk in &batch.chunks {
         let operand = norm.operand(backend, element, &inputs, chunk.rows.clone())?;
-        let (product, values) = read_operand(backend, &operand, element, chunk.rows.len(), pitch)?;
+        let (rows, keys) = (chunk.rows.len(), kv_heads * head_width);
+        let purpose = Purpose::Heads { norm: &norm.norm, queries: width, keys };
+        let (product, values) = read_operand(backend, &operand, element, rows, pitch, purpose)?;
         qkv.extend(values);
         rotate(&mut || backend.rotate(&batch, chunk, &attention, &product, &mut store))?;
         attend(&mut || {
             backend.attend(&batch, chunk, &attention, &store, &mut context, Some(&mut log_diagonal))
         })?;
-        contexts.extend(read_operand(backend, &context, element, chunk.rows.len(), width)?.1);
+        contexts.extend(read_operand(backend, &context, element, rows, width, Purpose::General)?.1);
     }
 
     shape.rotate_plainly(&batch, &head_norms()?, &mut qkv);
@@ -196,16 +236,26 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     Ok(relative_error(&contexts, &expected).max(relative_error(&log_diagonal, &expected_diagonal)))
 }
 
-pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+/// `attend` is timed at each shape, and `rotate` at the last.
+fn cases_of<B: Transformer>(shapes: &[Shape], precision: Precision) -> Vec<Case<B>> {
     let tolerance = tolerance(precision);
-    let attend = SHAPES.map(|shape| {
+    let attend = shapes.iter().map(|&shape| {
         Case::new(format!("attend/{}", shape.name), tolerance, move |backend, repeat| {
             check(backend, shape, &mut |rotate| rotate(), repeat)
         })
     });
-    let [.., shape] = SHAPES;
-    let rotate = Case::new(format!("rotate/{}", shape.name), tolerance, move |backend, repeat| {
-        check(backend, shape, repeat, &mut |attend| attend())
+    let rotate = shapes.last().map(|&shape| {
+        Case::new(format!("rotate/{}", shape.name), tolerance, move |backend, repeat| {
+            check(backend, shape, repeat, &mut |attend| attend())
+        })
     });
-    [rotate].into_iter().chain(attend).collect()
+    rotate.into_iter().chain(attend).collect()
+}
+
+pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+    cases_of(&SHAPES, precision)
+}
+
+pub(super) fn large_cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+    cases_of(&[PASSAGE, LARGE], precision)
 }

@@ -1,7 +1,7 @@
 //! All the cases for a device, with their backends bound.
 
 use super::case::{Case, Repeat, Work};
-use super::{attention, details, long, measures, pass, probing, rows, short, take};
+use super::{attention, details, long, measures, pass, predict, probing, rows, short, take};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
@@ -22,6 +22,28 @@ pub(crate) struct Check<'a> {
     pub time: &'a dyn Fn(Work) -> Result<f64>,
 }
 
+/// The shapes that the checks run at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub(crate) enum Shapes {
+    /// Odd and small ones, which reach every path
+    Small,
+    /// Those of Llama-3.1-8B as well, which need some 4 GB on the host and 2 GB on the device
+    All,
+}
+
+impl Shapes {
+    /// A GPU gets them all, unless `GRAMLENS_SMALL_SHAPES` is set, as it is for a simulated one.
+    fn default_for(device: &Opened) -> Self {
+        let is_fast = matches!(device, Opened::Cuda(..));
+        if is_fast && std::env::var_os("GRAMLENS_SMALL_SHAPES").is_none() {
+            Self::All
+        } else {
+            Self::Small
+        }
+    }
+}
+
 type Visit<'a> = &'a mut dyn FnMut(Check);
 
 /// The device's seconds from the start of some work to its end.
@@ -35,6 +57,7 @@ pub(crate) fn time<B: Backend>(backend: &B, work: Work) -> Result<f64> {
 fn visit_backend<B: Backend>(
     device: &str,
     is_reference: bool,
+    shapes: Shapes,
     open: impl Fn(Precision) -> Result<B> + Copy + Send + Sync + 'static,
     mut cases: Vec<Case<B>>,
     visit: Visit,
@@ -50,15 +73,21 @@ fn visit_backend<B: Backend>(
                     long::cases(),
                     details::cases(),
                     probing::cases(),
+                    predict::cases(),
                     take::cases(),
                 ]
                 .into_iter()
                 .flatten(),
             );
         }
-        if !is_reference {
-            let whole = move |_: &B, _: Repeat| pass::error(open(precision)?);
-            cases.push(Case::new("pass/tiny", pass::tolerance(precision), whole));
+        cases.extend((!is_reference).then(|| pass::case(precision, open)));
+        if shapes == Shapes::All {
+            cases.extend(rows::large_cases(precision));
+            cases.extend(attention::large_cases(precision));
+            if precision == Precision::Exact {
+                cases.extend(predict::large_cases());
+            }
+            cases.push(pass::large_case(precision, open));
         }
 
         let backend = open(precision)?;
@@ -74,18 +103,25 @@ fn visit_backend<B: Backend>(
 }
 
 /// On the CPU, the checks come once for each of `sets`.
-pub(crate) fn each_check(device: Device, sets: &[Isa], visit: Visit) -> Result<()> {
-    match Opened::open(device, Precision::Exact)? {
+pub(crate) fn each_check(
+    device: Device,
+    sets: &[Isa],
+    shapes: Option<Shapes>,
+    visit: Visit,
+) -> Result<()> {
+    let device = Opened::open(device, Precision::Exact)?;
+    let shapes = shapes.unwrap_or_else(|| Shapes::default_for(&device));
+    match device {
         Opened::Cpu(..) => sets.iter().try_for_each(|&isa| {
             let open = move |precision| Ok(Cpu::with(isa, precision));
-            visit_backend("cpu", matches!(isa, Isa::Portable), open, Vec::new(), visit)
+            visit_backend("cpu", matches!(isa, Isa::Portable), shapes, open, Vec::new(), visit)
         }),
         Opened::Cuda(ordinal, cuda) => {
             let wrappers = cuda.check_wrappers()?.into_iter().map(|(name, error)| {
                 Case::new(format!("ptx/{name}"), WRAPPER_TOLERANCE, move |_, _| Ok(error))
             });
             let open = move |precision| Cuda::open(ordinal, precision);
-            visit_backend("cuda", false, open, wrappers.collect(), visit)
+            visit_backend("cuda", false, shapes, open, wrappers.collect(), visit)
         }
     }
 }

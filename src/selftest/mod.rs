@@ -10,12 +10,13 @@ mod long;
 mod measures;
 mod operands;
 mod pass;
+mod predict;
 mod probing;
 pub(crate) mod rows;
 mod short;
 mod take;
 
-pub(crate) use checks::{Check, each_check, time};
+pub(crate) use checks::{Check, Shapes, each_check, time};
 pub(crate) use inputs::Outline;
 pub(crate) use short::eigenvalue_case;
 

@@ -6,18 +6,18 @@ use fastrand::Rng;
 use half::{bf16, f16};
 
 use super::inputs::noise;
-use crate::backend::{ALIGN, Matrix, Norm, Residual, Transformer, Update, Values};
+use crate::backend::{ALIGN, Matrix, Norm, Purpose, Residual, Transformer, Update, Values};
 use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::spec::Precision;
 
 const EPSILON: f32 = 1e-5;
 
-/// For an operation and the ways in and out together. A split operand keeps 16 bits, bf16 8.
+/// For an operation and the ways in and out together. A split operand keeps 16 bits, f16 11.
 pub(super) fn tolerance(precision: Precision) -> f64 {
     match precision {
         Precision::Exact => 3e-5,
-        Precision::Fast => 1.5e-2,
+        Precision::Fast => 2e-3,
     }
 }
 
@@ -58,11 +58,6 @@ impl Dense {
         Self { values, columns, element, bytes }
     }
 
-    pub fn identity(element: Element, size: usize) -> Self {
-        let entry = |index| if index % (size + 1) == 0 { 1.0 } else { 0.0 };
-        Self::new(element, (0..size * size).map(entry).collect(), size)
-    }
-
     pub fn load<T>(&self, load: impl FnOnce(&Matrix) -> T) -> T {
         let fill = |row: usize, to: &mut [u8]| {
             to.copy_from_slice(&self.bytes[row * to.len()..][..to.len()]);
@@ -80,9 +75,12 @@ pub(super) struct TwinNorm<B: Transformer> {
 
 impl<B: Transformer> TwinNorm<B> {
     pub fn new(backend: &B, rng: &mut Rng, width: usize, scale: f32) -> Result<Self> {
-        let weights: Vec<_> = padded_noise(rng, 1, width).iter().map(|it| it * scale).collect();
-        let norm = Norm { weights: backend.array(&weights)?, width, epsilon: EPSILON };
-        Ok(Self { norm, weights })
+        let weights = padded_noise(rng, 1, width).iter().map(|it| it * scale).collect();
+        Self::with(backend, weights, width)
+    }
+
+    pub fn with(backend: &B, weights: Vec<f32>, width: usize) -> Result<Self> {
+        Ok(Self { norm: Norm::new(backend, &weights, width, EPSILON)?, weights })
     }
 
     pub fn plain(&self, rows: &[f64]) -> Vec<f64> {
@@ -132,8 +130,15 @@ pub(super) fn read_operand<B: Transformer>(
     element: Element,
     rows: usize,
     pitch: usize,
+    purpose: Purpose<B>,
 ) -> Result<(B::Product, Vec<f64>)> {
-    let identity = Dense::identity(element, pitch).load(|matrix| backend.weight(matrix, None))?;
+    let one = Dense::new(element, vec![1.0], 1).bytes;
+    let fill = |row: usize, to: &mut [u8]| {
+        to.fill(0);
+        to[row * one.len()..][..one.len()].copy_from_slice(&one);
+    };
+    let identity = Matrix { element, rows: pitch, columns: pitch, values: Values::Rows(&fill) };
+    let identity = backend.weight(&identity, None, purpose)?;
     let mut product = B::Product::default();
     backend.linear(operand, &identity, &mut product)?;
     let values = read_product(backend, &product, rows, pitch)?;

@@ -1,13 +1,14 @@
 //! The operations that take each row by itself: embedding, norm and the weight products.
 
 use fastrand::Rng;
+use rayon::prelude::*;
 
 use super::case::{Case, Repeat, relative_error};
 use super::inputs::{Outline, VOCABULARY, everything, noise, plan};
 use super::operands::{
     Dense, TwinNorm, padded_noise, read_operand, read_product, tolerance, widen,
 };
-use crate::backend::{ALIGN, Matrix, Random, Residual, Transformer, Update, Values};
+use crate::backend::{ALIGN, Matrix, Purpose, Random, Residual, Transformer, Update, Values};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Dimensions;
@@ -25,7 +26,21 @@ struct Shape {
     bias: bool,
     /// The backend makes the weights.
     random: bool,
+    outlier: Option<Outlier>,
 }
+
+/// A huge weight for the first input, which is always zero. It changes no result, but a bound on the
+/// results becomes so loose that a scale taken from it would flush them.
+#[derive(Clone, Copy)]
+enum Outlier {
+    Norm(f32),
+    /// It is the only entry of the first row of the gate, and of the up projection.
+    Matrix(f32),
+}
+
+/// Inputs repeat after so many rows, which keeps the plain loops short. It is a prime, so a row that
+/// a kernel takes for another one a tile away is not the same.
+const DISTINCT_ROWS: usize = 31;
 
 const ODD: Shape = Shape {
     name: "odd-bf16",
@@ -36,9 +51,10 @@ const ODD: Shape = Shape {
     scale: 1.0,
     bias: true,
     random: false,
+    outlier: None,
 };
 
-const SHAPES: [Shape; 8] = [
+const SHAPES: [Shape; 11] = [
     ODD,
     Shape { name: "odd-f16", element: Element::F16, ..ODD },
     Shape { name: "odd-f32", element: Element::F32, ..ODD },
@@ -47,7 +63,18 @@ const SHAPES: [Shape; 8] = [
     Shape { name: "one-row", rows: 1, width: 16, outputs: 32, ..ODD },
     Shape { name: "wide", rows: 5, width: 1100, outputs: 160, bias: false, ..ODD },
     Shape { name: "smollm2", rows: 96, width: 576, outputs: 960, bias: false, ..ODD },
+    Shape { name: "loose-norm", bias: false, outlier: Some(Outlier::Norm(1e12)), ..ODD },
+    Shape { name: "loose-units", bias: false, outlier: Some(Outlier::Matrix(2e4)), ..ODD },
+    Shape { name: "loose-weight", bias: false, outlier: Some(Outlier::Matrix(1e12)), ..ODD },
 ];
+
+/// More units than one thread block of a GPU takes.
+const MANY_UNITS: Shape = Shape { name: "many-units", rows: 2, width: 16, outputs: 2112, ..ODD };
+
+/// The MLP of Llama-3.1-8B, for a batch.
+const LARGE_UP: Shape =
+    Shape { name: "llama-8b", rows: 2000, width: 4096, outputs: 2 * 14_336, bias: false, ..ODD };
+const LARGE_DOWN: Shape = Shape { width: 14_336, outputs: 4096, ..LARGE_UP };
 
 impl Shape {
     fn pitch(self) -> usize {
@@ -69,8 +96,15 @@ impl Shape {
             let matrix = Matrix { element, rows, columns, values: Values::Random(random) };
             return Ok((load(&matrix)?, values));
         }
-        let values = padded_noise(rng, rows, self.width).into_iter().map(|it| it * amplitude);
-        let dense = Dense::new(element, values.collect(), columns);
+        let mut values = padded_noise(rng, rows, self.width);
+        values.iter_mut().for_each(|it| *it *= amplitude);
+        if let Some(Outlier::Matrix(outlier)) = self.outlier {
+            for row in values.chunks_mut(columns).step_by(ALIGN).take(2) {
+                row.fill(0.0);
+                row[0] = outlier;
+            }
+        }
+        let dense = Dense::new(element, values, columns);
         Ok((dense.load(load)?, dense.values))
     }
 }
@@ -83,23 +117,39 @@ struct Factors<B: Transformer> {
 }
 
 impl<B: Transformer> Factors<B> {
-    fn new(backend: &B, shape: Shape) -> Result<Self> {
-        let rng = &mut Rng::with_seed(1);
-        let norm = TwinNorm::new(backend, rng, shape.width, shape.scale)?;
-        let inputs = padded_noise(rng, shape.rows, shape.width);
-        let operand = norm.operand(backend, shape.element, &inputs, 0..shape.rows)?;
-        let bias = shape.bias.then(|| noise(rng, shape.outputs));
-        let (weight, weights) =
-            shape.matrix(rng, shape.outputs, |matrix| backend.weight(matrix, bias.as_deref()))?;
-        let mut expected = Vec::new();
-        for input in norm.plain(&widen(&inputs)).chunks(shape.pitch()) {
-            for (output, weights) in weights.chunks(shape.pitch()).enumerate() {
-                let sum: f64 = input.iter().zip(weights).map(|(x, &w)| x * f64::from(w)).sum();
-                expected.push(sum + bias.as_ref().map_or(0.0, |bias| bias[output].into()));
-            }
+    fn new(backend: &B, shape: Shape, is_gate: bool) -> Result<Self> {
+        let (rng, pitch) = (&mut Rng::with_seed(1), shape.pitch());
+        let mut gains = padded_noise(rng, 1, shape.width);
+        gains.iter_mut().for_each(|it| *it *= shape.scale);
+        let mut inputs = padded_noise(rng, shape.rows.min(DISTINCT_ROWS), shape.width);
+        if let Some(outlier) = shape.outlier {
+            inputs.chunks_mut(pitch).for_each(|row| row[0] = 0.0);
+            gains[0] = if let Outlier::Norm(gain) = outlier { gain } else { 1.0 };
         }
-        Ok(Self { operand, weight, expected })
+        let norm = TwinNorm::with(backend, gains, shape.width)?;
+        let all_inputs = repeated(&inputs, shape.rows * pitch);
+        let operand = norm.operand(backend, shape.element, &all_inputs, 0..shape.rows)?;
+
+        let bias = shape.bias.then(|| noise(rng, shape.outputs));
+        let purpose = if is_gate { Purpose::Gate(&norm.norm) } else { Purpose::General };
+        let (weight, weights) = shape.matrix(rng, shape.outputs, |matrix| {
+            backend.weight(matrix, bias.as_deref(), purpose)
+        })?;
+        let multiply = |input: &[f64]| -> Vec<f64> {
+            let outputs = weights.chunks(pitch).enumerate().map(|(output, weights)| {
+                let sum: f64 = input.iter().zip(weights).map(|(x, &w)| x * f64::from(w)).sum();
+                sum + bias.as_ref().map_or(0.0, |bias| bias[output].into())
+            });
+            outputs.collect()
+        };
+        let normed = norm.plain(&widen(&inputs));
+        let expected: Vec<f64> = normed.par_chunks(pitch).flat_map_iter(multiply).collect();
+        Ok(Self { operand, weight, expected: repeated(&expected, shape.rows * shape.outputs) })
     }
+}
+
+fn repeated<T: Copy>(values: &[T], len: usize) -> Vec<T> {
+    values.iter().copied().cycle().take(len).collect()
 }
 
 fn embed<B: Transformer>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> {
@@ -120,7 +170,7 @@ fn embed<B: Transformer>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f6
 
 /// Works on all rows but the first two and the last, which must stay as they are.
 fn rms_norm<B: Transformer>(backend: &B, shape: Shape, post: bool, repeat: Repeat) -> Result<f64> {
-    let Factors { operand, weight, expected: mut added } = Factors::new(backend, shape)?;
+    let Factors { operand, weight, expected: mut added } = Factors::new(backend, shape, false)?;
     let mut product = B::Product::default();
     backend.linear(&operand, &weight, &mut product)?;
     let (rng, pitch, rows) = (&mut Rng::with_seed(3), shape.outputs, 2..2 + shape.rows);
@@ -140,20 +190,37 @@ fn rms_norm<B: Transformer>(backend: &B, shape: Shape, post: bool, repeat: Repea
     let mut expected = widen(&before);
     let touched = &mut expected[rows.start * pitch..rows.end * pitch];
     touched.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
-    let (_, normed) = read_operand(backend, &output, shape.element, shape.rows, pitch)?;
+    let (_, normed) =
+        read_operand(backend, &output, shape.element, shape.rows, pitch, Purpose::General)?;
     let error = relative_error(&normed, &norm.plain(touched));
     Ok(error.max(relative_error(&widen(&backend.read(values, before.len())?), &expected)))
 }
 
 fn linear<B: Transformer>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> {
-    let Factors { operand, weight, expected } = Factors::new(backend, shape)?;
+    let Factors { operand, weight, expected } = Factors::new(backend, shape, false)?;
     let mut product = B::Product::default();
     repeat(&mut || backend.linear(&operand, &weight, &mut product))?;
     Ok(relative_error(&read_product(backend, &product, shape.rows, shape.outputs)?, &expected))
 }
 
+/// Adds to all rows but the first and the last. Where the backend declines, nothing may change.
+fn accumulate<B: Transformer>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> {
+    let Factors { operand, weight, expected: added } = Factors::new(backend, shape, false)?;
+    let (pitch, rows) = (shape.outputs, 1..1 + shape.rows);
+    let before = noise(&mut Rng::with_seed(4), (rows.end + 1) * pitch);
+    let (values, mut times) = (&mut backend.array(&before)?, 0.0);
+    repeat(&mut || {
+        let residual = Residual { values, pitch, rows: rows.clone() };
+        times += f64::from(backend.accumulate(&operand, &weight, residual)?);
+        Ok(())
+    })?;
+    let mut expected = widen(&before);
+    expected[pitch..].iter_mut().zip(added).for_each(|(sum, added)| *sum += times * added);
+    Ok(relative_error(&widen(&backend.read(values, before.len())?), &expected))
+}
+
 fn gate<B: Transformer>(backend: &B, shape: Shape, by: Activation, repeat: Repeat) -> Result<f64> {
-    let Factors { operand, weight, expected } = Factors::new(backend, shape)?;
+    let Factors { operand, weight, expected } = Factors::new(backend, shape, true)?;
     let (mut scratch, mut output) = (B::Product::default(), backend.operand(shape.element));
     repeat(&mut || backend.gate(&operand, &weight, by, &mut scratch, &mut output))?;
     let activate = |x: f64| match by {
@@ -165,28 +232,51 @@ fn gate<B: Transformer>(backend: &B, shape: Shape, by: Activation, repeat: Repea
     };
     let pairs = expected.chunks(2 * ALIGN).flat_map(|turn| turn.iter().zip(&turn[ALIGN..]));
     let expected: Vec<f64> = pairs.map(|(&gate, up)| activate(gate) * up).collect();
-    let (_, units) = read_operand(backend, &output, shape.element, shape.rows, shape.outputs / 2)?;
+    let (_, units) = read_operand(
+        backend,
+        &output,
+        shape.element,
+        shape.rows,
+        shape.outputs / 2,
+        Purpose::General,
+    )?;
     Ok(relative_error(&units, &expected))
 }
 
+type Check<B> = fn(&B, Shape, Repeat) -> Result<f64>;
+
+/// Each operation's name and check, and its shape in a real model.
+fn operations<B: Transformer>() -> [(&'static str, Check<B>, Shape); 7] {
+    [
+        ("embed", embed, LARGE_UP),
+        ("rms_norm", |it, shape, repeat| rms_norm(it, shape, false, repeat), LARGE_DOWN),
+        ("rms_norm_twice", |it, shape, repeat| rms_norm(it, shape, true, repeat), LARGE_DOWN),
+        ("linear", linear, LARGE_DOWN),
+        ("accumulate", accumulate, LARGE_DOWN),
+        ("gate_silu", |it, shape, repeat| gate(it, shape, Activation::Silu, repeat), LARGE_UP),
+        ("gate_gelu", |it, shape, repeat| gate(it, shape, Activation::GeluTanh, repeat), LARGE_UP),
+    ]
+}
+
+fn case<B: Transformer>(
+    name: &str,
+    check: Check<B>,
+    shape: Shape,
+    precision: Precision,
+) -> Case<B> {
+    let tolerance = if name == "embed" { 0.0 } else { tolerance(precision) };
+    let name = format!("{name}/{}", shape.name);
+    Case::new(name, tolerance, move |backend, repeat| check(backend, shape, repeat))
+}
+
 pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
-    type Check<B> = fn(&B, Shape, Repeat) -> Result<f64>;
-    let rounded = tolerance(precision);
-    let operations: [(&str, f64, Check<B>); 6] = [
-        ("embed", 0.0, embed),
-        ("rms_norm", rounded, |backend, shape, repeat| rms_norm(backend, shape, false, repeat)),
-        ("rms_norm_twice", rounded, |backend, shape, repeat| {
-            rms_norm(backend, shape, true, repeat)
-        }),
-        ("linear", rounded, linear),
-        ("gate_silu", rounded, |it, shape, repeat| gate(it, shape, Activation::Silu, repeat)),
-        ("gate_gelu", rounded, |it, shape, repeat| gate(it, shape, Activation::GeluTanh, repeat)),
-    ];
-    let cases = operations.into_iter().flat_map(|(operation, tolerance, check)| {
-        SHAPES.map(|shape| {
-            let name = format!("{operation}/{}", shape.name);
-            Case::new(name, tolerance, move |backend, repeat| check(backend, shape, repeat))
-        })
+    let cases = operations().into_iter().flat_map(|(name, check, _)| {
+        let shapes = SHAPES.into_iter().chain(name.starts_with("gate").then_some(MANY_UNITS));
+        shapes.map(move |shape| case(name, check, shape, precision))
     });
     cases.collect()
+}
+
+pub(super) fn large_cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
+    operations().map(|(name, check, shape)| case(name, check, shape, precision)).into()
 }

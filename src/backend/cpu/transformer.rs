@@ -6,7 +6,7 @@ use super::embed::Table;
 use super::operand::{Operand, Product};
 use super::weight::Weight;
 use super::{Array, Cpu, attend, gate, rms_norm, rotate};
-use crate::backend::{Attention, Heads, Matrix, Norm, Residual, Transformer, Update};
+use crate::backend::{Attention, Heads, Matrix, Norm, Purpose, Residual, Transformer, Update};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::{Chunk, Plan};
@@ -28,7 +28,7 @@ impl Transformer for Cpu {
         Table::new(matrix)
     }
 
-    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>) -> Result<Weight> {
+    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>, _: Purpose<Self>) -> Result<Weight> {
         self.pack(matrix, bias)
     }
 

@@ -2,7 +2,7 @@
 
 use super::heads::{HeadsView, Layout, instance};
 use super::operand::Operand;
-use super::runtime::{Buffer, Ptr};
+use super::runtime::{Buffer, Element, Ptr};
 use super::{Batch, Cuda};
 use crate::backend::{Attention, Heads, Memory};
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub(super) const PAIRS: usize = 64;
 /// As `Shape` in the kernel has it. At most 97.5 KiB, which every supported chip offers.
 fn shared_bytes(width: usize, has_values: bool) -> usize {
     let keys = (8192 / width).min(64);
-    (PAIRS + keys + usize::from(has_values) * keys) * (width + 8) * size_of::<half::bf16>()
+    (PAIRS + keys + usize::from(has_values) * keys) * (width + 8) * size_of::<u16>()
 }
 
 pub(super) fn attend(
@@ -38,12 +38,16 @@ pub(super) fn attend(
 ) -> Result<()> {
     let Dimensions { heads, kv_heads, .. } = batch.dimensions;
     assert!(batch.tuning.attention_pairs <= PAIRS && attention.window > 0);
-    let layout = Layout::new(cuda, batch, chunk, attention);
+    let form = store.queries.form;
+    let layout = Layout::new(batch, chunk, attention, form);
     let log_diagonal = match log_diagonal {
         Some(buffer) => cuda.reserve(buffer, batch.rows() * heads).map(|()| buffer.ptr())?,
         None => Ptr::null(),
     };
-    context.write_in_pieces(cuda, [chunk.rows.len(), heads * attention.head_width], |context| {
+    // The kernels for one part write f16, whatever the operand's type.
+    assert!(layout.parts == 2 || (context.element, context.parts) == (Element::F16, 1));
+    let shape = [chunk.rows.len(), heads * attention.head_width];
+    context.write_in_pieces(cuda, shape, form.value_scale(), |context| {
         let launch = (cuda.gpu.kernel(KERNELS[instance(layout.size)][layout.parts - 1]))
             .grid([chunk.tiles.len() * kv_heads, 1, 1])
             .block(THREADS)

@@ -11,6 +11,7 @@ pub(super) fn gate(
     cuda: &Cuda,
     product: &Product,
     activation: Activation,
+    unit_scale: Option<f32>,
     output: &mut Operand,
 ) -> Result<()> {
     // Of x and x³ inside the sigmoid, by (1 + tanh y) / 2 = sigmoid(2 y).
@@ -20,7 +21,7 @@ pub(super) fn gate(
     };
     let [linear, cubic] = coefficients.map(|it| (it * LOG2_E) as f32);
     let (rows, units) = (product.rows, product.width / 2);
-    output.write_in_pieces(cuda, [rows, units], |output| {
+    output.write_in_pieces(cuda, [rows, units], unit_scale, |output| {
         let threads = row_threads(units);
         let launch = cuda.gpu.kernel("gate").grid([rows, units.div_ceil(QUAD * threads), 1]);
         let launch = launch.block(threads).arg(product.view(rows, 2 * units));

@@ -1,27 +1,88 @@
 //! Queries, keys and values between `rotate` and `attend`. `kernels/heads.cuh` has their layout.
 
+use std::f32::consts::{LOG2_E, SQRT_2};
+
 use bytemuck::{Pod, Zeroable};
-use half::bf16;
 
 use super::runtime::{Buffer, Ptr};
+use super::scaling::{fixed_scale, key_scale};
 use super::{Batch, Cuda};
-use crate::backend::{Attention, Heads, Memory};
+use crate::backend::{Attention, Heads, Magnitude, Memory};
 use crate::error::Result;
 use crate::plan::{Chunk, Dimensions};
 
 #[derive(Default)]
+pub(crate) struct Queries {
+    values: Buffer<u16>,
+    /// The form that the last `rotate` gave all three kinds of head.
+    pub(super) form: Form,
+}
+
+/// How a block's heads are stored. It follows from the weights, so it is the same in every pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Form {
+    /// A high and a low part of bf16, which has the range of f32.
+    #[default]
+    Split,
+    /// f16, divided by these scales. The queries are multiplied by the keys' scale.
+    Scaled { keys: f32, values: f32 },
+}
+
+/// `Factors` in `kernels/rotate.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Factors {
+    queries: f32,
+    keys: f32,
+    values: f32,
+}
+
+impl Form {
+    /// The form for a product whose queries, keys and values have these magnitudes, if known.
+    pub fn choose(attention: &Attention<Cuda>, magnitudes: Option<[Magnitude; 3]>) -> Self {
+        let scaled = magnitudes.and_then(|[queries, keys, values]| {
+            let normed =
+                attention.head_norms.as_ref().map(|it| it.each_ref().map(|it| it.magnitude));
+            // Turning a pair of entries can put all of its length into one.
+            let turned = |it: Magnitude| it.bound * SQRT_2 * attention.amplitude.abs();
+            let [queries, keys] = normed.unwrap_or([queries, keys]).map(turned);
+            let keys = key_scale(queries * Self::Split.factors(attention).queries.abs(), keys)?;
+            Some(Self::Scaled { keys, values: fixed_scale(values)? })
+        });
+        scaled.unwrap_or(Self::Split)
+    }
+
+    /// With these, the product of a stored query and a stored key is a logit in base 2.
+    pub fn factors(self, attention: &Attention<Cuda>) -> Factors {
+        let (keys, values) = match self {
+            Self::Split => (1.0, 1.0),
+            Self::Scaled { keys, values } => (keys, values),
+        };
+        Factors { queries: attention.scale * LOG2_E * keys, keys: 1.0 / keys, values: 1.0 / values }
+    }
+
+    /// The scale of the values, which also serves any weighted mean of them.
+    pub fn value_scale(self) -> Option<f32> {
+        match self {
+            Self::Split => None,
+            Self::Scaled { values, .. } => Some(values),
+        }
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Keys {
-    keys: Buffer<bf16>,
-    values: Buffer<bf16>,
+    keys: Buffer<u16>,
+    values: Buffer<u16>,
 }
 
 /// `Heads` in `kernels/heads.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct HeadsView {
-    queries: Ptr<bf16>,
-    keys: Ptr<bf16>,
-    values: Ptr<bf16>,
+    queries: Ptr<u16>,
+    keys: Ptr<u16>,
+    values: Ptr<u16>,
     heads: i32,
     kv_heads: i32,
     head_width: i32,
@@ -69,11 +130,11 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(cuda: &Cuda, batch: &Batch, chunk: &Chunk, attention: &Attention<Cuda>) -> Self {
+    pub fn new(batch: &Batch, chunk: &Chunk, attention: &Attention<Cuda>, form: Form) -> Self {
         let (dimensions, head_width) = (batch.dimensions, attention.head_width);
         assert!(head_width > 0 && head_width.is_multiple_of(32));
         assert!(batch.chunks.iter().any(|it| it.rows == chunk.rows && it.tiles == chunk.tiles));
-        let (size, parts) = (head_size(head_width), cuda.parts());
+        let (size, parts) = (head_size(head_width), if form == Form::Split { 2 } else { 1 });
         Self {
             size,
             parts,
@@ -87,12 +148,13 @@ impl Layout {
 
     /// The keys have room for every slot, so only a batch's first chunk can make them grow.
     pub fn reserve(&self, cuda: &Cuda, heads: &mut Heads<Cuda>) -> Result<()> {
-        cuda.reserve(&mut heads.queries, self.queries_len)?;
+        cuda.reserve(&mut heads.queries.values, self.queries_len)?;
         cuda.reserve(&mut heads.keys.keys, self.keys_len)?;
         cuda.reserve(&mut heads.keys.values, self.keys_len)
     }
 
     pub fn view(&self, Heads { queries, keys: Keys { keys, values } }: &Heads<Cuda>) -> HeadsView {
+        let queries = &queries.values;
         assert!(self.queries_len <= queries.capacity());
         assert!(self.keys_len <= keys.capacity().min(values.capacity()));
         HeadsView {

@@ -6,11 +6,13 @@ use std::sync::{Arc, PoisonError};
 use rayon::prelude::*;
 
 use super::Cuda;
-use super::operand::OperandView;
+use super::measure_rows::measure_rows;
+use super::operand::{OperandView, Scales};
 use super::randomize::randomize;
 use super::runtime::{Buffer, Element, Event, Pinned, Ptr};
+use super::scaling::fixed_scale;
 use super::split_f16::split_f16;
-use crate::backend::{ALIGN, Matrix, Values};
+use crate::backend::{ALIGN, Magnitude, Matrix, Norm, Values};
 use crate::error::Result;
 
 /// Large enough to fill the bus, and small enough to keep pinned for good.
@@ -22,8 +24,7 @@ pub(crate) struct DeviceMatrix {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) values: Buffer<u8>,
-    /// Of a matrix that was rounded to f16: what each row was divided by.
-    pub(super) scales: Option<Arc<Buffer<f32>>>,
+    pub(super) scales: Scales,
 }
 
 /// Host memory for one piece. The device reads it until `sent` is reached.
@@ -33,50 +34,100 @@ pub(super) struct Staging {
 }
 
 impl DeviceMatrix {
-    /// `element` is the matrix's own, or f16 for one of f32.
-    pub(super) fn new(cuda: &Cuda, matrix: &Matrix, element: Element) -> Result<Self> {
-        let Matrix { rows, columns, .. } = *matrix;
-        assert!(columns > 0 && columns.is_multiple_of(ALIGN));
-        let row_bytes = columns * element.bytes();
-        let (mut values, mut scales) = (Buffer::default(), None);
-        values.reserve(&cuda.gpu, rows * row_bytes)?;
-        let start = values.ptr();
-        let place = |piece: &Range<usize>| start.add(piece.start * row_bytes);
-
+    /// Takes the matrix as it is.
+    pub(super) fn new(cuda: &Cuda, matrix: &Matrix) -> Result<Self> {
+        let mut new = Self::empty(cuda, matrix, matrix.element.into())?;
         match matrix.values {
             Values::Random(random) => {
-                assert_eq!(element, Element::Bf16);
-                randomize(cuda, random, &mut values)?;
-            }
-            Values::Rows(fill) if element == matrix.element.into() => {
-                for piece in pieces(matrix) {
-                    // SAFETY: `values` has room for all rows.
-                    unsafe { send(cuda, fill, piece.clone(), row_bytes, place(&piece)) }?;
-                }
+                assert_eq!(new.element, Element::Bf16);
+                randomize(cuda, random, &mut new.values)?;
             }
             Values::Rows(fill) => {
-                assert_eq!((matrix.element.into(), element), (Element::F32, Element::F16));
-                let (mut wide, mut row_scales) = (Buffer::<f32>::default(), Buffer::default());
-                row_scales.reserve(&cuda.gpu, rows)?;
                 for piece in pieces(matrix) {
-                    wide.reserve(&cuda.gpu, piece.len() * columns)?;
-                    let mut to = OperandView::plain(place(&piece), columns, element);
-                    to.scales = row_scales.ptr().add(piece.start);
-                    // SAFETY: `wide` has room for the piece, and the other two for all rows.
-                    unsafe {
-                        send(cuda, fill, piece.clone(), 2 * row_bytes, wide.ptr().cast())?;
-                        split_f16(cuda, &wide, piece.len(), to)?;
-                    }
+                    let to = new.row(piece.start);
+                    // SAFETY: `new` has room for all rows.
+                    unsafe { send(cuda, fill, piece, new.row_bytes(), to) }?;
                 }
-                scales = Some(Arc::new(row_scales));
             }
         }
-        Ok(Self { element, rows, columns, values, scales })
+        Ok(new)
+    }
+
+    /// Takes the matrix to scaled f16, which holds bf16's values exactly unless they are some 2³²
+    /// times smaller than the largest. It also returns, for each row, the magnitude of its products
+    /// with the rows that `norm` makes.
+    pub(super) fn in_f16(
+        cuda: &Cuda,
+        matrix: &Matrix,
+        norm: Option<&Norm<Cuda>>,
+    ) -> Result<(Self, Vec<Magnitude>)> {
+        let (rows, columns, element) = (matrix.rows, matrix.columns, Element::from(matrix.element));
+        // The scale is known only once all rows have been measured, so they are visited twice.
+        // 16-bit rows wait in their place. f32 has no room there, and travels again.
+        let (new, wide_rows) = match matrix.values {
+            Values::Rows(fill) if element == Element::F32 => {
+                (Self::empty(cuda, matrix, Element::F16)?, Some(fill))
+            }
+            _ => (Self::new(cuda, matrix)?, None),
+        };
+        let mut wide = Buffer::<f32>::default();
+        let mut each_piece = |visit: &mut dyn FnMut(Ptr<u8>, Range<usize>) -> Result<()>| {
+            let Some(fill) = wide_rows else { return visit(new.row(0), 0..rows) };
+            pieces(matrix).try_for_each(|piece| {
+                wide.reserve(&cuda.gpu, piece.len() * columns)?;
+                let to = wide.ptr().cast();
+                // SAFETY: `wide` has room for the piece.
+                unsafe { send(cuda, fill, piece.clone(), columns * element.bytes(), to) }?;
+                visit(to, piece)
+            })
+        };
+
+        let mut sizes = Vec::new();
+        each_piece(&mut |from, piece| {
+            // SAFETY: `from` holds the piece.
+            sizes.extend(unsafe {
+                measure_rows(cuda, (from, element), [piece.len(), columns], norm)
+            }?);
+            Ok(())
+        })?;
+        let scales = match fixed_scale(Magnitude::of_all(sizes.iter().map(|row| row.entries))) {
+            Some(scale) => Scales::Fixed(scale),
+            None => Scales::Rows(Arc::new(cuda.gpu.upload(&vec![0.0; rows])?)),
+        };
+        each_piece(&mut |from, piece| {
+            let to = (new.row(piece.start), Element::F16);
+            let to = OperandView::new(to, columns, &scales, piece.start);
+            // SAFETY: `from` holds the piece, in its place or in `wide`, and each row has a scale.
+            unsafe { split_f16(cuda, (from, element), piece.len(), to) }
+        })?;
+        let products = sizes.iter().map(|row| row.product).collect();
+        Ok((Self { element: Element::F16, scales, ..new }, products))
+    }
+
+    fn empty(
+        cuda: &Cuda,
+        &Matrix { rows, columns, .. }: &Matrix,
+        element: Element,
+    ) -> Result<Self> {
+        assert!(columns > 0 && columns.is_multiple_of(ALIGN));
+        let mut values = Buffer::default();
+        values.reserve(&cuda.gpu, rows * columns * element.bytes())?;
+        Ok(Self { element, rows, columns, values, scales: Scales::Fixed(1.0) })
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.columns * self.element.bytes()
+    }
+
+    fn row(&self, index: usize) -> Ptr<u8> {
+        self.values.ptr().add(index * self.row_bytes())
     }
 }
 
+/// Each but the last is a multiple of [`ALIGN`] rows.
 fn pieces(matrix: &Matrix) -> impl Iterator<Item = Range<usize>> {
-    let (rows, step) = (matrix.rows, PIECE_BYTES.div_ceil(matrix.columns * matrix.element.bytes()));
+    let (rows, row_bytes) = (matrix.rows, matrix.columns * matrix.element.bytes());
+    let step = PIECE_BYTES.div_ceil(row_bytes).next_multiple_of(ALIGN);
     (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
 }
 

@@ -13,6 +13,7 @@ mod heads;
 mod linear;
 mod long;
 mod matrix;
+mod measure_rows;
 mod normalize;
 mod operand;
 mod pool;
@@ -22,6 +23,7 @@ mod randomize;
 mod rms_norm;
 mod rotate;
 mod runtime;
+mod scaling;
 mod split_f16;
 mod statistics;
 mod take;
@@ -29,6 +31,8 @@ mod transformer;
 mod triangles;
 mod wrappers;
 
+#[cfg(all(test, target_os = "linux"))]
+mod costs;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Cuda;
 use super::operand::{Operand, OperandView, ProductView, ROW_THREADS, WARP, row_threads};
 use super::runtime::Ptr;
+use super::scaling::fixed_scale;
 use crate::backend::{ALIGN, Norm, Residual, Update};
 use crate::error::Result;
 
@@ -39,7 +40,9 @@ pub(super) fn rms_norm(
         None => (ProductView::zeroed(), None),
     };
     let (output_norm, operand) = match output {
-        Some((norm, operand)) => (Some(norm), operand.resize(cuda, rows.len(), pitch)?),
+        Some((norm, operand)) => {
+            (Some(norm), operand.resize(cuda, [rows.len(), pitch], fixed_scale(norm.magnitude))?)
+        }
         None => (None, OperandView::zeroed()),
     };
     let launch = (cuda.gpu.kernel("rms_norm").grid([rows.len(), 1, 1]).block(row_threads(pitch)))

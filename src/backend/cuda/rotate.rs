@@ -1,8 +1,6 @@
 //! The rotary embedding, and the store of keys and values.
 
-use std::f32::consts::LOG2_E;
-
-use super::heads::{Layout, instance};
+use super::heads::{Form, Layout, instance};
 use super::operand::{Product, QUAD};
 use super::rms_norm::NormView;
 use super::{Batch, Cuda};
@@ -22,10 +20,12 @@ pub(super) fn rotate(
     store: &mut Heads<Cuda>,
 ) -> Result<()> {
     let Dimensions { heads, kv_heads, .. } = batch.dimensions;
-    let Attention { head_width, ref turns, ref head_norms, scale, .. } = *attention;
+    let Attention { head_width, ref turns, ref head_norms, .. } = *attention;
     let last = batch[batch.positions][chunk.rows.clone()].iter().copied().fold(0, u32::max);
     assert!((last as usize + 1) * head_width <= turns.capacity());
-    let layout = Layout::new(cuda, batch, chunk, attention);
+    let form = Form::choose(attention, qkv.heads);
+    store.queries.form = form;
+    let layout = Layout::new(batch, chunk, attention, form);
     layout.reserve(cuda, store)?;
 
     let norm = |at: usize| NormView::new(head_norms.as_ref().map(|norms| &norms[at]), head_width);
@@ -39,7 +39,7 @@ pub(super) fn rotate(
         .arg(turns.ptr())
         .arg(norm(0))
         .arg(norm(1))
-        .arg(scale * LOG2_E)
+        .arg(form.factors(attention))
         .arg(layout.view(store));
     // SAFETY: every position has its turns, the store has every slot, and each view was made for
     // this chunk's shape.

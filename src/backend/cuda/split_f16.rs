@@ -1,22 +1,25 @@
-//! Rows of f32 as scaled f16.
+//! Rows of any element type as scaled f16.
 
 use super::Cuda;
 use super::operand::{OperandView, ROW_THREADS, WARP, row_threads};
-use super::runtime::Buffer;
+use super::runtime::{Element, Ptr};
 use crate::error::Result;
 
 /// # Safety
-/// `to` is f16, and has room for `rows` rows and their scales.
+/// `from` holds `rows` rows as wide as those of `to`, which is f16 and has room for them and for
+/// any scales. The two are the same memory, of one element size, or do not overlap.
 pub(super) unsafe fn split_f16(
     cuda: &Cuda,
-    from: &Buffer<f32>,
+    (from, element): (Ptr<u8>, Element),
     rows: usize,
     to: OperandView,
 ) -> Result<()> {
-    let width = to.width as usize;
-    assert!(rows * width <= from.capacity());
-    let launch = cuda.gpu.kernel("split_f16").grid([rows, 1, 1]).block(row_threads(width));
-    let launch = launch.shared(ROW_THREADS / WARP * size_of::<f32>()).arg(from.ptr()).arg(to);
-    // SAFETY: `from` has the rows, and the caller answers for `to`.
+    let launch = (cuda.gpu.kernel("split_f16").grid([rows, 1, 1]))
+        .block(row_threads(to.width as usize))
+        .shared(ROW_THREADS / WARP * size_of::<f32>())
+        .arg(from)
+        .arg(element as u32)
+        .arg(to);
+    // SAFETY: the caller's promise.
     unsafe { launch.launch() }
 }

@@ -6,7 +6,7 @@ use super::Cuda;
 use super::matrix::PIECE_BYTES;
 use super::operand::{Operand, Product};
 use crate::backend::{
-    ALIGN, Attention, Heads, Matrix, Memory, Norm, Residual, Transformer, Update, Values,
+    ALIGN, Attention, Heads, Matrix, Memory, Norm, Purpose, Residual, Transformer, Update, Values,
 };
 use crate::checkpoint::Element;
 use crate::plan::Dimensions;
@@ -61,8 +61,8 @@ fn no_kernel_has_a_bank_conflict_or_wastes_sectors() {
         assert_cases_pass(&["attend/smollm2"]);
     });
     let kernels: Vec<_> = profile.lines().filter_map(|it| it.split_once(": launches")).collect();
-    // Four of `rotate`, eight of `attend`, and the five others.
-    assert_eq!(kernels.len(), 17, "{profile}");
+    // Four of `rotate`, eight of `attend`, and the six others.
+    assert_eq!(kernels.len(), 18, "{profile}");
     for (kernel, counts) in kernels {
         let counts = counts.split([' ', ',', ')']).filter_map(|word| word.parse().ok());
         let [_, wavefronts, ideal_wavefronts, sectors, ideal_sectors]: [usize; 5] =
@@ -79,7 +79,7 @@ fn with_cuda(precision: Precision, body: impl FnOnce(&Cuda)) {
 
 /// Makes the operand one row of `width` equal values.
 fn fill(cuda: &Cuda, operand: &mut Operand, width: usize, value: f32) {
-    let norm = Norm { weights: cuda.array(&vec![value; width]).unwrap(), width, epsilon: 0.0 };
+    let norm = Norm::new(cuda, &vec![value; width], width, 0.0).unwrap();
     let values = &mut cuda.array(&vec![1.0; width]).unwrap();
     let residual = Residual { values, pitch: width, rows: 0..1 };
     cuda.rms_norm(residual, None, Some((&norm, operand))).unwrap();
@@ -91,7 +91,11 @@ fn multiply(cuda: &Cuda, operand: &Operand, rows: usize, entry: fn(usize) -> f32
         to.chunks_mut(4).for_each(|to| to.copy_from_slice(&entry(row).to_le_bytes()));
     };
     let (columns, values) = (operand.width, Values::Rows(&fill));
-    let weight = cuda.weight(&Matrix { element: Element::F32, rows, columns, values }, None);
+    let weight = cuda.weight(
+        &Matrix { element: Element::F32, rows, columns, values },
+        None,
+        Purpose::General,
+    );
     let mut product = Product::default();
     cuda.linear(operand, &weight.unwrap(), &mut product).unwrap();
     product
@@ -149,10 +153,17 @@ fn one_infinite_value_spoils_only_the_rows_that_attend_to_it() {
         let batch = cuda.upload(plan).unwrap();
         let mut values = [[0.0; HEAD], [1.0; HEAD], [2.0; HEAD]].concat().repeat(rows);
         values[(spoilt + 1) * 3 * HEAD - 1] = f32::INFINITY;
-        let values = cuda.array(&values).unwrap();
+        let values = cuda.array(bytemuck::cast_slice(&values)).unwrap();
         let qkv = Product { parts: 1, rows, width: 3 * HEAD, values, ..Product::default() };
         let turns = Arc::new(cuda.array(&vec![0.5; rows * HEAD]).unwrap());
-        let attention = Attention { head_width: HEAD, turns, head_norms: None, scale: 1.0, window };
+        let attention = Attention {
+            head_width: HEAD,
+            turns,
+            amplitude: 1.0,
+            head_norms: None,
+            scale: 1.0,
+            window,
+        };
 
         let (chunk, mut heads) = (&batch.chunks[0], Heads::default());
         let (mut context, mut diagonal) = (cuda.operand(Element::F32), Default::default());

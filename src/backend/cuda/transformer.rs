@@ -1,12 +1,12 @@
 //! Hands each of the transformer's operations to the file that launches it.
 
-use super::heads::Keys;
+use super::heads::{Keys, Queries};
 use super::linear::Weight;
 use super::matrix::DeviceMatrix;
 use super::operand::{Operand, Product};
 use super::runtime::Buffer;
 use super::{Batch, Cuda, attend, embed, gate, linear, rms_norm, rotate};
-use crate::backend::{Attention, Heads, Matrix, Norm, Residual, Transformer, Update};
+use crate::backend::{Attention, Heads, Matrix, Norm, Purpose, Residual, Transformer, Update};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
@@ -17,7 +17,7 @@ impl Transformer for Cuda {
     type Weight = Weight;
     type Operand = Operand;
     type Product = Product;
-    type Queries = Buffer<half::bf16>;
+    type Queries = Queries;
     type Keys = Keys;
 
     fn exact(&self) -> Self {
@@ -25,11 +25,16 @@ impl Transformer for Cuda {
     }
 
     fn table(&self, matrix: &Matrix) -> Result<DeviceMatrix> {
-        DeviceMatrix::new(self, matrix, matrix.element.into())
+        DeviceMatrix::new(self, matrix)
     }
 
-    fn weight(&self, matrix: &Matrix, bias: Option<&[f32]>) -> Result<Weight> {
-        Weight::new(self, matrix, bias)
+    fn weight(
+        &self,
+        matrix: &Matrix,
+        bias: Option<&[f32]>,
+        purpose: Purpose<Self>,
+    ) -> Result<Weight> {
+        Weight::new(self, matrix, bias, purpose)
     }
 
     fn operand(&self, element: Element) -> Operand {
@@ -59,6 +64,10 @@ impl Transformer for Cuda {
         linear::linear(self, input, weight, product)
     }
 
+    fn accumulate(&self, input: &Operand, weight: &Weight, to: Residual<Self>) -> Result<bool> {
+        linear::accumulate(self, input, weight, to)
+    }
+
     fn gate(
         &self,
         input: &Operand,
@@ -68,7 +77,7 @@ impl Transformer for Cuda {
         output: &mut Operand,
     ) -> Result<()> {
         linear::linear(self, input, weight, scratch)?;
-        gate::gate(self, scratch, activation, output)
+        gate::gate(self, scratch, activation, weight.results.unit_scale, output)
     }
 
     fn rotate(

@@ -20,7 +20,8 @@ const WARP: usize = 32;
 pub(crate) fn check_wrappers(gpu: &Gpu) -> Result<Vec<(&'static str, f64)>> {
     let rng = &mut Rng::with_seed(0);
     Ok(vec![
-        ("mma_bf16", mma_bf16(gpu, rng)?),
+        ("mma_bf16", mma_halves(gpu, rng, "lone_mma_bf16", bf16::from_f32)?),
+        ("mma_f16", mma_halves(gpu, rng, "lone_mma_f16", f16::from_f32)?),
         ("mma_f64", mma_f64(gpu, rng)?),
         ("ldmatrix_x4", ldmatrix(gpu, rng, false)?),
         ("ldmatrix_x4_trans", ldmatrix(gpu, rng, true)?),
@@ -32,9 +33,14 @@ pub(crate) fn check_wrappers(gpu: &Gpu) -> Result<Vec<(&'static str, f64)>> {
     ])
 }
 
-fn mma_bf16(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {
+fn mma_halves<Half: Pod + Into<f64>>(
+    gpu: &Gpu,
+    rng: &mut Rng,
+    kernel: &'static str,
+    round: fn(f32) -> Half,
+) -> Result<f64> {
     let draw = |rng: &mut Rng| f32::from(rng.i8(..));
-    mma(gpu, rng, "lone_mma_bf16", [16, 16], |rng| bf16::from_f32(draw(rng)), draw)
+    mma(gpu, rng, kernel, [16, 16], |rng| round(draw(rng)), draw)
 }
 
 fn mma_f64(gpu: &Gpu, rng: &mut Rng) -> Result<f64> {

@@ -13,7 +13,8 @@ void sync_threads(Site site);
 void sync_warp(unsigned mask, Site site);
 uint64_t shuffle(unsigned mask, uint64_t value, int source_lane, Site site);
 unsigned ballot(unsigned mask, bool vote, Site site);
-float4 mma_m16n8k16(uint4 a, uint2 b, float4 c, Site site);
+enum class Half { BF16, F16 };
+float4 mma_m16n8k16(Half half, uint4 a, uint2 b, float4 c, Site site);
 double2 mma_m8n8k4(double a, double b, double2 c, Site site);
 uint4 load_matrices(const void* row, bool transpose, Site site);
 

@@ -32,11 +32,21 @@ __forceinline__ void store(void* to, T value) {
     }
 }
 
+__forceinline__ void mma_halves(sim::Half half, float (&d)[4], const uint32_t (&a)[4], uint2 b,
+                                sim::Site site) {
+    const float4 sums =
+        sim::mma_m16n8k16(half, {a[0], a[1], a[2], a[3]}, b, {d[0], d[1], d[2], d[3]}, site);
+    d[0] = sums.x, d[1] = sums.y, d[2] = sums.z, d[3] = sums.w;
+}
+
 __forceinline__ void mma_bf16(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
                               SIM_SITE) {
-    const float4 sums =
-        sim::mma_m16n8k16({a[0], a[1], a[2], a[3]}, {b0, b1}, {d[0], d[1], d[2], d[3]}, site);
-    d[0] = sums.x, d[1] = sums.y, d[2] = sums.z, d[3] = sums.w;
+    mma_halves(sim::Half::BF16, d, a, {b0, b1}, site);
+}
+
+__forceinline__ void mma_f16(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                             SIM_SITE) {
+    mma_halves(sim::Half::F16, d, a, {b0, b1}, site);
 }
 
 __forceinline__ void mma_f64(double (&d)[2], double a, double b, SIM_SITE) {

@@ -23,11 +23,6 @@ void require_full(unsigned mask, Site site) {
     }
 }
 
-void unpack(uint32_t pair, float& first, float& second) {
-    first = from_bf16(pair);
-    second = from_bf16(pair >> 16);
-}
-
 }  // namespace
 
 void sync_warp(unsigned mask, Site site) {
@@ -51,7 +46,11 @@ unsigned ballot(unsigned mask, bool vote, Site site) {
     return result;
 }
 
-float4 mma_m16n8k16(uint4 a, uint2 b, float4 c, Site site) {
+float4 mma_m16n8k16(Half half, uint4 a, uint2 b, float4 c, Site site) {
+    const auto unpack = [half](uint32_t pair, float& first, float& second) {
+        first = half == Half::F16 ? from_f16(pair) : from_bf16(pair);
+        second = half == Half::F16 ? from_f16(pair >> 16) : from_bf16(pair >> 16);
+    };
     using Row = float __attribute__((vector_size(8 * sizeof(float))));
     static float A[16][16];
     alignas(Row) static float B[16][8], C[16][8], D[16][8];
