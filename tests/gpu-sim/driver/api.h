@@ -38,7 +38,4 @@ extern struct Counters {
     size_t streams;
 } counters;
 
-// Counts the stream, at its first use.
-void use_stream(void* handle);
-
 }  // namespace sim

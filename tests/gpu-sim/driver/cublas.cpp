@@ -5,6 +5,7 @@
 
 #include "device/halves.h"
 #include "driver/api.h"
+#include "driver/order.h"
 #include "machine/fault.h"
 #include "machine/memory.h"
 #include "machine/traffic.h"
@@ -179,7 +180,6 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
                         const char* b_data, int b_type, int ldb, const float* beta, char* c_data,
                         int c_type, int ldc, int compute_type, int /* algorithm */) {
     Call call;
-    use_stream(handle->stream);
     if (compute_type != CUBLAS_COMPUTE_32F) {
         fault("not simulated", nullptr, "compute type %d", compute_type);
     }
@@ -203,7 +203,9 @@ EXPORT int cublasGemmEx(Handle* handle, unsigned op_a, unsigned op_b, int m, int
     }
     if (*beta != 0) c.check_readable();
     c.check_writable();
-    count_traffic("cuBLAS", finish_footprint());
+    Footprint footprint = finish_footprint();
+    count_traffic("cuBLAS", footprint);
+    queue_operation(stream_of(handle->stream), "a product", std::move(footprint));
     ++counters.products;
     // Without a workspace of the caller's, cuBLAS may allocate its own.
     if (!handle->workspace) ++counters.allocations;

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "driver/api.h"
+#include "driver/order.h"
 #include "machine/fault.h"
 #include "machine/scheduler.h"
 #include "machine/settings.h"
@@ -128,11 +129,12 @@ EXPORT Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
     if (parameters) fault("not simulated", nullptr, "arguments as a list of pointers");
     const uint3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     check_shape(*function, grid, block, shared);
-    use_stream(stream);
     ++counters.launches;
     start_footprint();
     run_grid(function->kernel, grid, block, shared, take_arguments(function->kernel, extra));
-    count_traffic(function->kernel.name, finish_footprint());
+    Footprint footprint = finish_footprint();
+    count_traffic(function->kernel.name, footprint);
+    queue_operation(stream_of(stream), function->kernel.name, std::move(footprint));
     return CUDA_SUCCESS;
 }
 

@@ -1,18 +1,19 @@
 // Memory, copies, streams and events.
 //
-// The device's side of everything happens at once. The host's side of a copy through pinned memory
-// happens as late as it may, at the wait that covers it: only then does a download arrive, and
-// until then an upload's source must stay as it was.
+// The device's side of everything happens at once, and order.h checks that it could have happened
+// later. The host's side of a copy through pinned memory happens as late as it may, at the wait
+// that covers it: only then does a download arrive, and until then an upload's source must stay as
+// it was.
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include <deque>
+#include <list>
 #include <map>
-#include <memory>
 #include <vector>
 
 #include "driver/api.h"
+#include "driver/order.h"
 #include "machine/fault.h"
 #include "machine/memory.h"
 #include "machine/settings.h"
@@ -20,7 +21,7 @@
 namespace sim {
 namespace {
 
-constexpr unsigned CU_EVENT_DISABLE_TIMING = 2;
+constexpr unsigned CU_STREAM_NON_BLOCKING = 1, CU_EVENT_DISABLE_TIMING = 2;
 constexpr int CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9;
 
 struct Pinned {
@@ -32,43 +33,21 @@ struct Pinned {
 auto& pinned_blocks = *new std::map<const char*, Pinned>;
 
 struct Copy {
-    uint64_t position;
+    Clock end;
     bool download;
     char* host;
     Pinned* block;
     std::vector<char> bytes;
 };
 
-struct Queue {
-    std::deque<Copy> copies;
-    // Copies and events are numbered from 1. The host has waited for those up to `reached`.
-    uint64_t queued, reached;
-    bool used;
-};
-
-// Shared with its events, which may outlive it.
-using Stream = std::shared_ptr<Queue>;
+// The copies through pinned memory that the host has not waited for, in the order of the calls.
+auto& copies = *new std::list<Copy>;
 
 struct Event {
-    bool timing;
-    // Null until it is recorded.
-    Stream stream;
-    uint64_t position;
+    bool timing, recorded;
+    Clock clock;
     double milliseconds;
 };
-
-// Handles 0 and 1 stand for the legacy default stream, and 2 for the calling thread's own.
-Stream& stream_of(void* handle) {
-    static auto& legacy = *new Stream(new Queue());
-    static thread_local auto& own = *new Stream(new Queue());
-    const uintptr_t number = uintptr_t(handle);
-    Stream& stream = number < 2 ? legacy : number == 2 ? own : *static_cast<Stream*>(handle);
-    if (!stream->used) ++counters.streams;
-    stream->used = true;
-    return stream;
-}
-
-Queue& queue_of(void* handle) { return *stream_of(handle); }
 
 // The pinned block that a copy goes through, or null for pageable memory.
 Pinned* pinned_at(const char* host, size_t bytes) {
@@ -81,16 +60,17 @@ Pinned* pinned_at(const char* host, size_t bytes) {
     return &block;
 }
 
-void defer(Queue& queue, bool download, char* host, Pinned* block, const char* from, size_t bytes) {
+void defer(const Clock& end, bool download, char* host, Pinned* block, const char* from,
+           size_t bytes) {
     ++block->copies_in_flight;
-    queue.copies.push_back({++queue.queued, download, host, block, {from, from + bytes}});
+    copies.push_back({end, download, host, block, {from, from + bytes}});
 }
 
-void wait_until(Queue& queue, uint64_t position) {
+void wait_until(const Clock& clock) {
     ++counters.synchronizations;
-    for (; !queue.copies.empty() && queue.copies.front().position <= position;
-         queue.copies.pop_front()) {
-        const Copy& copy = queue.copies.front();
+    note_host_wait(clock);
+    copies.remove_if([](const Copy& copy) {
+        if (!host_has_waited_for(copy.end)) return false;
         if (copy.download) {
             memcpy(copy.host, copy.bytes.data(), copy.bytes.size());
         } else if (memcmp(copy.host, copy.bytes.data(), copy.bytes.size()) != 0) {
@@ -98,13 +78,11 @@ void wait_until(Queue& queue, uint64_t position) {
                   "the source of an upload of %zu bytes changed before a wait", copy.bytes.size());
         }
         --copy.block->copies_in_flight;
-    }
-    if (position > queue.reached) queue.reached = position;
+        return true;
+    });
 }
 
 }  // namespace
-
-void use_stream(void* handle) { stream_of(handle); }
 
 EXPORT Status cuMemGetInfo_v2(size_t* free, size_t* total) {
     Call call;
@@ -153,11 +131,11 @@ EXPORT Status cuMemcpyHtoDAsync_v2(char* device, char* host, size_t bytes, Strea
     Call call;
     ++counters.uploads;
     counters.upload_bytes += bytes;
+    start_footprint();
     check_bulk_write(device, bytes, "an upload");
     memcpy(device, host, bytes);
-    use_stream(stream);
-    if (Pinned* block = pinned_at(host, bytes))
-        defer(queue_of(stream), false, host, block, host, bytes);
+    const Clock end = queue_operation(stream_of(stream), "an upload", finish_footprint());
+    if (Pinned* block = pinned_at(host, bytes)) defer(end, false, host, block, host, bytes);
     return CUDA_SUCCESS;
 }
 
@@ -166,14 +144,15 @@ EXPORT Status cuMemcpyDtoHAsync_v2(char* host, const char* device, size_t bytes,
     Call call;
     ++counters.downloads;
     counters.download_bytes += bytes;
+    start_footprint();
     check_bulk_read(device, bytes, "a download");
-    Queue& queue = queue_of(stream);
+    const Clock end = queue_operation(stream_of(stream), "a download", finish_footprint());
     if (Pinned* block = pinned_at(host, bytes)) {
-        defer(queue, true, host, block, device, bytes);
+        defer(end, true, host, block, device, bytes);
         // NaN in every floating-point type, for whoever reads too early.
         memset(host, 0xff, bytes);
     } else {
-        wait_until(queue, queue.queued);
+        wait_until(end);
         memcpy(host, device, bytes);
     }
     return CUDA_SUCCESS;
@@ -181,8 +160,9 @@ EXPORT Status cuMemcpyDtoHAsync_v2(char* host, const char* device, size_t bytes,
 
 EXPORT Status cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
     Call call;
-    use_stream(stream);
+    start_footprint();
     copy_to_start(to, from, bytes);
+    queue_operation(stream_of(stream), "a copy", finish_footprint());
     return CUDA_SUCCESS;
 }
 
@@ -196,34 +176,40 @@ EXPORT Status cuPointerGetAttribute(int* ordinal, int attribute, const void* add
     return CUDA_SUCCESS;
 }
 
-// It is counted, but delivers no copy: whoever needs one waits for its stream or for an event.
 EXPORT Status cuCtxSynchronize() {
     Call call;
-    ++counters.synchronizations;
+    wait_until(end_of_all_streams());
     return CUDA_SUCCESS;
 }
 
-EXPORT Status cuStreamCreate(Stream** stream, unsigned /* flags */) {
+EXPORT Status cuStreamCreate(Stream** stream, unsigned flags) {
     Call call;
-    *stream = new Stream(new Queue());
+    *stream = create_stream(flags & CU_STREAM_NON_BLOCKING);
     return CUDA_SUCCESS;
 }
 
-EXPORT Status cuStreamDestroy_v2(Stream* stream) {
+// It does not wait for the stream's work.
+EXPORT Status cuStreamDestroy_v2(Stream*) {
     Call call;
-    delete stream;
     return CUDA_SUCCESS;
 }
 
 EXPORT Status cuStreamSynchronize(Stream* stream) {
     Call call;
-    wait_until(queue_of(stream), queue_of(stream).queued);
+    wait_until(end_of(stream_of(stream)));
+    return CUDA_SUCCESS;
+}
+
+// It waits for the event's latest record at the time of the call, or for nothing if there is none.
+EXPORT Status cuStreamWaitEvent(Stream* stream, Event* event, unsigned /* flags */) {
+    Call call;
+    queue_action(stream_of(stream), event->clock);
     return CUDA_SUCCESS;
 }
 
 EXPORT Status cuEventCreate(Event** event, unsigned flags) {
     Call call;
-    *event = new Event{!(flags & CU_EVENT_DISABLE_TIMING), nullptr, 0, 0};
+    *event = new Event{!(flags & CU_EVENT_DISABLE_TIMING)};
     return CUDA_SUCCESS;
 }
 
@@ -237,15 +223,15 @@ EXPORT Status cuEventRecord(Event* event, Stream* stream) {
     Call call;
     timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    event->position = ++queue_of(stream).queued;
-    event->stream = stream_of(stream);
+    event->clock = queue_action(stream_of(stream));
+    event->recorded = true;
     event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
     return CUDA_SUCCESS;
 }
 
 EXPORT Status cuEventSynchronize(Event* event) {
     Call call;
-    if (event->stream) wait_until(*event->stream, event->position);
+    if (event->recorded) wait_until(event->clock);
     return CUDA_SUCCESS;
 }
 
@@ -253,8 +239,8 @@ EXPORT Status cuEventSynchronize(Event* event) {
 EXPORT Status cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
     Call call;
     for (const Event* event : {start, end}) {
-        if (!event->timing || !event->stream) return CUDA_ERROR_INVALID_HANDLE;
-        if (event->position > event->stream->reached) return CUDA_ERROR_NOT_READY;
+        if (!event->timing || !event->recorded) return CUDA_ERROR_INVALID_HANDLE;
+        if (!host_has_waited_for(event->clock)) return CUDA_ERROR_NOT_READY;
     }
     *milliseconds = end->milliseconds - start->milliseconds;
     return CUDA_SUCCESS;

@@ -4,4 +4,6 @@ mod controls;
 mod costs;
 mod host;
 mod kernels;
+mod observer;
+mod streams;
 mod traffic;

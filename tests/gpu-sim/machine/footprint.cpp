@@ -15,17 +15,20 @@ Footprint& current = *new Footprint;
 
 TouchedPage& touched_page(Region& region, size_t index) {
     TouchedPage*& page = region.touched[index];
-    if (!page) page = &current.emplace_back(TouchedPage{&region, index, {}, {}});
+    if (!page) page = &current.emplace_back(TouchedPage{region.base + index * races::PAGE_BYTES});
     return *page;
 }
 
 }  // namespace
 
-void start_footprint() { recording = settings.traffic; }
+void start_footprint() { recording = settings.checks || settings.traffic; }
 
 Footprint finish_footprint() {
     recording = false;
-    for (const TouchedPage& page : current) page.region->touched[page.index] = nullptr;
+    for (const TouchedPage& page : current) {
+        Region& region = *region_near(page.start);
+        region.touched[region.offset_of(page.start) / races::PAGE_BYTES] = nullptr;
+    }
     return std::exchange(current, {});
 }
 

@@ -131,9 +131,11 @@ void check_bulk_write(void* address, size_t bytes, const char* what) {
 
 void copy_to_start(void* to, const void* from, size_t bytes) {
     Region& target = region_holding(to, bytes, "a copy");
-    const Region& source = region_holding(from, bytes, "a copy");
+    Region& source = region_holding(from, bytes, "a copy");
     if (target.base != to || source.base != from)
         fault("not simulated", nullptr, "a copy from or to the middle of an allocation");
+    touch(source, from, bytes, false);
+    touch(target, to, bytes, true);
     memcpy(to, from, bytes);
     visit_bits(target, to, bytes, [&](uint16_t& word, unsigned mask, size_t at) {
         word = (word & ~mask) | (source.written[at / 16] & mask);
