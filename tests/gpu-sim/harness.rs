@@ -11,26 +11,33 @@ const FINISHED: &str = "gpu-sim: the test's body finished";
 
 /// What became of a test's body.
 pub struct Outcome {
-    finished: bool,
+    /// Whether the body ran to its end, and the process then succeeded.
+    pub finished: bool,
     /// All that the process printed.
     pub output: String,
 }
 
 /// Runs `body` on the simulator with these variables set. A test can call this once.
 pub fn simulate(variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
+    simulate_under(&["run"], variables, body)
+}
+
+/// The same under any script of `tests/gpu-sim`, which is the first word. Its options follow.
+pub fn simulate_under(words: &[&str], variables: &[(&str, &str)], body: impl FnOnce()) -> Outcome {
     if env::var_os(INSIDE).is_some() {
         body();
         eprintln!("{FINISHED}");
         process::exit(0);
     }
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
-    let result = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu-sim/run"))
+    let result = Command::new(format!("{}/tests/gpu-sim/{}", env!("CARGO_MANIFEST_DIR"), words[0]))
+        .args(&words[1..])
         .arg(env::current_exe().unwrap())
         .args([&test, "--exact", "--include-ignored", "--nocapture"])
         .env(INSIDE, "1")
         .envs(variables.iter().copied())
         .output()
-        .expect("bash runs tests/gpu-sim/run");
+        .expect("the script starts");
     let output = String::from_utf8_lossy(&[result.stdout, result.stderr].concat()).into_owned();
     Outcome { finished: result.status.success() && output.contains(FINISHED), output }
 }

@@ -10,14 +10,22 @@
 
 #define __device__
 #define __host__
+#ifdef SIM_COVERAGE
+// Only an ordinary inline function is kept, and so reported, when nothing calls it.
+#define __forceinline__ inline
+#else
 #define __forceinline__ inline __attribute__((always_inline))
+#endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 // The scheduler rewrites these whenever it switches threads. To one thread they are constant, and
 // saying so keeps the memory hooks off them.
 #pragma GCC visibility push(hidden)
 extern const uint3 threadIdx asm("sim_thread_index");
+// For coverage `run` replaces each read of an axis, so any other use must not compile.
+#ifndef SIM_COVERAGE
 extern const uint3 blockIdx asm("sim_block_index");
+#endif
 extern const uint3 blockDim asm("sim_block_size");
 extern const uint3 gridDim asm("sim_grid_size");
 #pragma GCC visibility pop

@@ -29,6 +29,9 @@ Bits128 load_16(const void* from);
 void store_8(void* to, uint64_t value);
 void store_16(void* to, Bits128 value);
 
+// machine/axes.cpp. In the build for coverage, `run` puts this in place of blockIdx.x, .y and .z.
+unsigned read_block_index(char axis);
+
 // machine/memory.cpp
 [[gnu::const]] void* shared_memory();
 

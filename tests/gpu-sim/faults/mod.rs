@@ -2,6 +2,7 @@
 
 mod controls;
 mod costs;
+mod coverage;
 mod host;
 mod kernels;
 mod observer;

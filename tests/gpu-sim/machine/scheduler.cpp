@@ -7,6 +7,7 @@
 
 #include "device/instructions.h"
 #include "machine/async_copy.h"
+#include "machine/axes.h"
 #include "machine/fault.h"
 #include "machine/fiber.h"
 #include "machine/memory.h"
@@ -150,6 +151,7 @@ void run_grid(const Kernel& kernel, uint3 grid, uint3 block, size_t shared, cons
     races::start_launch();
     running.kernel = &kernel;
     if (settings.profile) profile_launch(kernel);
+    if (settings.coverage) note_grid(kernel, grid);
     for (block_index.z = 0; block_index.z < grid.z; ++block_index.z) {
         for (block_index.y = 0; block_index.y < grid.y; ++block_index.y) {
             for (block_index.x = 0; block_index.x < grid.x; ++block_index.x) run_block(shared);

@@ -56,6 +56,7 @@ bool read_switch(const char* name) {
     variable("GPU_SIM_COUNTERS", nullptr),
     variable("GPU_SIM_PROFILE", nullptr),
     variable("GPU_SIM_TRAFFIC", nullptr),
+    variable("GPU_SIM_COVERAGE", nullptr),
 };
 
 }  // namespace sim

@@ -21,6 +21,8 @@ struct Settings {
     const char* counters;
     const char* profile;
     const char* traffic;
+    // A directory to write into at exit, or null.
+    const char* coverage;
 };
 
 extern const Settings settings __attribute__((visibility("hidden")));
