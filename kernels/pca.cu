@@ -62,7 +62,7 @@ __device__ __forceinline__ double centred_products(const Span& span, double* mat
         if (lane == 0) matrix[i * count + j] = matrix[j * count + i] = sum;
     }
     __syncthreads();
-    if (threadIdx.x < count) {
+    if (int(threadIdx.x) < count) {
         double sum = 0;
         for (int row = 0; row < count; ++row) sum += matrix[row * count + threadIdx.x];
         means[threadIdx.x] = sum / count;

@@ -28,9 +28,11 @@ struct Shape {
 
 const SMALL: Shape =
     Shape { name: "small", width: 40, lengths: &[9, 1, 35, 2], ridge: 0.0, odd: None };
-const SHAPES: [Shape; 5] = [
+const SHAPES: [Shape; 6] = [
     SMALL,
     Shape { name: "longer-than-wide", width: 12, lengths: &[20, 12], ..SMALL },
+    // More tokens in all than a block of `token_attention` has threads.
+    Shape { name: "many-spans", width: 12, lengths: &[12; 43], ..SMALL },
     Shape { name: "ridge", width: 12, lengths: &[20], ridge: 0.01, odd: Some((3, 0.0)) },
     Shape { name: "zero-state", lengths: &[3, 7], odd: Some((5, 0.0)), ..SMALL },
     Shape { name: "not-finite", lengths: &[3, 7], odd: Some((5, f32::NAN)), ..SMALL },

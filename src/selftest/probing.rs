@@ -125,6 +125,7 @@ pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
         ("last", Some(Pooling::Last), 600, &[1, 1, 1][..]),
         ("mean", Some(Pooling::Mean), 600, &[1, 20, 110]),
         ("max", Some(Pooling::Max), 72, &[1, 20, 110]),
+        ("max-wide", Some(Pooling::Max), 600, &[1, 20]),
         ("softmax", None, 64, &[1, 20, 110]),
         ("pca", Some(Pooling::Pca), 72, &[1, 2, 4, 13, 20]),
         ("pca-longer-than-wide", Some(Pooling::Pca), 24, &[37]),

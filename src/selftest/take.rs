@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use super::case::{Case, Repeat, relative_error};
 use super::inputs::noise;
 use super::operands::widen;
-use crate::backend::{Foreign, Logits, Move, Observing};
+use crate::backend::{ALIGN, Foreign, Logits, Move, Observing};
 use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::plan::{Dimensions, List, Plan, Readings, Rows, Tuning, Wanted};
@@ -48,11 +48,12 @@ const PLAIN: Shape = Shape {
     window: usize::MAX,
 };
 
-const SHAPES: [Shape; 5] = [
+const SHAPES: [Shape; 6] = [
     PLAIN,
     Shape { name: "f16-transposed", element: Element::F16, layout: Layout::Transposed, ..PLAIN },
     Shape { name: "f32-odd", element: Element::F32, heads: 3, kv_heads: 1, columns: 21, ..PLAIN },
     Shape { name: "scattered-window", layout: Layout::Scattered, window: 9, ..PLAIN },
+    Shape { name: "head-128", heads: 2, kv_heads: 1, columns: 128, ..PLAIN },
     Shape { name: "head-256", heads: 1, kv_heads: 1, columns: 256, ..PLAIN },
 ];
 
@@ -134,8 +135,9 @@ fn upload<B: Observing>(backend: &B, shape: Shape) -> Result<(B::Batch, List<Mov
     Ok((backend.upload(Arc::new(plan))?, moves))
 }
 
-fn rows<B: Observing>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f64> {
-    let ((batch, moves), pitch) = (upload(backend, shape)?, shape.columns.next_multiple_of(16));
+/// Sums two tensors into rows of `pitch`.
+fn rows<B: Observing>(backend: &B, shape: Shape, pitch: usize, repeat: Repeat) -> Result<f64> {
+    let (batch, moves) = upload(backend, shape)?;
     let [first, second] =
         [1, 2].map(|seed| Tensor::drawn(backend, shape, [1, shape.columns], seed));
     let (first, second, mut to) = (first?, second?, B::Array::default());
@@ -197,7 +199,9 @@ pub(crate) fn cases<B: Observing>() -> Vec<Case<B>> {
     let of_shape = |shape: Shape| {
         let name = |operation| format!("{operation}/{}", shape.name);
         [
-            Case::new(name("take_rows"), 1e-7, move |it, repeat| rows(it, shape, repeat)),
+            Case::new(name("take_rows"), 1e-7, move |it, repeat| {
+                rows(it, shape, shape.columns.next_multiple_of(ALIGN), repeat)
+            }),
             Case::new(name("diagonal_from_sums"), 1e-6, move |it, repeat| {
                 diagonal(it, shape, true, repeat)
             }),
@@ -206,7 +210,11 @@ pub(crate) fn cases<B: Observing>() -> Vec<Case<B>> {
             }),
         ]
     };
-    SHAPES.into_iter().flat_map(of_shape).collect()
+    // Log diagonals are kept without padding, in rows as long as the model has heads.
+    let unpadded = Case::new("take_rows/odd-pitch", 1e-7, |it, repeat| {
+        rows(it, Shape { columns: 9, ..PLAIN }, 9, repeat)
+    });
+    SHAPES.into_iter().flat_map(of_shape).chain([unpadded]).collect()
 }
 
 #[cfg(test)]
