@@ -26,7 +26,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/oracle"))
 import reference
-from reference import JITTER, STATISTICS, Json, decoder_blocks, warnings
+from reference import JITTER, STATISTICS, Json, decoder_blocks, length_warnings
 
 MODES = ("loop", "batched", "packed")
 DTYPES = ("bfloat16", "float32")
@@ -121,7 +121,7 @@ def score(model: Any, requests: list[Sequences], mode: str) -> list[Json]:
         if len(own) > 1:
             z = (own[0] - own[1:].mean(0)) / own[1:].std(0, correction=0)
             record["normalized"] = dict(zip(STATISTICS, z.tolist(), strict=True))
-        records.append({**record, "warnings": warnings(record, sequences)})
+        records.append({**record, "warnings": length_warnings(sequences)})
     return records
 
 

@@ -85,3 +85,16 @@ fn comparison_refuses_a_small_error_and_a_missing_value() {
         assert!(!tolerance::mismatches(&right, &wrong, precision).is_empty());
     }
 }
+
+#[test]
+fn comparison_refuses_a_missing_an_unexpected_and_a_repeated_warning() {
+    let right = expected("llama", "expected.jsonl");
+    let at = right.iter().position(|record| record["id"] == "other lengths").unwrap();
+    let (due, planted) = (&right[at]["warnings"][0], json!({"code": "near_singular"}));
+    for warnings in [json!([]), json!([due, planted]), json!([due, due])] {
+        let mut wrong = right.clone();
+        wrong[at]["warnings"] = warnings;
+        let found = tolerance::mismatches(&right, &wrong, "fast");
+        assert!(matches!(&found[..], [only] if only.contains("the warnings are")), "{found:?}");
+    }
+}

@@ -66,8 +66,12 @@ fn figures(expected: &[Value], actual: &[Value]) -> BTreeMap<&'static str, f64> 
     ])
 }
 
-fn warning_codes(record: &Value) -> Vec<&Value> {
-    record["warnings"].as_array().unwrap().iter().map(|warning| &warning["code"]).collect()
+/// In a fixed order, and with any code that is repeated.
+fn warning_codes(record: &Value) -> Vec<&str> {
+    let warnings = record["warnings"].as_array().unwrap();
+    let mut codes: Vec<_> = warnings.iter().map(|it| it["code"].as_str().unwrap()).collect();
+    codes.sort_unstable();
+    codes
 }
 
 /// Everything in which the results are not the oracle's.
@@ -77,8 +81,10 @@ pub fn mismatches(expected: &[Value], actual: &[Value], precision: &str) -> Vec<
     for (want, got) in expected.iter().zip(actual) {
         assert_eq!(want["token_count"], got["token_count"]);
         assert_eq!(want.get("normalized").is_some(), got.get("normalized").is_some());
-        let missing = warning_codes(want).into_iter().filter(|it| !warning_codes(got).contains(it));
-        found.extend(missing.map(|code| format!("{}: no warning {code}", want["id"])));
+        let (given, wanted) = (warning_codes(got), warning_codes(want));
+        if given != wanted {
+            found.push(format!("{}: the warnings are {given:?}, expected {wanted:?}", want["id"]));
+        }
     }
     let limits: BTreeMap<String, BTreeMap<String, f64>> =
         serde_json::from_str(include_str!("tolerances.json")).unwrap();

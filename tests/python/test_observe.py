@@ -89,6 +89,9 @@ def test_real_model_gives_the_oracles_values() -> None:
     tokenizer = reference.load_tokenizer(name, requests)
     for request in requests:
         request["tokens"], *request["variants"] = reference.token_sequences(request, tokenizer)
+    # An observer sees only tokens, so it cannot tell that a text answer lacks alternatives.
+    for record in expected:
+        record["warnings"] = [it for it in record["warnings"] if it["code"] != "no_alternatives"]
     results = observed(load(name), requests, "left")
     check(expected, results, "exact")
 
