@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from gpu_check.shapes import SHAPES, shape_config
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -30,7 +31,6 @@ from reference import JITTER, STATISTICS, Json, decoder_blocks, length_warnings
 
 MODES = ("loop", "batched", "packed")
 DTYPES = ("bfloat16", "float32")
-SHAPES = Path(__file__).resolve().parents[1] / "src/checkpoint/shapes"
 
 Sequences = list[list[int]]
 
@@ -126,9 +126,9 @@ def score(model: Any, requests: list[Sequences], mode: str) -> list[Json]:
 
 
 def load_model(name: str, dtype: str, device: str) -> Any:
-    if name not in {path.stem for path in SHAPES.iterdir()}:
+    if name not in SHAPES:
         return reference.load_model(name, getattr(torch, dtype)).to(device)
-    config = AutoConfig.for_model(**json.loads((SHAPES / f"{name}.json").read_text()))
+    config = AutoConfig.for_model(**shape_config(name))
     torch.manual_seed(0)
     with torch.device(device):
         return AutoModelForCausalLM.from_config(

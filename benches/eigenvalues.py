@@ -99,6 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--matrices", type=int, default=7168)
+    parser.add_argument("--seconds", type=int, default=3, help="as for `gramlens bench`")
     add_binary_options(parser)
     parser.add_argument("--peer-device", help="default: --device")
     args = parser.parse_args()
@@ -106,7 +107,7 @@ def main() -> None:
     if device.index is not None:
         torch.cuda.set_device(device)
     command = [*args.gramlens, "bench", "--eigenvalues", str(args.size), "--device", args.device]
-    command += ["--matrices", str(args.matrices)]
+    command += ["--matrices", str(args.matrices), "--seconds", str(args.seconds)]
     ours, theirs = [], []
     for _ in range(ROUNDS):
         report = json.loads(subprocess.check_output([*command, "--json"]))

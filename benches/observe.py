@@ -3,6 +3,9 @@
 
     observe.py HuggingFaceTB/SmolLM2-135M-Instruct benches/inputs/bench-paper.jsonl
 
+The model may also be a shape of `gramlens bench --shape`. Its results are first held to the
+oracle's formulas on the tensors of the very pass that was observed, which works in any dtype.
+
 All run the same padded batches, with each variant as a sequence of its own, and take turns.
 The peer is baseline.py's `batched`. It needs eager attention, whose weights it reads, so its added
 time is taken over the bare pass with that. `observe` runs with SDPA and an attention mask, as a
@@ -13,13 +16,16 @@ products, which are the same in every way, so the times are also given without t
 """
 
 import argparse
+import itertools
 import json
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import baseline
 import reference
@@ -27,6 +33,7 @@ import torch
 from baseline import Sequences
 from compare import check
 from torch.nn.utils.rnn import pad_sequence
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import gramlens
 
@@ -90,6 +97,40 @@ def numbered(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return json.loads(json.dumps([it | {"id": at} for at, it in enumerate(results)], default=list))
 
 
+def parity(model: Any, requests: list[Sequences]) -> str:
+    """The errors of one observed pass with SDPA, if they are within the tolerance of `exact`."""
+    states: list[torch.Tensor] = []
+    diagonals: list[torch.Tensor] = []
+    attend = ALL_ATTENTION_FUNCTIONS["sdpa"]
+
+    def on_block(_block: Any, _input: Any, out: Any) -> None:
+        states.append(out[0] if isinstance(out, tuple) else out)
+
+    def recording(module: Any, queries: Any, keys: Any, values: Any, mask: Any, **more: Any) -> Any:
+        repeated = keys.double().repeat_interleave(queries.shape[1] // keys.shape[1], dim=1)
+        logits = more["scaling"] * queries.double() @ repeated.mT
+        visible = torch.ones_like(logits, dtype=torch.bool).tril() if mask is None else mask
+        diagonals.append(logits.where(visible, -torch.inf).softmax(-1).diagonal(dim1=2, dim2=3))
+        return attend(module, queries, keys, values, mask, **more)
+
+    model.set_attn_implementation("sdpa")
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(ALL_ATTENTION_FUNCTIONS._global_mapping, sdpa=recording))
+        for block in reference.decoder_blocks(model):
+            stack.enter_context(block.register_forward_hook(on_block))
+        actual = observed(gramlens.observe(model), model, requests)
+
+    expected, entries = [], itertools.count()
+    for sequences in requests:
+        places = [(next(entries), len(sequence)) for sequence in sequences]
+        scores = [
+            reference.score_span([h[i, :m] for h in states], [d[i, :, :m] for d in diagonals], 0.0)
+            for i, m in places
+        ]
+        expected.append(reference.result({}, sequences, scores))
+    return check(numbered(expected), numbered(actual), "exact")
+
+
 @torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -107,7 +148,12 @@ def main() -> None:
     requests = [json.loads(line, parse_float=str) for line in lines]
     tokenizer = reference.load_tokenizer(args.model, requests)
     sequences = [reference.token_sequences(it, tokenizer) for it in requests]
-    model = reference.load_model(args.model, getattr(torch, args.dtype)).to(args.device)
+    torch.set_float32_matmul_precision("highest")  # some containers turn TF32 on
+    model = baseline.load_model(args.model, args.dtype, args.device)
+    # With padding, PyTorch attends by another kernel and the observer leaves rows out.
+    shortened = [sequence[:-2] for sequence in sequences[0]]
+    for name, batch in {"one request": sequences[:1], "padded": [sequences[0], shortened]}.items():
+        print(f"errors, {name}: {parity(model, batch)}", flush=True)
 
     products, turns = Products(model), ways(model)
     whole: dict[str, list[float]] = {name: [] for name in turns}

@@ -33,7 +33,7 @@ SUBJECTS = {
 
 
 def continuation(model: Any, prompt: list[int], most: int) -> Json:
-    tokens = torch.tensor([prompt])
+    tokens = torch.tensor([prompt], device=model.device)
     output = model.generate(
         tokens,
         attention_mask=torch.ones_like(tokens),

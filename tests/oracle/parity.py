@@ -12,6 +12,7 @@ import itertools
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from compare import LIMITS, Mismatch, check, records
@@ -33,18 +34,18 @@ def add_binary_options(parser: argparse.ArgumentParser) -> None:
 
 
 def agrees(command: list[str], expected: Path, precision: str) -> bool:
-    """Runs a `gramlens score` command and prints one line about its results."""
+    """Runs a `gramlens score` command and prints one line about its results, in one write."""
     label = f"{expected.parent.name}/{expected.name}, {precision}"
     run = subprocess.run([*command, "--precision", precision], capture_output=True)
     try:
         if run.returncode:
             raise Mismatch(f"exit status {run.returncode}: {run.stderr.decode().strip()}")
         wanted, found = expected.read_bytes().splitlines(), run.stdout.splitlines()
-        print(f"{label}: {check(records(wanted), records(found), precision)}", flush=True)
+        verdict, is_equal = check(records(wanted), records(found), precision), True
     except Mismatch as mismatch:
-        print(f"{label}: FAILED: {mismatch}", flush=True)
-        return False
-    return True
+        verdict, is_equal = f"FAILED: {mismatch}", False
+    print(f"{label}: {verdict}\n", end="", flush=True)
+    return is_equal
 
 
 def score_command(args: argparse.Namespace, model: str | Path, directory: Path) -> list[str]:
@@ -56,15 +57,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directories", nargs="+", type=Path)
     parser.add_argument("--model")
+    parser.add_argument("--jobs", type=int, default=1, help="comparisons that run at once")
     add_binary_options(parser)
     args = parser.parse_args()
-    failures = 0
-    for directory, file, precision in itertools.product(args.directories, RESULTS, LIMITS):
+
+    def compare(case: tuple[Path, str, str]) -> bool:
+        directory, file, precision = case
         span, ridge = RESULTS[file]
         command = score_command(args, args.model or directory, directory)
         command += ["--span", span, "--ridge", str(ridge)]
-        failures += not agrees(command, directory / file, precision)
-    if failures:
+        return agrees(command, directory / file, precision)
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        agreements = list(pool.map(compare, itertools.product(args.directories, RESULTS, LIMITS)))
+    if failures := agreements.count(False):
         sys.exit(f"{failures} comparisons failed")
 
 

@@ -14,11 +14,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 VOCABULARY = 320
 
 
-def random_model(config: Json, seed: int) -> Any:
+def random_model(config: Json, seed: int, device: str = "cpu") -> Any:
     """Every parameter is random, at scales where each one matters and attention is uneven."""
     settings = AutoConfig.for_model(**copy.deepcopy(config))  # transformers edits what it is given
-    model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
-    generator = torch.Generator().manual_seed(seed)
+    with torch.device(device):
+        model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
+    generator = torch.Generator(device).manual_seed(seed)
     norm_centre = 0.0 if config["model_type"].startswith("gemma") else 1.0
     for name, parameter in model.named_parameters():
         if "embed_tokens" in name:
