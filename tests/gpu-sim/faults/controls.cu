@@ -107,8 +107,8 @@ extern "C" __global__ void __launch_bounds__(32)
     for (int i = threadIdx.x; i < count; i += 32) out[i] = in[i * stride];
 }
 
-// Every block reads all of `table` and the first half of each of `pairs`, and adds to its own floats
-// of `sums` by way of shared memory.
+// Every block reads all of `table` and the first half of each of `pairs`, and adds to its own
+// floats of `sums` by way of shared memory.
 extern "C" __global__ void __launch_bounds__(32)
     cost_traffic(const float4* table, const uint16_t* pairs, int count, float* sums) {
     float* sum = dynamic_shared<float>() + threadIdx.x;

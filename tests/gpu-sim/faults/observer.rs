@@ -23,7 +23,7 @@ struct Host {
 }
 
 fn view(address: Ptr<f32>, shape: &[usize], strides: &[usize]) -> View<'static> {
-    // SAFETY: the row outlives the observer. Where a test leaves out a wait, the simulator stops it.
+    // SAFETY: the row outlives the observer. The simulator stops a test that leaves out a wait.
     unsafe { View::from_raw(Device::Cuda(0), address.as_raw(), Element::F32, shape, strides) }
         .unwrap()
 }

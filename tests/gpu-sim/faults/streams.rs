@@ -12,7 +12,7 @@ use crate::runtime::{Buffer, CallerStream, Element, Gemm, Gpu, Pinned, Ptr};
 
 const LEN: usize = 64;
 
-/// One of a host program's streams. It is never destroyed: a simulated test is a process of its own.
+/// One of a host program's streams. It lasts as long as the test's process.
 #[derive(Clone, Copy)]
 pub(super) struct Stream(usize);
 

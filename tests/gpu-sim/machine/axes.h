@@ -1,4 +1,4 @@
-// For coverage: the axes of blockIdx that each kernel read, and those on which it had several blocks.
+// For coverage: the axes of blockIdx that each kernel read, and those with several blocks.
 #pragma once
 
 #include "device/kernel.h"

@@ -25,7 +25,8 @@ struct ByteSet {
     // The first byte that is in both sets, or PAGE_BYTES if there is none.
     size_t first_shared(const ByteSet& other) const {
         for (size_t i = 0; i < WORDS; ++i) {
-            if (const uint64_t both = words[i] & other.words[i]) return 64 * i + __builtin_ctzl(both);
+            const uint64_t both = words[i] & other.words[i];
+            if (both) return 64 * i + __builtin_ctzl(both);
         }
         return races::PAGE_BYTES;
     }
