@@ -60,17 +60,17 @@ template <int PARTS>
 __device__ __forceinline__ void multiply(float (&left)[4], float (&right)[4],
                                          const uint32_t (&a)[PARTS][4],
                                          const uint32_t (&b)[PARTS][4]) {
-    if (PARTS == 1) {
-        mma_f16(left, a[0], b[0][0], b[0][1]);
-        mma_f16(right, a[0], b[0][2], b[0][3]);
-        return;
-    }
 #pragma unroll
     for (int i = 0; i < PARTS; ++i) {
 #pragma unroll
         for (int j = 0; i + j < PARTS; ++j) {
-            mma_bf16(left, a[i], b[j][0], b[j][1]);
-            mma_bf16(right, a[i], b[j][2], b[j][3]);
+            if (PARTS == 1) {
+                mma_f16(left, a[i], b[j][0], b[j][1]);
+                mma_f16(right, a[i], b[j][2], b[j][3]);
+            } else {
+                mma_bf16(left, a[i], b[j][0], b[j][1]);
+                mma_bf16(right, a[i], b[j][2], b[j][3]);
+            }
         }
     }
 }
