@@ -20,7 +20,7 @@ pub fn assert_repeats(
     most: usize,
     name: &str,
 ) -> usize {
-    let tolerance = if precision == Precision::Exact { 1e-3 } else { 0.3 };
+    let tolerance = if precision == Precision::Exact { 1e-3 } else { 0.03 };
     let expected: Vec<_> =
         records.iter().map(|it| Continuation::deserialize(it).unwrap()).collect();
     let request = |(record, expected): (&Value, &Continuation)| match &expected.prompt {

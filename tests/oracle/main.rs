@@ -74,6 +74,14 @@ models! {
     mistral qwen2 qwen3 gemma3_text gemma3_multimodal
 }
 
+/// In its first block some activations are a thousand times the others, and in its second the
+/// bounds are too loose for fixed scales.
+#[test]
+fn simulated_cuda_equals_the_oracle_despite_outliers() {
+    let body = || assert_equals_the_oracle("../llama-outliers", Device::Cuda(0));
+    harness::simulate(&[], body).assert_finished();
+}
+
 #[test]
 fn comparison_refuses_a_small_error_and_a_missing_value() {
     let right = expected("llama", "expected.jsonl");

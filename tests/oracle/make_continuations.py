@@ -70,7 +70,7 @@ def smollm2_records() -> list[Json]:
 
 
 def main() -> None:
-    for directory in sorted((DATA / "models").iterdir()):
+    for directory in sorted(it.parent for it in DATA.glob("**/config.json")):
         write_lines(directory / FILE, tiny_records(directory))
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in smollm2_records())
     (DATA / "smollm2" / FILE).write_text("".join(lines), encoding="utf-8")

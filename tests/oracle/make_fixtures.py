@@ -52,6 +52,7 @@ class Fixture:
     shard_size: str = "1GB"
     requests: Callable[[random.Random], list[Json]] = usual_requests
     beyond_f16: bool = False
+    outliers: bool = False
 
 
 def text(model_type: str, width: int, mlp: int, heads: tuple[int, int, int], **more: Any) -> Json:
@@ -152,12 +153,17 @@ FIXTURES = {
     ),
 }
 
-# Too large to keep, so made only when named: for a GPU, where cuBLAS chooses kernels by size.
+# These are made only when they are named.
 ON_DEMAND = {
+    # It is kept in tests/data, apart from the others, because the CPU's `fast` cannot hold it.
+    "llama-outliers": Fixture(
+        text("llama", 48, 64, (2, 1, 32)), requests=short_requests, outliers=True
+    ),
+    # It is too large to keep, and is for a GPU, where cuBLAS chooses its kernels by size.
     "llama-large": Fixture(
         text("llama", 1024, 2816, (8, 2, 128), num_hidden_layers=4, max_position_embeddings=2048),
         requests=large_requests,
-    )
+    ),
 }
 
 
@@ -169,19 +175,50 @@ def push_beyond_f16(model: Any) -> None:
         block.mlp.up_proj.weight.data *= 4e4
 
 
+def plant_outliers(model: Any) -> None:
+    """Gives the first block huge activations, and the second bounds far above any activation."""
+    first, second = decoder_blocks(model)
+    # What one weight multiplies by this, the next divides by it.
+    huge = 2.0**10
+    attention, mlp = first.self_attn, first.mlp
+    for norm, readers in [
+        (first.input_layernorm, [attention.q_proj, attention.k_proj, attention.v_proj]),
+        (first.post_attention_layernorm, [mlp.gate_proj, mlp.up_proj]),
+    ]:
+        norm.weight.data[1] *= huge
+        for reader in readers:
+            reader.weight.data[:, 1] /= huge
+    attention.v_proj.weight.data[2] *= huge
+    attention.o_proj.weight.data[:, 2 :: attention.head_dim] /= huge
+    mlp.up_proj.weight.data[3] *= huge
+    mlp.down_proj.weight.data[:, 3] /= huge
+
+    # Nothing writes the residual's first entry, so the weights that read it can be of any size.
+    model.get_input_embeddings().weight.data[:, 0] = 0
+    for block in (first, second):
+        block.self_attn.o_proj.weight.data[0] = block.mlp.down_proj.weight.data[0] = 0
+    attention, mlp = second.self_attn, second.mlp
+    for reader in (attention.q_proj, attention.k_proj, mlp.gate_proj, mlp.up_proj):
+        reader.weight.data[4, 0] = 2.0**16
+
+
 def rounded_model(directory: Path, precision: str) -> Any:
     """The checkpoint, with the operands of its products rounded as a precision allows."""
 
     def narrow(x: torch.Tensor) -> torch.Tensor:
+        if precision == "fast":
+            # The 11 bits of f16, which scales give to values of any size.
+            mantissa, exponent = torch.frexp(x)
+            return torch.ldexp(mantissa.half().float(), exponent)
         high = x.bfloat16().float()
-        return high if precision == "fast" else high + (x - high).bfloat16().float()
+        return high + (x - high).bfloat16().float()
 
     model = load_model(directory)
     for name, module in decoder_blocks(model).named_modules():
         if isinstance(module, torch.nn.Linear):
             module.weight.data = narrow(module.weight.data)
             module.register_forward_pre_hook(lambda _module, inputs: narrow(inputs[0]))
-        if name.endswith(("q_proj", "k_proj", "v_proj")):
+        if name.endswith(("q_proj", "k_proj", "v_proj", "gate_proj", "up_proj")):
             module.register_forward_hook(lambda _module, _inputs, output: narrow(output))
     return model
 
@@ -192,6 +229,8 @@ def write(fixture: Fixture, seed: int, directory: Path) -> float:
     model = random_model(fixture.config, seed)
     if fixture.beyond_f16:
         push_beyond_f16(model)
+    if fixture.outliers:
+        plant_outliers(model)
     model.to(fixture.dtype).save_pretrained(directory, max_shard_size=fixture.shard_size)
     (directory / "generation_config.json").unlink()
     requests = fixture.requests(random.Random(seed))

@@ -125,7 +125,7 @@ def read_requests(directory: Path) -> list[Json]:
 
 
 def main() -> None:
-    for directory in sorted((DATA / "models").iterdir()):
+    for directory in sorted(it.parent for it in DATA.glob("**/config.json")):
         model, requests = load_model(directory), read_requests(directory)
         records = [log_prob(model, None, request) for request in requests]
         records[0] |= details(model, requests[0])
