@@ -5,6 +5,8 @@
 mod faults;
 #[path = "gpu-sim/harness.rs"]
 mod harness;
+#[path = "runtime/mod.rs"]
+mod runtime_tests;
 // These two are private to the library, so they are compiled here once more.
 #[allow(dead_code, unused_imports)]
 #[path = "../src/backend/cuda/runtime/mod.rs"]

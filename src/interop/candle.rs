@@ -77,8 +77,8 @@ mod cuda {
     use std::ffi::c_void;
 
     use candle_core::cuda::CudaStorageSlice;
+    use candle_core::cuda::cudarc::driver::{CudaSlice, DevicePtr};
     use candle_core::{CudaDevice, CudaStorage};
-    use cudarc::driver::{CudaSlice, DevicePtr};
 
     use crate::backend::cuda::CallerStream;
 

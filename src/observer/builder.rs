@@ -65,7 +65,7 @@ impl ObserverBuilder {
 
     /// Works on a CUDA device, behind the caller's own work. The default is the CPU.
     ///
-    /// Each call makes the context the calling thread's current one, and leaves it so.
+    /// Each call leaves the calling thread's current context as it was.
     ///
     /// # Safety
     ///

@@ -17,6 +17,7 @@ mod score;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::panic::catch_unwind;
+use std::path::{self, PathBuf};
 
 use pyo3::prelude::*;
 
@@ -34,8 +35,17 @@ fn run(py: Python<'_>, words: Vec<OsString>) -> u8 {
     })
 }
 
+/// Where pip may have put NVIDIA's libraries. Not by importing `nvidia`, which some of their wheels
+/// make an ordinary package that hides those in other directories.
+fn nvidia_directories(py: Python<'_>) -> PyResult<Vec<PathBuf>> {
+    let entries = py.import("sys")?.getattr("path")?.try_iter()?;
+    let directories = entries.filter_map(|entry| entry.ok()?.extract::<PathBuf>().ok());
+    Ok(directories.filter_map(|directory| path::absolute(directory.join("nvidia")).ok()).collect())
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    crate::backend::cuda::set_pip_directories(nvidia_directories(module.py())?);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("READ_KEYS", crate::request::read_keys())?;
     module.add_class::<engine::PyEngine>()?;

@@ -22,8 +22,14 @@ pub(super) fn run(
     cuda.reserve(output, rows * outputs)?;
     let grid = [rows.div_ceil(ROWS), outputs.div_ceil(WARPS), 1];
     let launch = (cuda.gpu.kernel("dense").grid(grid).block(WARPS * WARP))
-        .arg([input.ptr(), centre.ptr(), weights.ptr(), bias.ptr()])
-        .arg([rows, inputs, outputs, relu.into()].map(|it| it as u32))
+        .arg(input.ptr())
+        .arg(centre.ptr())
+        .arg(weights.ptr())
+        .arg(bias.ptr())
+        .arg(rows as u32)
+        .arg(inputs as u32)
+        .arg(outputs as u32)
+        .arg(u32::from(relu))
         .arg(output.ptr());
     // SAFETY: every buffer is long enough for these sizes.
     unsafe { launch.launch() }

@@ -21,8 +21,10 @@ struct Wave {
     lines: Ptr<u32>,
     scratch: Ptr<f64>,
     values: Ptr<f64>,
-    /// Of a layer: the entries, the scratch and the values. Then the number of layers.
-    sizes: [usize; 4],
+    entries_a_layer: usize,
+    scratch_a_layer: usize,
+    values_a_layer: usize,
+    layers: usize,
 }
 
 impl Cuda {
@@ -45,7 +47,10 @@ impl Cuda {
             lines: batch.ptr(details.short.lines),
             scratch: scratch.ptr(),
             values: to.ptr().add(wave.layers.start * rows),
-            sizes: [details.short.entries, details.squares, rows, layers],
+            entries_a_layer: details.short.entries,
+            scratch_a_layer: details.squares,
+            values_a_layer: rows,
+            layers,
         };
         Ok(self
             .gpu
@@ -70,7 +75,8 @@ impl Detailing for Cuda {
         let launch = self.gpu.kernel("token_attention").grid([rows.div_ceil(THREADS), 1, 1]);
         let launch = (launch.block(THREADS).arg(batch.ptr(batch.details.rows)))
             .arg(log_diagonal.ptr())
-            .arg([rows as u32, heads as u32])
+            .arg(rows as u32)
+            .arg(heads as u32)
             .arg(to.ptr().add(layer * rows));
         // SAFETY: the list has the plan's rows, and both buffers are long enough.
         unsafe { launch.launch() }

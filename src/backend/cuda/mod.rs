@@ -40,6 +40,8 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
+#[cfg(feature = "python")]
+pub(crate) use runtime::set_pip_directories;
 pub(crate) use runtime::{ARCHITECTURES, CallerStream};
 pub(crate) use wrappers::WRAPPER_TOLERANCE;
 

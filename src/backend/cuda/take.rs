@@ -19,8 +19,13 @@ const THREADS: usize = 256;
 #[repr(C)]
 struct ForeignView {
     values: Ptr<u8>,
-    strides: [usize; 4],
-    shape: [u32; 3],
+    batch_stride: usize,
+    token_stride: usize,
+    head_stride: usize,
+    column_stride: usize,
+    tokens: u32,
+    heads: u32,
+    columns: u32,
     element: u32,
     in_quads: usize,
 }
@@ -32,12 +37,21 @@ impl ForeignView {
         let (strides, [_, tokens, heads, columns]) = (tensor.strides(), tensor.shape());
         let first = tensor.address().addr() / tensor.element().bytes();
         let counts = [first, columns, strides[0], strides[1], strides[2]];
+        let [batch_stride, token_stride, head_stride, column_stride] = strides;
+        let [tokens, heads, columns] =
+            [tokens, heads, columns].map(|it| it.min(u32::MAX as usize) as u32);
         Self {
             values: Ptr::at(tensor.address().addr()),
-            strides,
-            shape: [tokens, heads, columns].map(|it| it.min(u32::MAX as usize) as u32),
+            batch_stride,
+            token_stride,
+            head_stride,
+            column_stride,
+            tokens,
+            heads,
+            columns,
             element: Element::from(tensor.element()) as u32,
-            in_quads: (strides[3] == 1 && counts.iter().all(|it| it.is_multiple_of(QUAD))).into(),
+            in_quads: (column_stride == 1 && counts.iter().all(|it| it.is_multiple_of(QUAD)))
+                .into(),
         }
     }
 }
@@ -156,7 +170,9 @@ impl Observing for Cuda {
         assert!(heads.is_multiple_of(keys.shape()[2]));
         let launch = (self.moving("diagonal_from_sums", (batch, moves), (to, heads)))
             .block(THREADS.min(heads * WARP))
-            .arg([queries, keys, sums].map(|it| ForeignView::new(it, &batch[moves])))
+            .arg(ForeignView::new(queries, &batch[moves]))
+            .arg(ForeignView::new(keys, &batch[moves]))
+            .arg(ForeignView::new(sums, &batch[moves]))
             .arg(*scale)
             .arg(unit)
             .arg(to.ptr());

@@ -36,6 +36,8 @@ struct Kernel {
     void (*entry)();
     void (*call)(void (*entry)(), const char* arguments);
     unsigned max_threads;
+    size_t parameter_count;
+    const size_t *offsets, *sizes;
 };
 
 // driver/module.cpp
@@ -46,6 +48,7 @@ bool add_kernel(Kernel kernel);
 template <class... Parameters>
 struct Layout {
     size_t offsets[sizeof...(Parameters) + 1] = {};
+    size_t sizes[sizeof...(Parameters) + 1] = {sizeof(Parameters)...};
     size_t bytes = 0;
 
     constexpr Layout() {
@@ -75,8 +78,9 @@ struct Caller<std::index_sequence<Index...>, Parameters...> {
 template <class... Parameters>
 bool register_kernel(const char* name, void (*entry)(Parameters...)) {
     using Call = Caller<std::index_sequence_for<Parameters...>, Parameters...>;
-    return add_kernel(
-        {name, Call::LAYOUT.bytes, reinterpret_cast<void (*)()>(entry), Call::call, 0});
+    const auto& layout = Call::LAYOUT;
+    return add_kernel({name, layout.bytes, reinterpret_cast<void (*)()>(entry), Call::call, 0,
+                       sizeof...(Parameters), layout.offsets, layout.sizes});
 }
 
 }  // namespace sim

@@ -1,8 +1,11 @@
-// The one device and its primary context.
+// The one device and its primary context. Any other handle can be made current too, and stands for
+// a context of someone else's, in which no call may be made.
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include <atomic>
+#include <vector>
 
 #include "driver/api.h"
 #include "machine/fault.h"
@@ -21,13 +24,41 @@ enum Attribute {
 pthread_mutex_t machine = PTHREAD_MUTEX_INITIALIZER;
 // Its address is the context's handle.
 std::atomic<int> retained;
-thread_local void* current_context;
+// The last is the current one.
+thread_local std::vector<void*> contexts;
+
+void* current_context() { return contexts.empty() ? nullptr : contexts.back(); }
+
+struct Description {
+    Status status;
+    const char *name, *text;
+};
+
+#define DESCRIBE(status, text) {status, #status, text}
+constexpr Description DESCRIPTIONS[] = {
+    DESCRIBE(CUDA_SUCCESS, "no error"),
+    DESCRIBE(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    DESCRIBE(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    DESCRIBE(CUDA_ERROR_INVALID_DEVICE, "invalid device ordinal"),
+    DESCRIBE(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
+    DESCRIBE(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
+    DESCRIBE(CUDA_ERROR_NOT_READY, "device not ready"),
+};
+
+Status describe(Status status, const char* Description::*part, const char** answer) {
+    for (const Description& description : DESCRIPTIONS) {
+        if (description.status != status) continue;
+        *answer = description.*part;
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}
 
 }  // namespace
 
 Call::Call(const char* function) {
     pthread_mutex_lock(&machine);
-    if (current_context != &retained || retained == 0) {
+    if (current_context() != &retained || retained == 0) {
         fault("no context", nullptr, "%s on a thread that has no live context", function);
     }
 }
@@ -37,37 +68,17 @@ Call::~Call() { pthread_mutex_unlock(&machine); }
 EXPORT Status cuInit(unsigned) { return CUDA_SUCCESS; }
 
 EXPORT Status cuDriverGetVersion(int* version) {
-    *version = 13000;
+    const char* asked = getenv("GPU_SIM_DRIVER");
+    *version = asked ? atoi(asked) : 12040;
     return CUDA_SUCCESS;
 }
 
+EXPORT Status cuGetErrorName(Status status, const char** name) {
+    return describe(status, &Description::name, name);
+}
+
 EXPORT Status cuGetErrorString(Status status, const char** text) {
-    switch (status) {
-        case CUDA_SUCCESS:
-            *text = "no error";
-            break;
-        case CUDA_ERROR_INVALID_VALUE:
-            *text = "invalid argument";
-            break;
-        case CUDA_ERROR_OUT_OF_MEMORY:
-            *text = "out of memory";
-            break;
-        case CUDA_ERROR_INVALID_DEVICE:
-            *text = "invalid device ordinal";
-            break;
-        case CUDA_ERROR_INVALID_HANDLE:
-            *text = "invalid resource handle";
-            break;
-        case CUDA_ERROR_NOT_FOUND:
-            *text = "named symbol not found";
-            break;
-        case CUDA_ERROR_NOT_READY:
-            *text = "device not ready";
-            break;
-        default:
-            return CUDA_ERROR_INVALID_VALUE;
-    }
-    return CUDA_SUCCESS;
+    return describe(status, &Description::text, text);
 }
 
 EXPORT Status cuDeviceGetCount(int* count) {
@@ -122,8 +133,27 @@ EXPORT Status cuCtxGetDevice(int* device) {
     return CUDA_SUCCESS;
 }
 
+EXPORT Status cuCtxGetCurrent(void** context) {
+    *context = current_context();
+    return CUDA_SUCCESS;
+}
+
+// It replaces the top of the thread's stack, and null only takes that off.
 EXPORT Status cuCtxSetCurrent(void* context) {
-    current_context = context;
+    if (!contexts.empty()) contexts.pop_back();
+    if (context) contexts.push_back(context);
+    return CUDA_SUCCESS;
+}
+
+EXPORT Status cuCtxPushCurrent_v2(void* context) {
+    contexts.push_back(context);
+    return CUDA_SUCCESS;
+}
+
+EXPORT Status cuCtxPopCurrent_v2(void** context) {
+    if (contexts.empty()) fault("no context", nullptr, "popped more often than pushed");
+    *context = contexts.back();
+    contexts.pop_back();
     return CUDA_SUCCESS;
 }
 

@@ -122,6 +122,14 @@ EXPORT Status cuFuncSetAttribute(Function* function, int attribute, int value) {
     return CUDA_SUCCESS;
 }
 
+EXPORT Status cuFuncGetParamInfo(Function* function, size_t index, size_t* offset, size_t* size) {
+    Call call;
+    if (index >= function->kernel.parameter_count) return CUDA_ERROR_INVALID_VALUE;
+    *offset = function->kernel.offsets[index];
+    *size = function->kernel.sizes[index];
+    return CUDA_SUCCESS;
+}
+
 EXPORT Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                              void* stream, void** parameters, void** extra) {

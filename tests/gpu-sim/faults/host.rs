@@ -14,6 +14,12 @@ fn assert_fault(kind: &str, detail: &str, body: impl FnOnce(&Gpu)) {
     simulate(&[("GPU_SIM_CHIP", "sm_89")], || body(&open())).assert_fault(kind, &[detail]);
 }
 
+/// For calls to the driver that do not go through the runtime.
+fn enter_context() {
+    // SAFETY: the device is the driver's, and the context is never released.
+    unsafe { driver::ctx::set_current(driver::primary_ctx::retain(0).unwrap()) }.unwrap();
+}
+
 /// Copies a float for each thread, with a kernel that is bounded to 64.
 fn copy(gpu: &Gpu, grid: [usize; 3], threads: usize, shared: usize, from: Ptr<f32>) {
     let to = unwritten::<f32>(gpu, 128);
@@ -51,6 +57,7 @@ fn shared_memory_beyond_the_chip() {
 fn shared_memory_not_opted_in_to() {
     // SAFETY: the simulator ignores the image, and refuses the launch.
     assert_fault("launch limit", "may have 49152", |_| unsafe {
+        enter_context();
         let module = driver::module::load_data(c"".as_ptr().cast()).unwrap();
         let kernel = driver::module::get_function(module, c"planted_nothing".into()).unwrap();
         let _ = cudarc::driver::sys::cuLaunchKernel(
@@ -168,6 +175,7 @@ fn product_in_place() {
 fn raw_product(lda: i32, b_type: blas::cudaDataType) {
     let (plain, f32_type) = (blas::cublasOperation_t::CUBLAS_OP_N, blas::cudaDataType::CUDA_R_32F);
     let (scalar, none): (*const c_void, _) = (std::ptr::from_ref(&0f32).cast(), null_mut());
+    enter_context();
     let handle = cublas::create_handle().unwrap();
     let stream = driver::stream::create(driver::stream::StreamKind::NonBlocking).unwrap();
     // SAFETY: the product is refused before a matrix is read.

@@ -1,17 +1,12 @@
 //! The weight products, the one thing that cuBLAS does for us.
 
-use std::fmt::Display;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::cublas::result::{self as cublas, CublasError};
-use cudarc::cublas::sys::{
-    self, cublasComputeType_t, cublasGemmAlgo_t, cublasHandle_t, cublasMath_t, cublasOperation_t,
-    cublasStatus_t, cudaDataType,
-};
-
-use super::context::{Context, OrExplain, out_of_memory};
-use super::{Buffer, Gpu, Ptr, library};
-use crate::error::{Error, Result};
+use super::context::Context;
+use super::cublas::{self, Cublas};
+use super::{Buffer, Gpu, Ptr};
+use crate::error::Result;
 
 /// The type of a matrix's entries. Kernels take it as a number: see `kernels/quad.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +21,11 @@ impl Element {
         if self == Self::F32 { 4 } else { 2 }
     }
 
-    fn data_type(self) -> cudaDataType {
+    fn data_type(self) -> u32 {
         match self {
-            Self::Bf16 => cudaDataType::CUDA_R_16BF,
-            Self::F16 => cudaDataType::CUDA_R_16F,
-            Self::F32 => cudaDataType::CUDA_R_32F,
+            Self::Bf16 => cublas::CUDA_R_16BF,
+            Self::F16 => cublas::CUDA_R_16F,
+            Self::F32 => cublas::CUDA_R_32F,
         }
     }
 }
@@ -68,46 +63,49 @@ impl Gemm {
 }
 
 pub(super) struct Blas {
-    handle: cublasHandle_t,
+    library: &'static Cublas,
+    handle: cublas::Handle,
     /// Ours, so that cuBLAS allocates nothing during a pass.
     workspace: Buffer<u8>,
     context: Arc<Context>,
 }
 
-// SAFETY: a handle may be used from any thread that has bound its context.
+// SAFETY: a handle may be used from any thread that has entered its context.
 unsafe impl Send for Blas {}
 // SAFETY: it may be shared too while its settings stay as they are, and only `new` sets them.
 unsafe impl Sync for Blas {}
 
 impl Blas {
     fn new(context: &Arc<Context>, compute_major: usize) -> Result<Self> {
-        library::require_cublas()?;
+        let driver = context.enter()?;
+        let library = Cublas::load(&driver)?;
         // The sizes that cuBLAS's manual recommends, from Hopper on and before it.
         let workspace =
             Buffer::allocate(context, if compute_major >= 9 { 32 << 20 } else { 4 << 20 })?;
-        let handle = cublas::create_handle().or_explain("start cuBLAS")?;
-        let blas = Self { handle, workspace, context: context.clone() };
+        let mut handle = null_mut();
+        // SAFETY: it writes one handle, which `drop` destroys.
+        unsafe { (library.cublasCreate_v2)(&mut handle) }.or_explain("start cuBLAS")?;
+        let blas = Self { library, handle, workspace, context: context.clone() };
 
         let (workspace, bytes) = (blas.workspace.ptr().as_raw(), blas.workspace.capacity());
         // The default mode, which has no TF32, and partial sums kept in f32 as well.
-        let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        let mode = cublas::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: `blas` keeps the stream and the workspace alive for as long as the handle.
         unsafe {
             // In this order: setting the stream resets the workspace.
-            cublas::set_stream(handle, context.stream.cast())
-                .and_then(|()| sys::cublasSetWorkspace_v2(handle, workspace, bytes).result())
-                .and_then(|()| sys::cublasSetMathMode(handle, mode).result())
+            (library.cublasSetStream_v2)(handle, context.stream).or_explain("set up cuBLAS")?;
+            (library.cublasSetWorkspace_v2)(handle, workspace, bytes)
+                .or_explain("set up cuBLAS")?;
+            (library.cublasSetMathMode)(handle, mode).or_explain("set up cuBLAS")?;
         }
-        .or_explain("set up cuBLAS")?;
         Ok(blas)
     }
 }
 
 impl Drop for Blas {
     fn drop(&mut self) {
-        self.context.drain();
         // SAFETY: the handle is ours, and none of its work is queued.
-        let _ = unsafe { cublas::destroy_handle(self.handle) };
+        self.context.release(|_| unsafe { (self.library.cublasDestroy_v2)(self.handle) });
     }
 }
 
@@ -135,15 +133,15 @@ impl Gpu {
         // A size beyond 31 bits becomes one that cuBLAS refuses, not a small one.
         let [m, n, k] = [outputs, rows, inputs].map(|size| i32::try_from(size).unwrap_or(-1));
         let beta = f32::from(gemm.accumulate);
-        let handle = self.blas()?.handle;
-        self.context.bind()?;
+        let &Blas { library, handle, .. } = self.blas()?;
+        let _entered = self.context.enter()?;
         // cuBLAS is column-major, so it sees each matrix transposed: productᵀ = weight · operandᵀ.
         // SAFETY: the caller answers for the matrices. cuBLAS reads the two scalars at once.
         unsafe {
-            sys::cublasGemmEx(
+            (library.cublasGemmEx)(
                 handle,
-                cublasOperation_t::CUBLAS_OP_T,
-                cublasOperation_t::CUBLAS_OP_N,
+                cublas::CUBLAS_OP_T,
+                cublas::CUBLAS_OP_N,
                 m,
                 n,
                 k,
@@ -158,26 +156,12 @@ impl Gpu {
                 product.as_raw(),
                 result.data_type(),
                 m,
-                cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                cublas::CUBLAS_COMPUTE_32F,
+                cublas::CUBLAS_GEMM_DEFAULT,
             )
         }
-        .result()
         .or_explain(format_args!(
             "multiply {rows} × {inputs} by {inputs} × {outputs} in {element:?}"
         ))
-    }
-}
-
-impl<T> OrExplain<T> for Result<T, CublasError> {
-    fn or_explain(self, action: impl Display) -> Result<T> {
-        self.map_err(|CublasError(status)| match status {
-            cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => out_of_memory(action),
-            cublasStatus_t::CUBLAS_STATUS_NOT_INITIALIZED => Error::Device(format!(
-                "cannot {action}: {status:?}; check that the GPU has free memory, and that cuBLAS \
-                 is no newer than the CUDA version that `nvidia-smi` shows"
-            )),
-            _ => Error::Device(format!("cannot {action}: {status:?}")),
-        })
     }
 }

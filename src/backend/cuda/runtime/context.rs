@@ -1,73 +1,16 @@
-//! The context and stream that every resource keeps alive, and the driver's errors as ours.
+//! The context and stream that every resource keeps alive.
 
 use std::ffi::c_void;
-use std::fmt::Display;
-use std::ptr::with_exposed_provenance_mut;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 
-use cudarc::driver::result::{self as driver, DriverError};
-use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult, CUstream};
-
+use super::device::Device;
+use super::driver::{CU_STREAM_NON_BLOCKING, CUcontext, CUdevice, CUstream, Driver};
 use crate::error::{Error, Result};
-
-pub(super) trait OrExplain<T> {
-    /// Makes "cannot `action`: the cause" of a failure.
-    fn or_explain(self, action: impl Display) -> Result<T>;
-}
-
-impl<T> OrExplain<T> for Result<T, DriverError> {
-    fn or_explain(self, action: impl Display) -> Result<T> {
-        self.map_err(|error| match error.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => out_of_memory(action),
-            _ => Error::Device(format!("cannot {action}: {}", describe(error))),
-        })
-    }
-}
-
-pub(super) fn out_of_memory(action: impl Display) -> Error {
-    Error::OutOfMemory(format!(
-        "too little memory to {action}: stop other programs on the GPU, or use a smaller model or \
-         shorter requests"
-    ))
-}
-
-pub(super) fn describe(error: DriverError) -> String {
-    match error.error_string() {
-        Ok(text) => format!("{} ({:?})", text.to_string_lossy(), error.0),
-        Err(_) => format!("{:?}", error.0),
-    }
-}
-
-/// Starts the driver and finds the device with this number.
-pub(super) fn find_device(ordinal: usize) -> Result<CUdevice> {
-    let count = match driver::init() {
-        Ok(()) => driver::device::get_count().or_explain("count the CUDA devices")? as usize,
-        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
-        // The toolkit's link-time stub, which knows no error strings either.
-        Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
-            return Err(Error::Device(
-                "the libcuda that was found is the toolkit's stub: take its `stubs` directory off \
-                 the loader's search path"
-                    .into(),
-            ));
-        }
-        Err(error) => {
-            return Err(Error::Device(format!(
-                "the NVIDIA driver does not start: {}; check that `nvidia-smi` works",
-                describe(error)
-            )));
-        }
-    };
-    if ordinal >= count {
-        return Err(Error::Device(format!(
-            "there is no CUDA device {ordinal}: the driver sees {count}, numbered from 0; check \
-             `nvidia-smi` and CUDA_VISIBLE_DEVICES"
-        )));
-    }
-    driver::device::get(ordinal as i32).or_explain("open the device")
-}
 
 /// Stands for another stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
@@ -96,6 +39,7 @@ impl CallerStream {
 /// A context and a stream. Unless they are the caller's, they are a share of the device's primary
 /// context, which other libraries in the process use too, and a stream that does not wait for theirs.
 pub(super) struct Context {
+    driver: &'static Driver,
     handle: CUcontext,
     /// The device, if its primary context is ours to release.
     retained: Option<CUdevice>,
@@ -106,30 +50,34 @@ pub(super) struct Context {
     pub(super) usage: Usage,
 }
 
-// SAFETY: the driver is thread-safe, and its handles are valid on any thread that calls `bind`.
+// SAFETY: the driver is thread-safe, and its handles are valid on any thread that calls `enter`.
 unsafe impl Send for Context {}
 // SAFETY: as above.
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub(super) fn new(device: CUdevice) -> Result<Self> {
+    pub(super) fn new(device: Device) -> Result<Self> {
         let mut context =
             Self::borrow(device, &CallerStream { ordinal: 0, context: 0, stream: 0 })?;
-        context.stream = driver::stream::create(driver::stream::StreamKind::NonBlocking)
+        let mut stream = null_mut();
+        // SAFETY: it writes one handle, which `drop` destroys.
+        unsafe { (context.enter()?.cuStreamCreate)(&mut stream, CU_STREAM_NON_BLOCKING) }
             .or_explain("create a CUDA stream")?;
-        context.owns_stream = true;
+        (context.stream, context.owns_stream) = (stream, true);
         Ok(context)
     }
 
-    pub(super) fn borrow(device: CUdevice, caller: &CallerStream) -> Result<Self> {
+    pub(super) fn borrow(device: Device, caller: &CallerStream) -> Result<Self> {
+        let Device { driver, handle: device } = device;
         let retained = (caller.context == 0).then_some(device);
-        let handle = match retained {
+        let mut handle = with_exposed_provenance_mut(caller.context);
+        if let Some(device) = retained {
             // SAFETY: the driver gave us `device`, and `drop` releases the context.
-            Some(device) => unsafe { driver::primary_ctx::retain(device) }
-                .or_explain("create a CUDA context")?,
-            None => with_exposed_provenance_mut(caller.context),
-        };
+            unsafe { (driver.cuDevicePrimaryCtxRetain)(&mut handle, device) }
+                .or_explain("create a CUDA context")?;
+        }
         let context = Self {
+            driver,
             handle,
             retained,
             stream: with_exposed_provenance_mut(caller.stream),
@@ -137,11 +85,9 @@ impl Context {
             thread: Mutex::new(thread::current().id()),
             usage: Usage::default(),
         };
-        context.bind()?;
         let mut own = device;
         // SAFETY: it writes one device.
-        unsafe { sys::cuCtxGetDevice(&mut own) }
-            .result()
+        unsafe { (context.enter()?.cuCtxGetDevice)(&mut own) }
             .or_explain("read the context's device")?;
         if own != device {
             let ordinal = caller.ordinal;
@@ -150,45 +96,68 @@ impl Context {
         Ok(context)
     }
 
-    /// Makes this the calling thread's context. Every entry point starts with it.
-    pub(super) fn bind(&self) -> Result<()> {
+    /// Makes this the calling thread's context, until the result is dropped.
+    pub(super) fn enter(&self) -> Result<Entered<'_>> {
         // SAFETY: the context is retained for as long as `self` lives, or the caller keeps it.
-        unsafe { driver::ctx::set_current(self.handle) }.or_explain("enter the CUDA context")?;
+        unsafe { (self.driver.cuCtxPushCurrent_v2)(self.handle) }
+            .or_explain("enter the CUDA context")?;
+        let driver = Entered(self.driver, PhantomData);
         if self.stream.addr() == PER_THREAD_STREAM {
             // What we queued on the last thread's stream must come before what follows on this one's.
             let mut last = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
             if std::mem::replace(&mut *last, thread::current().id()) != *last {
-                driver::ctx::synchronize().or_explain("finish the GPU's work")?;
+                // SAFETY: it only waits.
+                unsafe { (driver.cuCtxSynchronize)() }.or_explain("finish the GPU's work")?;
             }
         }
-        Ok(())
+        Ok(driver)
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
-        self.bind()?;
         // SAFETY: the stream lives as long as `self`.
-        unsafe { driver::stream::synchronize(self.stream) }.or_explain("finish the GPU's work")
+        unsafe { (self.enter()?.cuStreamSynchronize)(self.stream) }
+            .or_explain("finish the GPU's work")
     }
 
-    /// Waits until no queued work can use a resource that is about to be released. It fails only
-    /// when the context is lost, and then nothing runs any more.
-    pub(super) fn drain(&self) {
+    /// Waits until no queued work can use a resource, and then has `free` release it. Failures are
+    /// ignored: they mean that the context is lost, and then nothing runs any more.
+    pub(super) fn release<T>(&self, free: impl FnOnce(&Driver) -> T) {
         let _ = self.synchronize();
+        let _ = self.enter().map(|driver| free(&driver));
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let _ = self.bind();
         // SAFETY: only our own handles go, and whatever used them held this `Context` and is gone.
         unsafe {
             if self.owns_stream {
-                let _ = driver::stream::destroy(self.stream);
+                let _ = self.enter().map(|driver| (driver.cuStreamDestroy_v2)(self.stream));
             }
             if let Some(device) = self.retained {
-                let _ = driver::primary_ctx::release(device);
+                let _ = (self.driver.cuDevicePrimaryCtxRelease_v2)(device);
             }
         }
+    }
+}
+
+/// The driver, while our context is current. Dropping it gives the thread back the context that it
+/// had, or none. The pointer keeps it on that thread.
+#[must_use = "the context is left when this is dropped"]
+pub(super) struct Entered<'a>(&'a Driver, PhantomData<*const ()>);
+
+impl Deref for Entered<'_> {
+    type Target = Driver;
+
+    fn deref(&self) -> &Driver {
+        self.0
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        // SAFETY: it writes one handle, and takes off the context that `enter` pushed.
+        let _ = unsafe { (self.cuCtxPopCurrent_v2)(&mut null_mut()) };
     }
 }
 

@@ -1,69 +1,92 @@
-//! Finds NVIDIA's libraries before cudarc does, because cudarc panics when one is missing.
-//!
-//! Every name here is one that cudarc tries. Its own list cannot be used: that function is not
-//! compiled when another crate in the build turns on cudarc's `dynamic-linking`.
+//! Loads NVIDIA's libraries at run time, so that one binary runs with or without them.
 
-use cudarc::driver::sys::CUDA_VERSION;
+use std::error::Error as _;
+use std::ffi::OsStr;
 
-use crate::error::{Error, Result};
+use libloading::Library;
 
-pub(super) fn require_driver() -> Result<()> {
-    require(
-        "no NVIDIA driver was found",
-        &driver_names(),
-        "install the driver (in a container, pass the GPU through), or use the CPU",
-    )
-}
-
-pub(super) fn require_cublas() -> Result<()> {
-    require(
-        "cuBLAS was not found",
-        &cublas_names(),
-        "install the CUDA toolkit and add its library directory to the loader's search path",
-    )
-}
-
-fn driver_names() -> Vec<String> {
-    let names: &[&str] =
-        if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
-    names.iter().map(|&name| name.into()).collect()
-}
-
-fn cublas_names() -> Vec<String> {
-    let mut majors = vec![CUDA_VERSION / 1000, 12];
-    majors.dedup();
-    if cfg!(windows) {
-        return majors.iter().map(|major| format!("cublas64_{major}.dll")).collect();
-    }
-    let versioned = majors.iter().map(|major| format!("libcublas.so.{major}"));
-    std::iter::once("libcublas.so".into()).chain(versioned).collect()
-}
-
-fn require(cause: &str, names: &[String], cure: &str) -> Result<()> {
-    // SAFETY: loading runs the library's initialisers, which cudarc is about to run anyway.
-    let found = names.iter().find_map(|name| unsafe { libloading::Library::new(name) }.ok());
-    // Left loaded, so that cudarc does not map hundreds of megabytes a second time.
-    found
-        .map(std::mem::forget)
-        .ok_or_else(|| Error::Device(format!("{cause} (tried {}): {cure}", names.join(", "))))
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cudarc_tries_every_name_that_we_accept() {
-        for (library, names) in [("cuda", driver_names()), ("cublas", cublas_names())] {
-            let tried = cudarc::get_lib_name_candidates(library);
-            assert!(names.iter().all(|name| tried.contains(name)), "{names:?} against {tried:?}");
+/// Declares a struct of C functions, each in a field of the function's name. All return `$status`.
+/// An `optional` one is `None` when the library is older than the function.
+macro_rules! functions {
+    (
+        $(#[$meta:meta])*
+        struct $table:ident returns $status:ty, as in $bindings:path {
+            $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*
+            $(optional fn $later:ident($($later_argument:ident: $later_type:ty),* $(,)?);)*
         }
-    }
+    ) => {
+        $(#[$meta])*
+        #[allow(non_snake_case)]
+        pub(super) struct $table {
+            $(pub(super) $name: unsafe extern "C" fn($($argument: $type),*) -> $status,)*
+            $(pub(super) $later:
+                Option<unsafe extern "C" fn($($later_argument: $later_type),*) -> $status>,)*
+        }
 
-    #[test]
-    fn missing_library_is_an_error_with_its_cure() {
-        let error = require("no such thing", &["libgramlens-absent.so".into()], "install it");
-        let message = "no such thing (tried libgramlens-absent.so): install it";
-        assert_eq!(error, Err(Error::Device(message.into())));
+        impl $table {
+            /// Fails with the name of a function that is missing. The library is never unloaded.
+            ///
+            /// # Safety
+            /// The library's functions of these names have the declared types.
+            unsafe fn find(library: libloading::Library) -> Result<Self, &'static str> {
+                let library = std::mem::ManuallyDrop::new(library);
+                // SAFETY: the caller answers for the types, and the code stays loaded.
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name)).or(Err(stringify!($name)))?,)*
+                        $($later: library.get(stringify!($later)).ok().map(|found| *found),)*
+                    })
+                }
+            }
+        }
+
+        // cudarc's bindings are generated from NVIDIA's headers. This compiles only if each of our
+        // functions is among them, with as many arguments, each of the same size.
+        #[cfg(test)]
+        #[allow(clippy::useless_transmute, clippy::missing_transmute_annotations)]
+        const _: () = {
+            use std::mem::transmute;
+            use $bindings as bindings;
+            $(
+                // SAFETY: the closure is never called.
+                let _ = |$($argument: $type),*| -> $status { unsafe {
+                    transmute(bindings::$name($(transmute($argument)),*))
+                }};
+            )*
+            $(
+                // SAFETY: as above.
+                let _ = |$($later_argument: $later_type),*| -> $status { unsafe {
+                    transmute(bindings::$later($(transmute($later_argument)),*))
+                }};
+            )*
+        };
+    };
+}
+pub(super) use functions;
+
+/// Opens one of NVIDIA's libraries by its path, or by its name on the loader's search path. A
+/// failure is told in the loader's words.
+pub(super) fn open(name: impl AsRef<OsStr>) -> Result<Library, String> {
+    // SAFETY: loading runs the library's initialisers, and NVIDIA's ask nothing of the caller.
+    unsafe { Library::new(name.as_ref()) }
+        .map_err(|error| error.source().map_or(error.to_string(), ToString::to_string))
+}
+
+/// The library of this name, if the process has it already.
+pub(super) fn loaded(name: &str) -> Option<Library> {
+    cfg_select! {
+        target_os = "linux" => {
+            use libloading::os::unix::{Library, RTLD_LAZY};
+            const RTLD_NOLOAD: i32 = 4;
+            // SAFETY: nothing is loaded, so no initialiser runs.
+            unsafe { Library::open(Some(name), RTLD_LAZY | RTLD_NOLOAD) }.ok().map(Into::into)
+        }
+        windows => {
+            libloading::os::windows::Library::open_already_loaded(name).ok().map(Into::into)
+        }
+        _ => {
+            let _ = name;
+            None
+        }
     }
 }

@@ -1,15 +1,14 @@
 //! Device memory, pinned host memory, and the copies between them.
 
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use cudarc::driver::result as driver;
-use cudarc::driver::sys::{self, CUpointer_attribute, CUresult};
 
 use super::Gpu;
-use super::context::{Context, OrExplain};
+use super::context::Context;
+use super::driver::{CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, Status};
 use crate::error::{Error, Result};
 
 /// A device address: what a kernel takes as `T*`. It keeps nothing alive.
@@ -62,9 +61,9 @@ impl<T: Pod> Default for Buffer<T> {
 impl<T: Pod> Buffer<T> {
     pub(super) fn allocate(context: &Arc<Context>, len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        context.bind()?;
+        let mut address = 0;
         // SAFETY: the memory is uninitialised, but the host sees it only as `Pod` values.
-        let address = unsafe { driver::malloc_sync(bytes) }
+        unsafe { (context.enter()?.cuMemAlloc_v2)(&mut address, bytes) }
             .or_explain(format_args!("allocate {} MiB on the GPU", bytes.div_ceil(1 << 20)))?;
         context.usage.add(bytes);
         Ok(Self { ptr: Ptr(address, PhantomData), capacity: len, context: Some(context.clone()) })
@@ -87,8 +86,9 @@ impl<T: Pod> Buffer<T> {
             let new = if len == 0 { Self::default() } else { Self::allocate(&gpu.context, len)? };
             let (bytes, stream) = (len.min(self.capacity) * size_of::<T>(), gpu.context.stream);
             if bytes > 0 {
+                let driver = gpu.context.enter()?;
                 // SAFETY: both allocations are that long, and dropping either waits for the copy.
-                unsafe { driver::memcpy_dtod_async(new.ptr.0, self.ptr.0, bytes, stream) }
+                unsafe { (driver.cuMemcpyDtoDAsync_v2)(new.ptr.0, self.ptr.0, bytes, stream) }
                     .or_explain("copy on the GPU")?;
             }
             *self = new;
@@ -108,9 +108,8 @@ impl<T: Pod> Buffer<T> {
 impl<T: Pod> Drop for Buffer<T> {
     fn drop(&mut self) {
         let Some(context) = &self.context else { return };
-        context.drain();
         // SAFETY: the allocation is ours, and no queued work is left to use it.
-        let _ = unsafe { driver::free_sync(self.ptr.0) };
+        context.release(|driver| unsafe { (driver.cuMemFree_v2)(self.ptr.0) });
         context.usage.remove(self.capacity * size_of::<T>());
     }
 }
@@ -144,9 +143,9 @@ impl<T: Pod> Pinned<T> {
         }
         *self = Self::default();
         let bytes = len.saturating_mul(size_of::<T>());
-        gpu.context.bind()?;
+        let mut data = null_mut();
         // SAFETY: the memory is zeroed below, before anything reads it.
-        let data = unsafe { driver::malloc_host(bytes, 0) }
+        unsafe { (gpu.context.enter()?.cuMemHostAlloc)(&mut data, bytes, 0) }
             .or_explain(format_args!("pin {} MiB on the host", bytes.div_ceil(1 << 20)))?;
         // SAFETY: on success the driver returns `bytes` writable bytes, aligned for any type.
         let data = unsafe {
@@ -172,22 +171,21 @@ impl<T: Pod> Pinned<T> {
 impl<T: Pod> Drop for Pinned<T> {
     fn drop(&mut self) {
         let Some(context) = &self.context else { return };
-        context.drain();
         // SAFETY: the allocation is ours, and no queued copy is left to use it.
-        let _ = unsafe { driver::free_host(self.data.as_ptr().cast()) };
+        context.release(|driver| unsafe { (driver.cuMemFreeHost)(self.data.as_ptr().cast()) });
     }
 }
 
 impl Gpu {
     /// Refuses an address that the driver does not know as one of this device.
     pub(crate) fn check_owns(&self, address: Ptr<u8>, ordinal: usize) -> Result<()> {
-        self.context.bind()?;
-        let (mut owner, asked) = (-1i32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        let driver = self.context.enter()?;
+        let (mut owner, asked) = (-1i32, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
         // SAFETY: it writes one integer, and reads nothing at the address.
         let status =
-            unsafe { sys::cuPointerGetAttribute((&raw mut owner).cast(), asked, address.0) };
-        if status != CUresult::CUDA_ERROR_INVALID_VALUE {
-            status.result().or_explain("look up a view's memory")?;
+            unsafe { (driver.cuPointerGetAttribute)((&raw mut owner).cast(), asked, address.0) };
+        if status != Status::INVALID_VALUE {
+            status.or_explain("look up a view's memory")?;
         }
         if usize::try_from(owner) == Ok(ordinal) {
             return Ok(());
@@ -228,9 +226,10 @@ impl Gpu {
         if from.is_empty() {
             return Ok(());
         }
-        self.context.bind()?;
+        let driver = self.context.enter()?;
+        let (bytes, stream) = (size_of_val(from), self.context.stream);
         // SAFETY: the caller's promise.
-        unsafe { driver::memcpy_htod_async(to.0, from, self.context.stream) }
+        unsafe { (driver.cuMemcpyHtoDAsync_v2)(to.0, from.as_ptr().cast(), bytes, stream) }
             .or_explain("copy to the GPU")
     }
 
@@ -243,9 +242,10 @@ impl Gpu {
         if to.is_empty() {
             return Ok(());
         }
-        self.context.bind()?;
+        let driver = self.context.enter()?;
+        let (bytes, stream) = (size_of_val(to), self.context.stream);
         // SAFETY: the caller's promise.
-        unsafe { driver::memcpy_dtoh_async(to, from.0, self.context.stream) }
+        unsafe { (driver.cuMemcpyDtoHAsync_v2)(to.as_mut_ptr().cast(), from.0, bytes, stream) }
             .or_explain("copy from the GPU")
     }
 }

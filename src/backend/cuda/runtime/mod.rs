@@ -1,32 +1,41 @@
 //! A thin layer over the CUDA driver and cuBLAS: one device, one stream, the embedded kernels.
 //!
-//! It uses cudarc's bindings and not its safe layer, which tracks every buffer with events and
-//! allocates for every launch. With one stream, the order of the calls is all the tracking needed.
+//! With one stream, the order of the calls is all the tracking that buffers need. Every call leaves
+//! the calling thread's current context as it found it.
 
+mod arguments;
 mod blas;
 mod context;
+mod cublas;
+mod device;
+mod driver;
 mod event;
 mod launch;
 mod library;
 mod memory;
+mod module;
 
 use std::sync::{Arc, OnceLock};
-
-use cudarc::driver::result as driver;
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 
 use crate::error::{Error, Result};
 use blas::Blas;
 pub(crate) use blas::{Element, Gemm};
 pub(crate) use context::CallerStream;
-use context::{Context, OrExplain};
+use context::Context;
+#[cfg(feature = "python")]
+pub(crate) use cublas::set_pip_directories;
+use device::Device;
+use driver::Driver;
 pub(crate) use event::Event;
 pub(crate) use launch::Launch;
-use launch::Module;
 pub(crate) use memory::{Buffer, Pinned, Ptr};
+use module::Module;
 
 /// What the kernels were compiled for. Empty in a build without nvcc.
 pub(crate) const ARCHITECTURES: &[&str] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
+
+/// The first major version of CUDA whose driver and cuBLAS will do.
+const OLDEST_CUDA: i32 = 12;
 
 /// An open device. Work runs in the order in which it is queued, from whichever thread.
 pub(crate) struct Gpu {
@@ -52,18 +61,11 @@ impl Gpu {
         Self::start(stream.ordinal(), |device| Context::borrow(device, stream))
     }
 
-    fn start(ordinal: usize, context: impl FnOnce(CUdevice) -> Result<Context>) -> Result<Self> {
-        library::require_driver()?;
-        let device = context::find_device(ordinal)?;
-        let name = driver::device::get_name(device).or_explain("read the device's name")?;
-        let attribute = |attribute| {
-            // SAFETY: the driver gave us `device`.
-            let value = unsafe { driver::device::get_attribute(device, attribute) };
-            value.map(|value| value as usize).or_explain("read the device's limits")
-        };
-
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    fn start(ordinal: usize, context: impl FnOnce(Device) -> Result<Context>) -> Result<Self> {
+        let device = Device::find(ordinal)?;
+        let name = device.name()?;
+        let major = device.attribute(driver::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = device.attribute(driver::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         if major < 8 {
             return Err(Error::Device(format!(
                 "{name} has compute capability {major}.{minor}, and the kernels need 8.0 (Ampere) \
@@ -78,14 +80,13 @@ impl Gpu {
             compute_major: major,
             context,
             name,
-            shared_limit: attribute(
-                Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-            )?,
+            shared_limit: device
+                .attribute(driver::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
         })
     }
 
     pub(crate) fn has_driver() -> bool {
-        library::require_driver().is_ok()
+        Driver::load().is_ok()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -99,8 +100,10 @@ impl Gpu {
 
     /// Bytes that no process has allocated.
     pub(crate) fn free_memory(&self) -> Result<usize> {
-        self.context.bind()?;
-        let (free, _total) = driver::mem_get_info().or_explain("read the free memory")?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two sizes.
+        unsafe { (self.context.enter()?.cuMemGetInfo_v2)(&mut free, &mut total) }
+            .or_explain("read the free memory")?;
         Ok(free)
     }
 
