@@ -30,13 +30,17 @@ from text_checkpoint import products, write_checkpoint
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/oracle"))
 import reference
-from compare import LIMITS, Mismatch, check, records
+from compare import Mismatch, check, records
 from make_continuations import continuation
 from parity import add_binary_options
 from reference import Json
 
 # A token that leads the next by less than this log-probability may lose to it by rounding.
-TIE = 1e-3
+# tests/oracle/continuations.rs allows the same.
+TIES = {"exact": 1e-3, "fast": 0.03}
+
+# Gives the errors of some results in a precision as text, or raises Mismatch.
+Judge = Callable[[list[Json], str], str]
 
 
 @dataclass
@@ -72,18 +76,23 @@ def run(command: list[str], checked: list[Json], timed: list[Json]) -> Run:
     return Run(records(first), warming[0] - started, len(timed) / (arrivals[-1] - warming[-1]))
 
 
-def certain_text(model: Any, tokenizer: Any, question: Json, most: int) -> str:
-    """The oracle's greedy answer, up to its first tie."""
+def greedy_texts(model: Any, tokenizer: Any, question: Json, most: int) -> dict[str, str]:
+    """For each precision, the oracle's answer up to its first tie."""
     messages = [{"role": "user", "content": question["prompt"]}]
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     answer = continuation(model, prompt, most)
-    certain = len(list(takewhile(lambda lead: lead >= TIE, answer["leads"])))
-    text = tokenizer.decode(answer["tokens"][:certain], skip_special_tokens=True)
-    # The next token may have completed a character.
-    return (text if certain == len(answer["tokens"]) else text.rstrip("\ufffd")).strip()
+
+    def before(tie: float) -> str:
+        count = len(list(takewhile(lambda lead: lead >= tie, answer["leads"])))
+        text = tokenizer.decode(answer["tokens"][:count], skip_special_tokens=True)
+        # The next token may have completed a character.
+        return (text if count == len(answer["tokens"]) else text.rstrip("\ufffd")).strip()
+
+    return {precision: before(tie) for precision, tie in TIES.items()}
 
 
-def check_answers(expected: list[str], answers: list[Json]) -> str:
+def check_answers(texts: list[dict[str, str]], answers: list[Json], precision: str) -> str:
+    expected = [each[precision] for each in texts]
     if not any(expected):
         raise Mismatch("the oracle has no text to compare with")
     for text, answer in zip(expected, answers, strict=True):
@@ -94,12 +103,12 @@ def check_answers(expected: list[str], answers: list[Json]) -> str:
 
 def ask_oracle(
     args: argparse.Namespace, requests: list[Json], questions: list[Json]
-) -> tuple[list[Json], list[str]]:
+) -> tuple[list[Json], list[dict[str, str]]]:
     torch.set_float32_matmul_precision("highest")  # some containers turn TF32 on
     model = reference.load_model(args.directory).to(args.peer_device or args.device)
     tokenizer = reference.load_tokenizer(args.directory, requests)
     scores = list(reference.score_requests(model, tokenizer, requests))
-    return scores, [certain_text(model, tokenizer, it, args.new_tokens) for it in questions]
+    return scores, [greedy_texts(model, tokenizer, it, args.new_tokens) for it in questions]
 
 
 def free_device() -> None:
@@ -134,7 +143,7 @@ def main() -> None:
     scores, texts = ask_oracle(args, checked, questions[:few])
     free_device()
 
-    def row(words: str, precision: str, judge: Callable[[list[Json]], str]) -> bool:
+    def row(words: str, precision: str, judge: Judge) -> bool:
         command = [*args.gramlens, *words.split(), "--model", str(args.directory)]
         command += ["--device", args.device, "--precision", precision]
         work = checked, requests[few:][: args.requests]
@@ -144,7 +153,7 @@ def main() -> None:
         try:
             done = run(command, *work)
             figures = f"{done.loading_seconds:.1f} | {done.rate:.1f}"
-            parity, agrees = judge(done.checked), True
+            parity, agrees = judge(done.checked, precision), True
         except (Mismatch, BrokenPipeError) as fault:
             parity = f"**FAILED**: {fault}"
         print(f"| `{words}` | {precision} | {figures} | {parity} |", flush=True)
@@ -153,11 +162,11 @@ def main() -> None:
     print(f"A request has {scores[0]['token_count']} tokens, and six variants.\n")
     print("| command | precision | first result, s | results a second | against the oracle |")
     print("| --- " * 5 + "|", flush=True)
-    generate = f"generate --max-tokens {args.new_tokens}"
-    agreements = [row("score", it, partial(check, scores, precision=it)) for it in LIMITS]
-    agreements.append(row(generate, "exact", partial(check_answers, texts)))
-    # Random weights give leads that rounding to 16 bits overturns within a few tokens.
-    agreements.append(row(generate, "fast", lambda _answers: "not compared"))
+    judges: dict[str, Judge] = {
+        "score": partial(check, scores),
+        f"generate --max-tokens {args.new_tokens}": partial(check_answers, texts),
+    }
+    agreements = [row(words, it, judge) for words, judge in judges.items() for it in TIES]
     if not all(agreements):
         sys.exit(f"{agreements.count(False)} runs failed")
 

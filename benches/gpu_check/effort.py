@@ -10,8 +10,8 @@ class Effort:
     torch_device: str
     # The part of their names by which the selftest's checks are chosen.
     checks: str
-    # The stored checkpoints of tests/data/models, as a pattern, and one that is made on the spot.
-    stored: str
+    # The stored checkpoints of tests/data, as patterns, and one that is made on the spot.
+    stored: tuple[str, ...]
     made: str
     # How long `gramlens bench` and the ceiling repeat each measurement.
     seconds: int
@@ -31,7 +31,7 @@ REAL = Effort(
     shape="llama-3.1-8b",
     torch_device="cuda",
     checks="",
-    stored="*",
+    stored=("models/*", "llama-outliers"),
     made="llama-large",
     seconds=3,
     requests=256,
@@ -50,7 +50,7 @@ REHEARSAL = Effort(
     shape="tiny",
     torch_device="cpu",
     checks="ptx/",
-    stored="llama-beyond-f16",
+    stored=("llama-outliers",),
     made="llama-beyond-f16",
     seconds=0,
     requests=2,

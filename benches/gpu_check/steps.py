@@ -1,5 +1,6 @@
 """The steps, in the order in which they run. Each one's docstring is its heading in the report."""
 
+import itertools
 import json
 import shlex
 import sys
@@ -66,7 +67,8 @@ def compare_with_oracle(step: Step, *directories: Path) -> None:
 
 def parity(step: Step) -> None:
     """Parity with the oracle's stored results"""
-    compare_with_oracle(step, *sorted((ROOT / "tests/data/models").glob(step.effort.stored)))
+    found = (sorted((ROOT / "tests/data").glob(pattern)) for pattern in step.effort.stored)
+    compare_with_oracle(step, *itertools.chain(*found))
 
 
 def headline(step: Step) -> None:
