@@ -8,7 +8,8 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) struct Magnitude {
     /// No value is larger, whatever the input.
     pub bound: f32,
-    /// An estimate of the values that matter, which errs on the small side.
+    /// An estimate of the usual value, which outlying weights do not raise. It takes the entries
+    /// of a normalised row to be about 1.
     pub typical: f32,
 }
 

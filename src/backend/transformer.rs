@@ -80,7 +80,12 @@ pub(crate) enum Purpose<'a, B: Memory> {
     /// columns of queries, then of keys, and the rest are values.
     Heads { norm: &'a Norm<B>, queries: usize, keys: usize },
     /// The input comes from this norm, and the weight is one for [`Transformer::gate`].
-    Gate(&'a Norm<B>),
+    Gate {
+        norm: &'a Norm<B>,
+        /// Whether a norm follows the product of the gated units, so that they matter in a row
+        /// however small they are there.
+        is_normalized_later: bool,
+    },
 }
 
 /// The residual stream: row i is `values[i * pitch..][..pitch]`.

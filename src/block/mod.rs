@@ -116,7 +116,7 @@ impl<B: Transformer> Block<B> {
         let post_norm = |part| model.post_norms.then(|| norm(part, width)).transpose();
         let weight = |parts: &[(&str, Axis)], inputs, bias, purpose| {
             let parts: Vec<_> = parts.iter().map(|&(part, axis)| (name(part), axis)).collect();
-            let interleaved = matches!(purpose, Purpose::Gate(_));
+            let interleaved = matches!(purpose, Purpose::Gate { .. });
             loader.weight(&Projections { parts: &parts, inputs, interleaved, bias }, purpose)
         };
 
@@ -135,6 +135,7 @@ impl<B: Transformer> Block<B> {
             queries: queries.padded(),
             keys: keys.padded(),
         };
+        let gate = Purpose::Gate { norm: &mlp_norm, is_normalized_later: model.post_norms };
         let kind = model.blocks[index];
         Ok(Self {
             qkv: weight(&qkv, width, model.qkv_bias, heads)?,
@@ -153,7 +154,7 @@ impl<B: Transformer> Block<B> {
                 Purpose::General,
             )?,
             output_norm: post_norm("post_attention_layernorm")?,
-            gate_up: weight(&gate_up, width, model.mlp_bias, Purpose::Gate(&mlp_norm))?,
+            gate_up: weight(&gate_up, width, model.mlp_bias, gate)?,
             activation: model.activation,
             down: weight(&[("mlp.down_proj", width)], units, model.mlp_bias, Purpose::General)?,
             down_norm: post_norm("post_feedforward_layernorm")?,

@@ -21,6 +21,10 @@ pub(super) fn tolerance(precision: Precision) -> f64 {
     }
 }
 
+/// What a sum of 14,336 terms may lose besides. Tensor cores truncate their f32 sum after every 8
+/// terms or more, each time by 2⁻²⁵ of it on average, and always towards zero.
+pub(super) const LONG_SUM_ERROR: f64 = 14_336.0 / 8.0 / (1 << 25) as f64;
+
 pub(super) fn widen(values: &[f32]) -> Vec<f64> {
     values.iter().map(|&value| value.into()).collect()
 }

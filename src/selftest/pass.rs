@@ -2,6 +2,7 @@
 
 use super::case::{Case, relative_error};
 use super::inputs::{Outline, VOCABULARY, everything, plan};
+use super::operands::LONG_SUM_ERROR;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::{Backend, Outcome};
 use crate::checkpoint::Description;
@@ -81,7 +82,7 @@ pub(super) fn large_case<B: Backend>(
     precision: Precision,
     open: impl Fn(Precision) -> Result<B> + Send + Sync + 'static,
 ) -> Case<B> {
-    Case::new("pass/llama-8b", tolerance(precision), move |_, _| {
+    Case::new("pass/llama-8b", tolerance(precision) + LONG_SUM_ERROR, move |_, _| {
         let mut model = Description::shape("llama-3.1-8b")?;
         model.blocks.truncate(1);
         model.vocabulary = VOCABULARY as usize;

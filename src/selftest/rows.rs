@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::case::{Case, Repeat, relative_error};
 use super::inputs::{Outline, VOCABULARY, everything, noise, plan};
 use super::operands::{
-    Dense, TwinNorm, padded_noise, read_operand, read_product, tolerance, widen,
+    Dense, LONG_SUM_ERROR, TwinNorm, padded_noise, read_operand, read_product, tolerance, widen,
 };
 use crate::backend::{ALIGN, Matrix, Purpose, Random, Residual, Transformer, Update, Values};
 use crate::checkpoint::{Activation, Element};
@@ -131,7 +131,11 @@ impl<B: Transformer> Factors<B> {
         let operand = norm.operand(backend, shape.element, &all_inputs, 0..shape.rows)?;
 
         let bias = shape.bias.then(|| noise(rng, shape.outputs));
-        let purpose = if is_gate { Purpose::Gate(&norm.norm) } else { Purpose::General };
+        let purpose = if is_gate {
+            Purpose::Gate { norm: &norm.norm, is_normalized_later: false }
+        } else {
+            Purpose::General
+        };
         let (weight, weights) = shape.matrix(rng, shape.outputs, |matrix| {
             backend.weight(matrix, bias.as_deref(), purpose)
         })?;
@@ -258,13 +262,8 @@ fn operations<B: Transformer>() -> [(&'static str, Check<B>, Shape); 7] {
     ]
 }
 
-fn case<B: Transformer>(
-    name: &str,
-    check: Check<B>,
-    shape: Shape,
-    precision: Precision,
-) -> Case<B> {
-    let tolerance = if name == "embed" { 0.0 } else { tolerance(precision) };
+fn case<B: Transformer>(name: &str, check: Check<B>, shape: Shape, tolerance: f64) -> Case<B> {
+    let tolerance = if name == "embed" { 0.0 } else { tolerance };
     let name = format!("{name}/{}", shape.name);
     Case::new(name, tolerance, move |backend, repeat| check(backend, shape, repeat))
 }
@@ -272,11 +271,12 @@ fn case<B: Transformer>(
 pub(crate) fn cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
     let cases = operations().into_iter().flat_map(|(name, check, _)| {
         let shapes = SHAPES.into_iter().chain(name.starts_with("gate").then_some(MANY_UNITS));
-        shapes.map(move |shape| case(name, check, shape, precision))
+        shapes.map(move |shape| case(name, check, shape, tolerance(precision)))
     });
     cases.collect()
 }
 
 pub(super) fn large_cases<B: Transformer>(precision: Precision) -> Vec<Case<B>> {
-    operations().map(|(name, check, shape)| case(name, check, shape, precision)).into()
+    let tolerance = tolerance(precision) + LONG_SUM_ERROR;
+    operations().map(|(name, check, shape)| case(name, check, shape, tolerance)).into()
 }

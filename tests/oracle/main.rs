@@ -71,7 +71,7 @@ macro_rules! models {
 
 models! {
     llama llama_f16_sharded llama_f32 llama_beyond_f16 llama_wide
-    mistral qwen2 qwen3 gemma3_text gemma3_multimodal
+    mistral qwen2 qwen3 gemma3_text gemma3_massive gemma3_multimodal
 }
 
 /// In its first block some activations are a thousand times the others, and in its second the

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 import transformers
 from compare import LIMITS, figures
+from outliers import plant_massive_entry, plant_outliers
 from parity import REQUESTS, RESULTS
 from reference import Json, decoder_blocks, load_model, score_requests
 from seeded import VOCABULARY, perturbed, random_model, short_requests, write_lines
@@ -52,7 +53,8 @@ class Fixture:
     shard_size: str = "1GB"
     requests: Callable[[random.Random], list[Json]] = usual_requests
     beyond_f16: bool = False
-    outliers: bool = False
+    # Changes the random weights before they are saved.
+    edit: Callable[[Any], None] | None = None
 
 
 def text(model_type: str, width: int, mlp: int, heads: tuple[int, int, int], **more: Any) -> Json:
@@ -128,6 +130,11 @@ FIXTURES = {
     "gemma3-text": Fixture(
         gemma(48, 56, (2, 1, 256), sliding_window=9, sliding_window_pattern=2),
     ),
+    "gemma3-massive": Fixture(
+        gemma(48, 56, (2, 1, 32), sliding_window=9, sliding_window_pattern=2),
+        requests=short_requests,
+        edit=plant_massive_entry,
+    ),
     "gemma3-multimodal": Fixture(
         {
             "model_type": "gemma3",
@@ -157,7 +164,7 @@ FIXTURES = {
 ON_DEMAND = {
     # It is kept in tests/data, apart from the others, because the CPU's `fast` cannot hold it.
     "llama-outliers": Fixture(
-        text("llama", 48, 64, (2, 1, 32)), requests=short_requests, outliers=True
+        text("llama", 48, 64, (2, 1, 32)), requests=short_requests, edit=plant_outliers
     ),
     # It is too large to keep, and is for a GPU, where cuBLAS chooses its kernels by size.
     "llama-large": Fixture(
@@ -173,33 +180,6 @@ def push_beyond_f16(model: Any) -> None:
     for block in decoder_blocks(model):
         block.self_attn.v_proj.weight.data *= 4e4
         block.mlp.up_proj.weight.data *= 4e4
-
-
-def plant_outliers(model: Any) -> None:
-    """Gives the first block huge activations, and the second bounds far above any activation."""
-    first, second = decoder_blocks(model)
-    # What one weight multiplies by this, the next divides by it.
-    huge = 2.0**10
-    attention, mlp = first.self_attn, first.mlp
-    for norm, readers in [
-        (first.input_layernorm, [attention.q_proj, attention.k_proj, attention.v_proj]),
-        (first.post_attention_layernorm, [mlp.gate_proj, mlp.up_proj]),
-    ]:
-        norm.weight.data[1] *= huge
-        for reader in readers:
-            reader.weight.data[:, 1] /= huge
-    attention.v_proj.weight.data[2] *= huge
-    attention.o_proj.weight.data[:, 2 :: attention.head_dim] /= huge
-    mlp.up_proj.weight.data[3] *= huge
-    mlp.down_proj.weight.data[:, 3] /= huge
-
-    # Nothing writes the residual's first entry, so the weights that read it can be of any size.
-    model.get_input_embeddings().weight.data[:, 0] = 0
-    for block in (first, second):
-        block.self_attn.o_proj.weight.data[0] = block.mlp.down_proj.weight.data[0] = 0
-    attention, mlp = second.self_attn, second.mlp
-    for reader in (attention.q_proj, attention.k_proj, mlp.gate_proj, mlp.up_proj):
-        reader.weight.data[4, 0] = 2.0**16
 
 
 def rounded_model(directory: Path, precision: str) -> Any:
@@ -229,8 +209,8 @@ def write(fixture: Fixture, seed: int, directory: Path) -> float:
     model = random_model(fixture.config, seed)
     if fixture.beyond_f16:
         push_beyond_f16(model)
-    if fixture.outliers:
-        plant_outliers(model)
+    if fixture.edit:
+        fixture.edit(model)
     model.to(fixture.dtype).save_pretrained(directory, max_shard_size=fixture.shard_size)
     (directory / "generation_config.json").unlink()
     requests = fixture.requests(random.Random(seed))

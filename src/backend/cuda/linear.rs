@@ -44,12 +44,16 @@ impl Results {
                     unit_scale: None,
                 }
             }
-            Purpose::Gate(_) => {
+            Purpose::Gate { is_normalized_later, .. } => {
                 let product_scale = fixed_scale(Magnitude::of_all(products.iter().copied()));
                 // No activation makes its argument larger.
                 let gates = (0..products.len()).filter(|at| at % (2 * ALIGN) < ALIGN);
                 let units = Magnitude::of_all(gates.map(|at| column(at).times(column(at + ALIGN))));
-                Self { product_scale, heads: None, unit_scale: fixed_scale(units) }
+                // One massive entry of the residual makes a row's other entries small, and its
+                // units small by the square of that. Beside the residual they may then be lost, but
+                // not if a norm brings them back.
+                let unit_scale = fixed_scale(units).filter(|_| !is_normalized_later);
+                Self { product_scale, heads: None, unit_scale }
             }
         }
     }
@@ -69,7 +73,7 @@ impl Weight {
             Precision::Fast => {
                 let norm = match purpose {
                     Purpose::General => None,
-                    Purpose::Heads { norm, .. } | Purpose::Gate(norm) => Some(norm),
+                    Purpose::Heads { norm, .. } | Purpose::Gate { norm, .. } => Some(norm),
                 };
                 let (matrix, products) = DeviceMatrix::in_f16(cuda, matrix, norm)?;
                 (matrix, Results::new(&products, bias, purpose))
