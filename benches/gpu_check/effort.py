@@ -8,8 +8,9 @@ class Effort:
     shape: str
     # Where PyTorch runs. It cannot use the simulator.
     torch_device: str
-    # The part of their names by which the selftest's checks are chosen.
+    # The parts of their names by which the selftest's small and large checks are chosen.
     checks: str
+    large_checks: str
     # The stored checkpoints of tests/data, as patterns, and one that is made on the spot.
     stored: tuple[str, ...]
     made: str
@@ -31,6 +32,7 @@ REAL = Effort(
     shape="llama-3.1-8b",
     torch_device="cuda",
     checks="",
+    large_checks="llama-8b",
     stored=("models/*", "llama-outliers"),
     made="llama-large",
     seconds=3,
@@ -50,6 +52,7 @@ REHEARSAL = Effort(
     shape="tiny",
     torch_device="cpu",
     checks="ptx/",
+    large_checks="exact/embed/llama-8b",
     stored=("llama-outliers",),
     made="llama-beyond-f16",
     seconds=0,

@@ -16,6 +16,8 @@ from .effort import Effort
 from .markdown import fenced
 
 ROOT = Path(__file__).resolve().parents[2]
+# As the check was started, before it adds the directory of PyTorch's cuBLAS.
+OWN_LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")
 PASSED, FAILED, NOT_RUN = "passed", "FAILED", "not run"
 
 Word = str | Path
@@ -32,6 +34,8 @@ class Setting:
     gramlens: list[str]
     wheel: Path | None
     output: Path
+    # A copy of SmolLM2-135M-Instruct, if the machine has one.
+    smollm2: Path | None = None
 
 
 class Step:
@@ -62,6 +66,10 @@ class Step:
         shown = shlex.join(command).replace(sys.executable, "python3").replace(f"{ROOT}/", "")
         print(f"  {shown}", file=sys.stderr, flush=True)
         fault, out, errors = self._execute(command)
+        # The report shortens a long output, and a second run on the GPU may not be had.
+        if not self.setting.rehearsal:
+            with (self.setting.output / "commands.log").open("a", encoding="utf-8") as log:
+                print(f"$ {shown}", out, errors, sep="\n", file=log)
         if fault:
             self.fail(f"`{shown}`: **{fault}**", fenced(out + errors))
             return None

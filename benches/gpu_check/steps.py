@@ -12,7 +12,7 @@ from . import ncu
 from .markdown import fenced
 from .passages import passage, passage_table
 from .shapes import shape_config
-from .step import ROOT, Json, Step, Word
+from .step import OWN_LIBRARY_PATH, ROOT, Json, Step, Word
 from .targets import targets
 
 # The time limits in seconds. The first three make five minutes, and all five fit a job of ten.
@@ -49,7 +49,7 @@ def usual_requests(step: Step) -> list[Word]:
 
 
 def selftest_arguments(step: Step) -> list[Word]:
-    return ["selftest", *step.effort.checks.split(), "--device", "cuda"]
+    return ["selftest", *step.effort.checks.split(), "--device", "cuda", "--shapes", "small"]
 
 
 def selftest(step: Step) -> None:
@@ -58,17 +58,22 @@ def selftest(step: Step) -> None:
     if not step.setting.rehearsal:
         step.run("nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv")
     step.run(*step.setting.gramlens, *selftest_arguments(step))
+    # These come last, because their plain loops take most of the time.
+    large = [step.effort.large_checks, "--device", "cuda", "--shapes", "all"]
+    step.run(*step.setting.gramlens, "selftest", *large)
 
 
-def compare_with_oracle(step: Step, *directories: Path) -> None:
+def compare_with_oracle(step: Step, *arguments: Word) -> None:
     # Most of each comparison's time is the start of CUDA, which several can do at once.
-    step.run(*script(step, "tests/oracle/parity.py"), "--jobs", "4", *directories)
+    step.run(*script(step, "tests/oracle/parity.py"), "--jobs", "4", *arguments)
 
 
 def parity(step: Step) -> None:
     """Parity with the oracle's stored results"""
     found = (sorted((ROOT / "tests/data").glob(pattern)) for pattern in step.effort.stored)
     compare_with_oracle(step, *itertools.chain(*found))
+    if model := step.setting.smollm2:
+        compare_with_oracle(step, "--model", model, ROOT / "tests/data/smollm2")
 
 
 def headline(step: Step) -> None:
@@ -106,6 +111,10 @@ def observe(step: Step) -> None:
     effort, package, requests = step.effort, step.scratch / "wheel", step.scratch / "requests.jsonl"
     with zipfile.ZipFile(step.setting.wheel) as wheel:
         wheel.extractall(package)
+    # The wheel's own command must find a cuBLAS that pip installed, without PyTorch's help.
+    alone: list[Word] = ["env", f"PYTHONPATH={package}", f"LD_LIBRARY_PATH={OWN_LIBRARY_PATH}"]
+    alone += [*step.setting.gramlens[:-1], sys.executable, "-m", "gramlens"]
+    step.run(*alone, "selftest", "linear/one-row", "--device", "cuda")
     if step.setting.rehearsal:
         step.text.append("The model and the observer are on the CPU, not on the simulator.")
     if step.run(*step.setting.gramlens, *bench_arguments(step, "--write-requests", requests)):
@@ -126,7 +135,7 @@ def sanitizer(step: Step) -> None:
     """The selftest at small shapes under compute-sanitizer"""
     for tool in ("memcheck", "racecheck"):
         options: list[Word] = ["--tool", tool, "--error-exitcode", "1", "--print-limit", "20"]
-        step.run_under("compute-sanitizer", options, *selftest_arguments(step), "--shapes", "small")
+        step.run_under("compute-sanitizer", options, *selftest_arguments(step))
 
 
 def profile(step: Step) -> None:
