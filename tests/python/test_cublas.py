@@ -14,11 +14,13 @@ SIMULATE = ROOT / "tests/gpu-sim/run"
 # Where NVIDIA's wheels put each major version.
 WHEELS = {12: "nvidia/cublas/lib", 13: "nvidia/cu13/lib"}
 
-# A cuBLAS that needs its cuBLASLt, and has its functions from the simulator.
+# A cuBLAS that needs its cuBLASLt, and has its functions from the simulator. The simulated driver
+# is linked into a directory that has no other cuBLAS.
 INSTALL = """
+ln -sf "${LD_LIBRARY_PATH%%:*}/libcuda.so" "$2"
 library() { g++ -shared -xc /dev/null -xnone -Wl,--no-as-needed,-soname,"$1" -o "$@"; }
 library "libcublasLt.so.$1"
-library "libcublas.so.$1" "libcublasLt.so.$1" -L"${LD_LIBRARY_PATH%%:*}" -lcuda
+library "libcublas.so.$1" "libcublasLt.so.$1" -L"$2" -lcuda
 """
 
 SCORE = """
@@ -35,7 +37,7 @@ def site(tmp_path_factory: pytest.TempPathFactory) -> Path:
     site = tmp_path_factory.mktemp("site")
     for major, directory in WHEELS.items():
         (site / directory).mkdir(parents=True)
-        install = [str(SIMULATE), "bash", "-ec", INSTALL, "install", str(major)]
+        install = [str(SIMULATE), "bash", "-ec", INSTALL, "install", str(major), str(site)]
         subprocess.run(install, cwd=site / directory, check=True)
     return site
 
@@ -43,9 +45,10 @@ def site(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.mark.parametrize("major", WHEELS)
 def test_the_drivers_version_is_loaded_with_its_companion(site: Path, major: int) -> None:
     path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    variables = {"PYTHONPATH": path, "LD_LIBRARY_PATH": str(site), "GPU_SIM_DRIVER": f"{major}040"}
     loaded = subprocess.check_output(
-        [SIMULATE, sys.executable, "-c", SCORE, LLAMA],
-        env=os.environ | {"PYTHONPATH": path, "GPU_SIM_DRIVER": f"{major}040"},
+        [sys.executable, "-c", SCORE, LLAMA],
+        env=os.environ | variables,
         text=True,
         timeout=PATIENCE,
     )
