@@ -11,6 +11,9 @@ use std::process::{Command, ExitCode};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// nvcc's major and minor version.
+type Release = (u32, u32);
+
 /// The first major version of nvcc that compiles the kernels.
 const OLDEST_NVCC: u32 = 12;
 
@@ -51,13 +54,13 @@ fn build() -> Result<()> {
                 "{} is release {major}.{minor}, and the kernels need {OLDEST_NVCC}.0 or later",
                 nvcc.display()
             )),
-            _ => Ok(nvcc),
+            release => Ok((nvcc, release)),
         },
     };
     let architectures = match usable {
-        Ok(nvcc) => {
+        Ok((nvcc, release)) => {
             let architectures = choose_architectures(nvcc)?;
-            compile(nvcc, &architectures, &write_umbrella(&out)?, &image)?;
+            compile(nvcc, release, &architectures, &write_umbrella(&out)?, &image)?;
             // The test of the machine code looks for cuobjdump beside it.
             println!("cargo::rustc-env=GRAMLENS_NVCC={}", nvcc.display());
             architectures
@@ -105,9 +108,9 @@ fn run(command: &mut Command) -> Result<String> {
     Ok(messages)
 }
 
-/// The major and minor version in "release 12.4, V12.4.131". Every old nvcc has that line, so one
+/// The version in "release 12.4, V12.4.131". Every old nvcc has that line, so one
 /// without it is new enough.
-fn release(nvcc: &Path) -> Result<Option<(u32, u32)>> {
+fn release(nvcc: &Path) -> Result<Option<Release>> {
     let banner = run(Command::new(nvcc).arg("--version"))?;
     Ok(banner.split_once("release ").and_then(|(_, rest)| {
         let mut numbers = rest.split(['.', ',']).map(str::parse);
@@ -168,14 +171,24 @@ fn write_umbrella(out: &Path) -> Result<PathBuf> {
     Ok(umbrella)
 }
 
-fn compile(nvcc: &Path, architectures: &[String], source: &Path, image: &Path) -> Result<()> {
+fn compile(
+    nvcc: &Path,
+    release: Option<Release>,
+    architectures: &[String],
+    source: &Path,
+    image: &Path,
+) -> Result<()> {
     // nvcc reads these itself.
     for name in ["NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
         watched(name);
     }
     let mut command = Command::new(nvcc);
     // No --use_fast_math: a kernel asks for each approximation by name.
-    command.args(["--fatbin", "-std=c++17", "-lineinfo", "-Xfatbin=-compress-all", "-Ikernels"]);
+    command.args(["--fatbin", "-std=c++17", "-Xfatbin=-compress-all", "-Ikernels"]);
+    // Source lines for the profiler. Given them, 12.0's ptxas crashes on the sm_90 attention kernels.
+    if release != Some((12, 0)) {
+        command.arg("-lineinfo");
+    }
     command.arg(format!("--threads={}", env::var("NUM_JOBS").as_deref().unwrap_or("1")));
     for code in architectures {
         command.arg(format!("-gencode=arch={},code={code}", code.replace("sm_", "compute_")));

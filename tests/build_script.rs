@@ -30,6 +30,7 @@ struct Build {
     architectures: Vec<String>,
     /// The values of `-gencode` that nvcc was given.
     compiled: Vec<String>,
+    has_line_info: bool,
 }
 
 /// Builds with this nvcc on the path. A failure is its message.
@@ -68,6 +69,7 @@ fn build((release, numbers): Nvcc, variables: &[(&str, &str)]) -> Result<Build, 
         warnings: after(str::from_utf8(&output.stdout).unwrap(), "cargo::warning="),
         architectures: serde_json::from_str(&read("architectures.rs")[1..]).unwrap(),
         compiled: after(&read("kernels.fatbin"), "-gencode="),
+        has_line_info: read("kernels.fatbin").contains("-lineinfo"),
     })
 }
 
@@ -95,6 +97,12 @@ fn blackwell_gets_machine_code_where_nvcc_has_it() {
     assert_eq!(old.architectures, ["sm_80", "sm_89", "sm_90", "compute_90"]);
     assert_eq!(new.architectures, ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120", "compute_90"]);
     assert_eq!((old.warnings, new.warnings), (vec![], vec![]));
+}
+
+#[test]
+fn line_information_is_left_out_only_where_it_crashes_ptxas() {
+    assert!(!build(V12_0, &[]).unwrap().has_line_info);
+    assert!(build(("12.1", V12_0.1), &[]).unwrap().has_line_info);
 }
 
 #[test]

@@ -6,7 +6,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// Those whose code is read, if the build has it.
 const ARCHITECTURES: [&str; 2] = ["sm_80", "sm_90"];
+
+const BUILT: &[&str] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
 
 /// A kernel whose name starts with the first must use the second, a tensor-core instruction.
 const TENSOR_CORE_KERNELS: [(&str, &str); 2] = [("attend", "HMMA"), ("gram", "DMMA")];
@@ -109,11 +112,17 @@ impl Toolkit {
     }
 }
 
+fn architectures() -> Vec<&'static str> {
+    let found: Vec<_> = ARCHITECTURES.into_iter().filter(|it| BUILT.contains(it)).collect();
+    assert!(!found.is_empty(), "the build is for {BUILT:?}, and none of {ARCHITECTURES:?}");
+    found
+}
+
 #[test]
 fn kernels_stay_in_registers_and_use_tensor_cores() {
     let Some(toolkit) = Toolkit::find() else { return };
     let mut defects = Vec::new();
-    for architecture in ARCHITECTURES {
+    for architecture in architectures() {
         println!("\n{architecture:32} registers  warps  occupancy that registers allow");
         for kernel in toolkit.embedded_kernels(architecture) {
             let (name, registers, warps) =
@@ -128,7 +137,7 @@ fn kernels_stay_in_registers_and_use_tensor_cores() {
 #[test]
 fn every_tensor_core_rule_has_a_kernel() {
     let Some(toolkit) = Toolkit::find() else { return };
-    let kernels = toolkit.embedded_kernels("sm_90");
+    let kernels = toolkit.embedded_kernels(architectures()[0]);
     for (prefix, _) in TENSOR_CORE_KERNELS {
         assert!(kernels.iter().any(|it| it.name.starts_with(prefix)), "no kernel is {prefix}*");
     }
