@@ -6,7 +6,6 @@ import shlex
 import sys
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
 
 from . import ncu
 from .markdown import fenced
