@@ -39,7 +39,7 @@ struct Jobs {
 };
 
 // Where a lane's row of a border tile belongs.
-struct Seat {
+struct Place {
     // Among the problem's members, or -1 for padding.
     int member;
     // The lane that has the member's first row.
@@ -98,14 +98,14 @@ struct Job {
         return problem.border.start + (row - core) * TILE + lane();
     }
 
-    __device__ __forceinline__ Seat seat(int row) const {
-        Seat seat = {-1, lane(), false};
+    __device__ __forceinline__ Place place_of(int row) const {
+        Place place = {-1, lane(), false};
         for (int member = 0; member < int(problem.members.len); ++member) {
             const Stretch own = members[member].own;
             const uint32_t before = border_row(row) - own.start;
-            if (before < own.len) seat = {member, lane() - int(before), before + 1 == own.len};
+            if (before < own.len) place = {member, lane() - int(before), before + 1 == own.len};
         }
-        return seat;
+        return place;
     }
 };
 

@@ -93,10 +93,10 @@ extern "C" __global__ void __launch_bounds__(8 * WARP) shifted_log_dets(Jobs job
         if (lane() == 0) integral.of_core[node] = log_det;
         return;
     }
-    const Seat seat = job.seat(row);
+    const Place place = job.place_of(row);
     corner.write(own, job.is_wide() ? -shift : 1);
-    log_det = seat.scan(log1p(factorise(own, shift, seat.first) / shift), Sum());
-    if (seat.is_last) integral.member(seat.member).of_corner[node] = log_det;
+    log_det = place.scan(log1p(factorise(own, shift, place.first) / shift), Sum());
+    if (place.is_last) integral.member(place.member).of_corner[node] = log_det;
 }
 
 // One block of one warp: one member's sum over the nodes.

@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(WARP) member_hidden(Jobs jobs, Meas
     const Job job(jobs);
     const int row = job.core + blockIdx.y;
     if (row >= job.side) return;
-    const Seat seat = job.seat(row);
+    const Place place = job.place_of(row);
 
     double log_det = missing(), least = 1;
     if (job.problem.factorised) {
@@ -61,15 +61,15 @@ extern "C" __global__ void __launch_bounds__(WARP) member_hidden(Jobs jobs, Meas
         corner.read(job.tile(row, row));
         corner.write(Staged::at(0), job.is_wide() ? -1 : 1);
         const double norm = job.norms[job.border_row(row)];
-        const double shift = seat.member < 0 ? 1 : jobs.shift(norm);
-        const double pivot = factorise(Staged::at(0), shift, seat.first) + shift;
+        const double shift = place.member < 0 ? 1 : jobs.shift(norm);
+        const double pivot = factorise(Staged::at(0), shift, place.first) + shift;
         log_det = warp_reduce(log_det, Sum());
-        log_det += seat.scan(log(pivot), Sum());
+        log_det += place.scan(log(pivot), Sum());
         least = warp_reduce(least, Min());
-        least = min(least, seat.scan(pivot / (norm + shift), Min()));
+        least = min(least, place.scan(pivot / (norm + shift), Min()));
     }
-    if (!seat.is_last) return;
-    const Member member = job.members[seat.member];
+    if (!place.is_last) return;
+    const Member member = job.members[place.member];
     const bool exists = !member.singular && isfinite(log_det);
     Measures& to = measures[job.layer * jobs.spans + member.span];
     to.hidden = exists ? log_det / (job.problem.shared.len + member.own.len) : missing();

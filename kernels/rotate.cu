@@ -1,4 +1,4 @@
-// Normalises and turns a chunk's queries and keys, and stores them and its values for `attend`.
+// Normalises and rotates a chunk's queries and keys, and stores them and its values for `attend`.
 // Grid: rows x groups of heads. SIZE / 8 lanes take a query head, or a key head with its value
 // head, and each of them a quad of both rotary halves.
 #include "heads.cuh"
@@ -15,10 +15,10 @@ struct Factors {
 };
 
 template <int SIZE>
-__device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* positions,
-                                           const uint32_t* slots, const float* turns,
-                                           const Norm& query_norm, const Norm& key_norm,
-                                           Factors factors, const Heads& to) {
+__device__ __forceinline__ void rotate_heads(const Product& qkv, const uint32_t* positions,
+                                             const uint32_t* slots, const float* rope_table,
+                                             const Norm& query_norm, const Norm& key_norm,
+                                             Factors factors, const Heads& to) {
     constexpr int LANES = SIZE / (2 * QUAD);
     const size_t row = blockIdx.x, slot = slots[to.first_row + row];
     const int head = (blockIdx.y * THREADS + threadIdx.x) / LANES;
@@ -30,8 +30,9 @@ __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* p
     float4 x[2] = {splat(0), splat(0)}, value[2] = {splat(0), splat(0)};
     float4 cosines = splat(0), sines = splat(0);
     if (has_values) {
-        const float* turn = turns + size_t{positions[to.first_row + row]} * to.head_width + column;
-        cosines = load<float4>(turn), sines = load<float4>(turn + half);
+        const size_t position = positions[to.first_row + row];
+        const float* angles = rope_table + position * to.head_width + column;
+        cosines = load<float4>(angles), sines = load<float4>(angles + half);
         const int at = head * to.head_width + column, value_at = at + to.kv_heads * to.head_width;
         load_product<2>(qkv, row, {at, at + half}, x);
         if (!is_query) load_product<2>(qkv, row, {value_at, value_at + half}, value);
@@ -79,12 +80,12 @@ __device__ __forceinline__ void turn_heads(const Product& qkv, const uint32_t* p
                factors.values);
 }
 
-#define ROTATE(SIZE)                                                                       \
-    extern "C" __global__ void __launch_bounds__(THREADS)                                  \
-        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,       \
-                      const float* turns, Norm query_norm, Norm key_norm, Factors factors, \
-                      Heads to) {                                                          \
-        turn_heads<SIZE>(qkv, positions, slots, turns, query_norm, key_norm, factors, to); \
+#define ROTATE(SIZE)                                                                              \
+    extern "C" __global__ void __launch_bounds__(THREADS)                                         \
+        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,              \
+                      const float* rope_table, Norm query_norm, Norm key_norm, Factors factors,   \
+                      Heads to) {                                                                 \
+        rotate_heads<SIZE>(qkv, positions, slots, rope_table, query_norm, key_norm, factors, to); \
     }
 
 ROTATE(32)

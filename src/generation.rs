@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::request::Request;
-use crate::scores::Warning;
+use crate::warning::Warning;
 
 /// How to answer questions. The default is one greedy answer for each, with no probe.
 #[derive(Clone, Debug, PartialEq)]

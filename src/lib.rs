@@ -28,6 +28,7 @@ mod plan;
 mod probe;
 #[cfg(feature = "python")]
 mod python;
+mod readout;
 mod recorder;
 #[cfg(feature = "cli")]
 mod report;
@@ -37,10 +38,12 @@ mod scores;
 mod selftest;
 mod sequence;
 mod spec;
+mod statistic;
 #[cfg(feature = "cli")]
 mod study;
 mod tap;
 mod text;
+mod warning;
 
 #[cfg(test)]
 #[allow(dead_code)]
@@ -54,5 +57,7 @@ pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
 pub use observer::{Attention, Observed, Observer, ObserverBuilder, Scalar, Segment, View};
 pub use probe::Probe;
 pub use request::Request;
-pub use scores::{LogProb, Number, Scores, Token, Warning};
-pub use spec::{Device, Perturb, Precision, Span, Spec, Statistic};
+pub use scores::{LogProb, Number, Scores, Token};
+pub use spec::{Device, Precision, Span, Spec};
+pub use statistic::{Perturb, Statistic};
+pub use warning::Warning;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use crate::scores::Warning;
 use crate::tap::Marks;
+use crate::warning::Warning;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Sequence {

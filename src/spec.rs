@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::probe::Probe;
+use crate::statistic::{Perturb, Statistic};
 use crate::tap::Tap;
 
 /// Where the pass runs.
@@ -69,44 +70,6 @@ impl fmt::Display for Precision {
     }
 }
 
-/// What can be computed. The first three are one number for each layer, where H is the residual
-/// stream after a block, over a span of m tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Statistic {
-    /// (1/m) log det(H Hᵀ).
-    HiddenScore,
-    /// The entropy of the eigenvalues of H Hᵀ, as shares of their sum.
-    MatrixEntropy,
-    /// The mean over heads and tokens of the log attention that a token pays to itself.
-    AttentionScore,
-    /// How likely the model finds the response and the answer: see [`Scores::log_prob`](crate::Scores::log_prob).
-    LogProb,
-    /// The eigenvalues of H Hᵀ: see [`Scores::spectrum`](crate::Scores::spectrum).
-    Spectrum,
-    /// Each token's shares of the scores: see [`Scores::per_token`](crate::Scores::per_token).
-    PerToken,
-}
-
-impl Statistic {
-    pub(crate) const GEOMETRIC: [Self; 3] =
-        [Self::HiddenScore, Self::MatrixEntropy, Self::AttentionScore];
-
-    pub(crate) const OTHERS: [Self; 3] = [Self::LogProb, Self::Spectrum, Self::PerToken];
-
-    /// Its key in a result.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::HiddenScore => "hidden_score",
-            Self::MatrixEntropy => "matrix_entropy",
-            Self::AttentionScore => "attention_score",
-            Self::LogProb => "log_prob",
-            Self::Spectrum => "spectrum",
-            Self::PerToken => "per_token",
-        }
-    }
-}
-
 /// The tokens over which the statistics are taken. The prompt is attended to either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -116,18 +79,6 @@ pub enum Span {
     All,
     /// The tokens that overlap the response's text.
     Response,
-}
-
-/// How to make the variants of a request that is text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Perturb {
-    /// Each number of the response is scored as an answer, in place of the request's own: see
-    /// [`Scores::numbers`](crate::Scores::numbers).
-    Numbers,
-    /// An answer without alternatives gets the model's next most likely continuations.
-    Model,
 }
 
 /// Which numbers to compute. The default is the hidden score, the matrix entropy and the attention

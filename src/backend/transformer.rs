@@ -108,7 +108,7 @@ pub(crate) struct Attention<B: Memory> {
     pub head_width: usize,
     /// For each position, `head_width / 2` cosines and then as many sines. Entries i and
     /// `i + head_width / 2` of a head turn together.
-    pub turns: std::sync::Arc<B::Array<f32>>,
+    pub rope_table: std::sync::Arc<B::Array<f32>>,
     /// The factor that the cosines and sines have been multiplied by.
     pub amplitude: f32,
     /// For query heads and for key heads, before they turn.

@@ -152,9 +152,9 @@ impl<B: Transformer> Loader<'_, B> {
     }
 
     pub fn blocks(&self) -> Result<Vec<Block<B>>> {
-        let turns = self.description.ropes.iter().map(|rope| self.turns(rope).map(Arc::new));
-        let turns = turns.collect::<Result<Vec<_>>>()?;
-        (0..self.description.blocks.len()).map(|at| Block::load(self, at, &turns)).collect()
+        let tables = self.description.ropes.iter().map(|rope| self.rope_table(rope).map(Arc::new));
+        let tables = tables.collect::<Result<Vec<_>>>()?;
+        (0..self.description.blocks.len()).map(|at| Block::load(self, at, &tables)).collect()
     }
 
     pub fn weight(&self, projections: &Projections, purpose: Purpose<B>) -> Result<B::Weight> {
@@ -202,16 +202,16 @@ impl<B: Transformer> Loader<'_, B> {
     }
 
     /// The angles are f32 products, as transformers rounds them.
-    fn turns(&self, rope: &Rope) -> Result<B::Array<f32>> {
+    fn rope_table(&self, rope: &Rope) -> Result<B::Array<f32>> {
         let head_width = Axis::heads(1, self.description.head_width).padded();
-        let mut turns = vec![0.0; self.description.max_tokens * head_width];
-        turns.par_chunks_mut(head_width).enumerate().for_each(|(position, turn)| {
+        let mut table = vec![0.0; self.description.max_tokens * head_width];
+        table.par_chunks_mut(head_width).enumerate().for_each(|(position, angles)| {
             for (pair, frequency) in rope.frequencies.iter().enumerate() {
                 let (sine, cosine) = (position as f32 * frequency).sin_cos();
-                turn[pair] = cosine * rope.amplitude;
-                turn[head_width / 2 + pair] = sine * rope.amplitude;
+                angles[pair] = cosine * rope.amplitude;
+                angles[head_width / 2 + pair] = sine * rope.amplitude;
             }
         });
-        self.backend.array(&turns)
+        self.backend.array(&table)
     }
 }

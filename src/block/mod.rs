@@ -106,7 +106,7 @@ impl<B: Transformer> Activations<B> {
 }
 
 impl<B: Transformer> Block<B> {
-    fn load(loader: &Loader<B>, index: usize, turns: &[Arc<B::Array<f32>>]) -> Result<Self> {
+    fn load(loader: &Loader<B>, index: usize, rope_tables: &[Arc<B::Array<f32>>]) -> Result<Self> {
         let model: &Description = loader.description;
         let name = |part: &str| format!("layers.{index}.{part}");
         let (width, units) = (Axis::plain(model.width), Axis::plain(model.mlp_width));
@@ -141,7 +141,7 @@ impl<B: Transformer> Block<B> {
             qkv: weight(&qkv, width, model.qkv_bias, heads)?,
             attention: Attention {
                 head_width: head.padded(),
-                turns: turns[kind.rope].clone(),
+                rope_table: rope_tables[kind.rope].clone(),
                 amplitude: model.ropes[kind.rope].amplitude,
                 head_norms,
                 scale: model.query_scale,

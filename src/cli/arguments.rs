@@ -12,7 +12,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::{Usage, input, terminal};
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
-use crate::spec::{Device, Precision, Span, Spec, Statistic};
+use crate::spec::{Device, Precision, Span, Spec};
+use crate::statistic::Statistic;
 
 pub(crate) const PRECISIONS: [(&str, Precision); 2] =
     [("exact", Precision::Exact), ("fast", Precision::Fast)];

@@ -10,7 +10,8 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::request::Request;
 use crate::sequence::Encoded;
-use crate::spec::{Perturb, Spec};
+use crate::spec::Spec;
+use crate::statistic::Perturb;
 use crate::study::locate::locate;
 use crate::study::responder::Responder;
 

@@ -12,14 +12,14 @@ use crate::block::{Activations, Axis, Block, Loader};
 use crate::checkpoint::{Description, Element, Tensors};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
-use crate::recorder::{Harvest, LoadedProbes, Recorder};
+use crate::recorder::{LoadedProbes, PassOutput, Recorder};
 
 /// A pass under way. Calling it waits for what it brings.
-pub(crate) type Running<'a> = Box<dyn FnOnce() -> Result<Harvest> + Send + 'a>;
+pub(crate) type Running<'a> = Box<dyn FnOnce() -> Result<PassOutput> + Send + 'a>;
 
 /// Runs passes that find the keys of those before them, for as long as they all have one
 /// [`slot_count`](Plan::slot_count) and none fails.
-pub(crate) type Steps<'a> = Box<dyn FnMut(Arc<Plan>) -> Result<Harvest> + Send + 'a>;
+pub(crate) type Steps<'a> = Box<dyn FnMut(Arc<Plan>) -> Result<PassOutput> + Send + 'a>;
 
 /// A [`Decoder`] on whichever backend.
 pub(crate) trait Pass: Send + Sync {
@@ -38,7 +38,7 @@ pub(crate) trait Pass: Send + Sync {
 
     fn steps(&self) -> Steps<'_>;
 
-    /// Runs a pass, and returns the seconds of each stage instead of its harvest.
+    /// Runs a pass, and returns the seconds of each stage instead of its output.
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>>;
 
     /// Frees the buffers that are kept for the next pass.
@@ -173,12 +173,12 @@ impl<B: Backend> Pass for Decoder<B> {
 
     fn start(&self, plan: Arc<Plan>) -> Result<Running<'_>> {
         let pending = self.queue_untimed(plan, &mut [])?;
-        Ok(Box::new(move || Harvest::wait(&self.backend, pending)))
+        Ok(Box::new(move || PassOutput::wait(&self.backend, pending)))
     }
 
     fn steps(&self) -> Steps<'_> {
         let mut keys: Vec<B::Keys> = self.blocks.iter().map(|_| Default::default()).collect();
-        Box::new(move |plan| Harvest::wait(&self.backend, self.queue_untimed(plan, &mut keys)?))
+        Box::new(move |plan| PassOutput::wait(&self.backend, self.queue_untimed(plan, &mut keys)?))
     }
 
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>> {

@@ -7,10 +7,11 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::plan::batching;
 use crate::request::{Body, Request};
-use crate::scores::Warning;
 use crate::sequence::{Encoded, NumberPlace};
-use crate::spec::{Perturb, Span, Spec, Statistic};
+use crate::spec::{Span, Spec};
+use crate::statistic::{Perturb, Statistic};
 use crate::text::{NEARBY, numbers_in};
+use crate::warning::Warning;
 
 impl Engine {
     pub(crate) fn encode_all(

@@ -1,11 +1,9 @@
 //! Requests in, scores out: batching around the pass.
 
 mod builder;
-mod combining;
 mod encode;
 mod generate;
 mod probing;
-mod report;
 mod route;
 mod stream;
 
@@ -14,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 
 pub use builder::EngineBuilder;
 pub(crate) use builder::Opened;
-pub(crate) use report::Reporter;
 #[cfg(feature = "python")]
 pub(crate) use route::with_reply;
 pub(crate) use route::{Pace, pass_on, router};

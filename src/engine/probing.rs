@@ -1,13 +1,13 @@
-//! The host's side of probes and taps: which tokens they read, and what a logit means.
+//! The host's side of probes and taps: which tokens they read.
 
 use super::Engine;
 use crate::error::{Error, Result};
 use crate::probe::{Combination, Probe};
 use crate::request::{Opening, Request};
-use crate::scores::{Verdict, Warning};
 use crate::sequence::{Probed, Tapping};
 use crate::tap::{Tap, TapSpan};
 use crate::text::Marked;
+use crate::warning::Warning;
 
 impl Engine {
     pub(crate) fn check_probe(&self, probe: &Probe) -> Result<()> {
@@ -81,25 +81,5 @@ impl Engine {
             TapSpan::Whole => marked.tokens.len().saturating_sub(pooled)..marked.tokens.len(),
         });
         Ok(Tapping { sequence, tokens: marked.tokens, marks: marked.marks })
-    }
-}
-
-impl Probed {
-    /// Adds its warnings to `warnings`.
-    pub(super) fn verdict(
-        &self,
-        probe: &Probe,
-        logit: f32,
-        added: f64,
-        warnings: &mut Vec<Warning>,
-    ) -> Verdict {
-        warnings.extend_from_slice(&self.warnings);
-        if !logit.is_finite() {
-            let message = "an activation that the probe reads is not finite, so there is no risk";
-            warnings.push(Warning::new("non_finite", message));
-        }
-        let risk =
-            logit.is_finite().then(|| probe.settings().calibration.risk(logit.into(), added));
-        Verdict { risk, seen_in_training: self.seen_in_training }
     }
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::report::Reporter;
 use crate::decoder::Running;
 use crate::error::{Error, Result};
-use crate::plan::batching::Tally;
+use crate::plan::batching::BatchSize;
 use crate::plan::{Plan, Sequences, Tuning};
-use crate::recorder::Harvest;
+use crate::readout::Readout;
+use crate::recorder::PassOutput;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
-use crate::spec::{Device, Perturb, Spec};
+use crate::spec::{Device, Spec};
+use crate::statistic::Perturb;
 
 /// Requests that failed count towards a batch too, so that their results are not held back.
 const MOST_REQUESTS: usize = 4096;
@@ -21,7 +22,7 @@ struct Batch {
     requests: Vec<Encoded>,
     /// For each request that was pushed, why it is not among `requests`.
     refusals: Vec<Option<Error>>,
-    tally: Tally,
+    tally: BatchSize,
 }
 
 /// A pass under way, and its plan. A batch without rows has none.
@@ -30,7 +31,7 @@ type Started<'a> = Option<(Arc<Plan>, Running<'a>)>;
 /// Results come out in the order in which requests went in.
 pub(crate) struct Stream<'a> {
     engine: &'a Engine,
-    reporter: Reporter<'a>,
+    readout: Readout<'a>,
     tuning: Tuning,
     /// The rows at which the filling batch is full.
     limit: usize,
@@ -41,14 +42,14 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     pub(super) fn new(engine: &'a Engine, spec: &Spec) -> Result<Self> {
         spec.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
-        let mut reporter = Reporter::new(spec, engine.layer_count(), engine.description.width)?;
-        reporter.encoder = Some(&engine.encoder);
-        let spec = &reporter.spec;
+        let mut readout = Readout::new(spec, engine.layer_count(), engine.description.width)?;
+        readout.encoder = Some(&engine.encoder);
+        let spec = &readout.spec;
         if spec.needs_head() || spec.perturb == Some(Perturb::Model) {
             engine.load_head()?;
         }
         let (tuning, filling) = (engine.pass.tuning(), Batch::default());
-        Ok(Self { engine, reporter, tuning, limit: tuning.batch_rows, filling, running: None })
+        Ok(Self { engine, readout, tuning, limit: tuning.batch_rows, filling, running: None })
     }
 
     /// Starts with small batches, for someone who is waiting for the first result.
@@ -61,7 +62,7 @@ impl<'a> Stream<'a> {
         let batch = &mut self.filling;
         batch.refusals.push(request.as_ref().err().cloned());
         if let Ok(request) = request {
-            batch.tally.add(&request, &self.reporter.wanted);
+            batch.tally.add(&request, &self.readout.wanted);
             batch.requests.push(request);
         }
         if !batch.tally.reaches(self.limit) && batch.refusals.len() < MOST_REQUESTS {
@@ -93,10 +94,10 @@ impl<'a> Stream<'a> {
 
     fn start(&self, requests: &[Encoded], tuning: Tuning) -> Result<Started<'a>> {
         // Even with requests, as when each response whose log-probability is wanted is empty.
-        if Sequences::new(requests, &self.reporter.wanted).keys().next().is_none() {
+        if Sequences::new(requests, &self.readout.wanted).keys().next().is_none() {
             return Ok(None);
         }
-        let plan = self.engine.plan(requests, &self.reporter.wanted, tuning);
+        let plan = self.engine.plan(requests, &self.readout.wanted, tuning);
         Ok(Some((plan.clone(), self.engine.pass.start(plan)?)))
     }
 
@@ -109,9 +110,9 @@ impl<'a> Stream<'a> {
     ) -> Vec<Result<Scores>> {
         let read = |started: Started| {
             let Some((plan, wait)) = started else {
-                return Ok(self.reporter.batch(requests, &[], Harvest::default()));
+                return Ok(self.readout.batch(requests, &[], PassOutput::default()));
             };
-            Ok(self.reporter.batch(requests, &plan.tapped_vectors, wait()?))
+            Ok(self.readout.batch(requests, &plan.tapped_vectors, wait()?))
         };
         match started.and_then(read) {
             Ok(scores) => scores.into_iter().map(Ok).collect(),

@@ -4,14 +4,14 @@ use std::any::Any;
 use std::ffi::c_void;
 
 use super::ledger::{Ledger, Needs};
-use super::store::{Keeping, Shape, Store};
+use super::store::{AnyStore, Shape, Store};
 use super::{Observer, refuse};
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::{CallerStream, Cuda};
-use crate::engine::Reporter;
 use crate::error::{Error, Result};
 use crate::plan::{Dimensions, Wanted};
 use crate::probe::Identity;
+use crate::readout::Readout;
 use crate::spec::{Precision, Span, Spec};
 
 /// Of layers, of heads and of a width.
@@ -98,23 +98,23 @@ impl ObserverBuilder {
         let model = Identity { name: None, fingerprint: None, width, layers: Some(layers) };
         self.spec.probe.iter().try_for_each(|probe| probe.check_model(&model))?;
 
-        let reporter = Reporter::new(&self.spec, layers, width)?;
-        let blocks = blocks_read(&reporter.wanted);
+        let readout = Readout::new(&self.spec, layers, width)?;
+        let blocks = blocks_read(&readout.wanted);
         let [heads, kv_heads, head_width] =
             if blocks[1].is_empty() { [1; 3] } else { self.check_heads()? };
         let needs = Needs {
-            before_response: before_response(&reporter),
+            before_response: before_response(&readout),
             keys: !blocks[1].is_empty() && !self.has_sums,
         };
         let dimensions = Dimensions { width, heads, kv_heads };
         let shape = Shape { dimensions, head_width: needs.keys.then_some(head_width), blocks };
-        let store: Box<dyn Keeping> = match &self.stream {
+        let store: Box<dyn AnyStore> = match &self.stream {
             None => Box::new(Store::new(Cpu::new(Precision::Exact), &shape)?),
             Some(stream) => Box::new(Store::new(Cuda::borrow(stream)?, &shape)?),
         };
         Ok(Observer {
             ledger: Ledger::new(needs, store.slot_bytes(), self.budget),
-            reporter,
+            readout,
             layers,
             head_width,
             shape,
@@ -155,7 +155,7 @@ fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
 }
 
 /// As [`Needs::before_response`].
-fn before_response(Reporter { spec, wanted, .. }: &Reporter) -> Option<usize> {
+fn before_response(Readout { spec, wanted, .. }: &Readout) -> Option<usize> {
     let measured = if spec.span == Span::All { usize::MAX } else { 0 };
     let probed = spec.probe.as_ref().map(|probe| probe.settings().network.tokens());
     (!wanted.blocks.is_empty()).then_some(measured).max(probed)

@@ -20,17 +20,17 @@ use self::ledger::Ledger;
 pub use self::marks::{Observed, Segment};
 use self::request::{Prepared, prepare};
 use self::step::Step;
-use self::store::{Keeping, Shape};
+use self::store::{AnyStore, Shape};
 #[cfg(feature = "python")]
 pub(crate) use self::view::row_major;
 pub use self::view::{Attention, Scalar, View};
 use crate::backend::Prediction;
 use crate::backend::cuda::CallerStream;
-use crate::engine::Reporter;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::plan::Sequences;
-use crate::recorder::Harvest;
+use crate::readout::Readout;
+use crate::recorder::PassOutput;
 use crate::scores::Scores;
 
 /// Gives an [`Engine`](crate::Engine)'s scores for a model that you run yourself.
@@ -60,13 +60,13 @@ use crate::scores::Scores;
 /// # Ok::<(), gramlens::Error>(())
 /// ```
 pub struct Observer {
-    reporter: Reporter<'static>,
+    readout: Readout<'static>,
     layers: usize,
     head_width: usize,
     shape: Shape,
     ledger: Ledger,
     step: Option<Step>,
-    store: Box<dyn Keeping>,
+    store: Box<dyn AnyStore>,
     stream: Option<CallerStream>,
     /// Dropped after the store, which uses its stream.
     _owner: Option<Box<dyn Any + Send>>,
@@ -94,7 +94,7 @@ impl Observer {
 
     /// Whether a score needs the host's [`log_probs`](Self::log_probs), or would show them.
     pub fn reads_log_probs(&self) -> bool {
-        self.reporter.spec.needs_head()
+        self.readout.spec.needs_head()
     }
 
     /// Takes the log-probabilities of a sequence's tokens from `position` on, each given the tokens
@@ -177,7 +177,7 @@ impl Observer {
         let mut results = Vec::with_capacity(requests.len());
         let (mut batch, mut rows) = (Vec::new(), 0);
         for (at, request) in requests.iter().enumerate() {
-            let prepared = prepare(request, &self.ledger, &self.reporter);
+            let prepared = prepare(request, &self.ledger, &self.readout);
             let read = prepared.iter().flat_map(|it| it.read.sequences.iter().chain(probed(it)));
             rows += read.map(|it| it.tokens.len()).sum::<usize>().max(1);
             batch.push(prepared);
@@ -200,14 +200,14 @@ impl Observer {
         });
         let refusals: Vec<Result<()>> = refusals.collect();
 
-        let wanted = &self.reporter.wanted;
+        let wanted = &self.readout.wanted;
         let sequences = Sequences::new(&reads, wanted);
-        let harvest = match sequences.keys().next() {
+        let output = match sequences.keys().next() {
             Some(_) => self.store.score(&sequences, wanted),
-            None => Ok(Harvest::default()),
+            None => Ok(PassOutput::default()),
         };
-        let mut scores = harvest.map(|it| {
-            self.reporter.batch(&reports, &[], Harvest { predictions, ..it }).into_iter()
+        let mut scores = output.map(|it| {
+            self.readout.batch(&reports, &[], PassOutput { predictions, ..it }).into_iter()
         });
         let mut next = |()| match &mut scores {
             Ok(scores) => Ok(scores.next().expect("each prepared request has its scores")),
@@ -231,7 +231,7 @@ fn probed(prepared: &Prepared) -> Option<&crate::sequence::Sequence> {
 impl fmt::Debug for Observer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Observer");
-        fields.field("layers", &self.layers).field("spec", &self.reporter.spec);
+        fields.field("layers", &self.layers).field("spec", &self.readout.spec);
         fields.finish_non_exhaustive()
     }
 }

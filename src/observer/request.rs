@@ -1,22 +1,23 @@
-//! From observed sequences to what the recorder and the reporter take for a request.
+//! From observed sequences to what the recorder and the readout take for a request.
 
 use std::ops::Range;
 
 use super::ledger::{Ledger, Track};
 use super::marks::Observed;
 use crate::backend::Prediction;
-use crate::engine::Reporter;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::probe::Probe;
-use crate::scores::Warning;
+use crate::readout::Readout;
 use crate::sequence::{Encoded, Predicted, Probed, Sequence};
-use crate::spec::{Span, Statistic};
+use crate::spec::Span;
+use crate::statistic::Statistic;
 use crate::tap::Marks;
 use crate::text::check_variant_count;
+use crate::warning::Warning;
 
 pub(super) struct Prepared {
-    /// With spans of positions, for the reporter.
+    /// With spans of positions, for the readout.
     pub report: Encoded,
     /// Just the spans that are read, with their slots for tokens, for the plan.
     pub read: Encoded,
@@ -119,12 +120,8 @@ impl<'a> Member<'a> {
     }
 }
 
-pub(super) fn prepare(
-    request: &Observed,
-    ledger: &Ledger,
-    reporter: &Reporter,
-) -> Result<Prepared> {
-    let Reporter { spec, wanted, .. } = reporter;
+pub(super) fn prepare(request: &Observed, ledger: &Ledger, readout: &Readout) -> Result<Prepared> {
+    let Readout { spec, wanted, .. } = readout;
     check_variant_count(request.variants.len())?;
     let members = std::iter::once(request).chain(&request.variants);
     let members = members.map(|it| Member::new(it, ledger)).collect::<Result<Vec<_>>>()?;

@@ -7,13 +7,13 @@ use super::ledger::Intake;
 use crate::backend::{ALIGN, Backend, Foreign, Logits, Move, Queue, Stage, States};
 use crate::error::Result;
 use crate::plan::{Dimensions, List, Plan, Readings, Sequences, Tuning, Wanted};
-use crate::recorder::{Harvest, LoadedProbes, Recorder};
+use crate::recorder::{LoadedProbes, PassOutput, Recorder};
 
 /// Steps that may be queued on a device. The next one waits for the first, and reuses its memory.
 const STEPS_AHEAD: usize = 2;
 
 /// A [`Store`] on whichever backend. `states`, `attention` and `end` come inside a step.
-pub(super) trait Keeping: Send {
+pub(super) trait AnyStore: Send {
     fn tuning(&self) -> Tuning;
 
     /// Of a slot for states and log diagonals, and of one for keys.
@@ -35,7 +35,7 @@ pub(super) trait Keeping: Send {
     fn end(&mut self) -> Result<()>;
 
     /// The sequences have slots for their tokens, so a trie finds the rows that forks share.
-    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<Harvest>;
+    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<PassOutput>;
 }
 
 /// What is kept of each row.
@@ -133,7 +133,7 @@ impl<B: Backend> Store<B> {
 
 const IN_A_STEP: &str = "the observer has begun a step, and reads this block";
 
-impl<B: Backend> Keeping for Store<B> {
+impl<B: Backend> AnyStore for Store<B> {
     fn tuning(&self) -> Tuning {
         self.tuning
     }
@@ -217,13 +217,13 @@ impl<B: Backend> Keeping for Store<B> {
         Ok(())
     }
 
-    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<Harvest> {
+    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<PassOutput> {
         let mut plan = Plan::scoring(sequences, self.dimensions, wanted, self.tuning);
         let moves = plan[plan.tokens].iter().zip(0..).map(|(&from, to)| Move { from, to });
         let moves: Vec<_> = moves.collect();
         let moves = plan.arena.push(&moves);
         // A second handle on the device, since `record` borrows all of `self`.
         let pending = self.backend.exact().enter(|| self.record(plan, moves))?;
-        Harvest::wait(&self.backend, pending)
+        PassOutput::wait(&self.backend, pending)
     }
 }

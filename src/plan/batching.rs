@@ -13,13 +13,13 @@ const TOKENS_A_ROW: usize = 16;
 
 /// The size of a growing batch.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct BatchSize {
     /// A hash of each row's prefix. A collision only makes a batch one row larger.
     prefixes: FnvHashSet<u64>,
     tokens: usize,
 }
 
-impl Tally {
+impl BatchSize {
     pub fn add(&mut self, request: &Encoded, wanted: &Wanted) {
         for tokens in Sequences::new(std::slice::from_ref(request), wanted).keys() {
             let mut hasher = FnvHasher::default();

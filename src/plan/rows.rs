@@ -10,7 +10,7 @@ pub(crate) struct Rows {
     pub(super) positions: Vec<u32>,
     /// Where each row's key and value go.
     pub(super) slots: Vec<u32>,
-    /// The size of the key store.
+    /// The size of the KV cache.
     pub(super) slot_count: usize,
     pub(super) paths: Vec<u32>,
     pub(super) runs: Vec<Run>,

@@ -1,4 +1,4 @@
-//! Which slot of generation's key store holds which prefix. Sequences share the slots of a common
+//! Which slot of generation's KV cache holds which prefix. Sequences share the slots of a common
 //! prefix, in whichever step they arrive, and a slot is free again when its last user leaves.
 
 use fnv::FnvHashMap;

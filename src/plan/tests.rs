@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 
-use super::batching::{Tally, rows_of};
+use super::batching::{BatchSize, rows_of};
 use super::*;
 use crate::spec::Spec;
 
@@ -34,7 +34,7 @@ fn plan(requests: &[Vec<Sequence>]) -> Plan {
     Plan::new(&requests, DIMENSIONS, &Wanted::new(&Spec::default(), 1).unwrap(), TUNING)
 }
 
-fn add(tally: &mut Tally, request: &[Sequence]) {
+fn add(tally: &mut BatchSize, request: &[Sequence]) {
     let request = crate::sequence::Encoded { sequences: request.into(), ..Default::default() };
     tally.add(&request, &Wanted::default());
 }
@@ -46,7 +46,7 @@ fn prefixes(sequences: &[Sequence]) -> HashSet<&[u32]> {
 #[test]
 fn each_distinct_prefix_is_one_row() {
     for requests in (0..200).map(requests) {
-        let (sequences, mut tally) = (requests.concat(), Tally::default());
+        let (sequences, mut tally) = (requests.concat(), BatchSize::default());
         let rows = prefixes(&sequences).len();
         assert_eq!([plan(&requests).rows(), rows_of(&sequences)], [rows; 2]);
         requests.iter().for_each(|request| add(&mut tally, request));
@@ -103,7 +103,8 @@ fn tiles_cover_each_query_once_with_its_own_prefix() {
 
 #[test]
 fn equal_requests_fill_a_batch_too() {
-    let (request, mut tally) = ([Sequence { tokens: vec![1; 10], span: 0..10 }], Tally::default());
+    let (request, mut tally) =
+        ([Sequence { tokens: vec![1; 10], span: 0..10 }], BatchSize::default());
     (0..1000).for_each(|_| add(&mut tally, &request));
     assert!(tally.reaches(100));
 }

@@ -2,7 +2,8 @@
 
 use crate::error::Result;
 use crate::probe::Probe;
-use crate::spec::{Spec, Statistic};
+use crate::spec::Spec;
+use crate::statistic::Statistic;
 use crate::tap::Tap;
 
 /// A [`Spec`] that has been checked against a model.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Perturb, Statistic};
+use crate::statistic::{Perturb, Statistic};
 
 /// Its statistics are over the whole sequence, without a ridge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

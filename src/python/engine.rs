@@ -10,7 +10,7 @@ use crate::cli::arguments::PRECISIONS;
 use crate::cli::score::Scorer;
 use crate::cli::terminal::download_progress;
 use crate::engine::Engine;
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
 
 #[pyclass(name = "Engine", module = "gramlens._native", frozen)]
 pub(super) struct PyEngine(Arc<Engine>);

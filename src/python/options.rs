@@ -13,7 +13,8 @@ use crate::cli::perturbing::PERTURBS;
 use crate::error::{Error, Result};
 use crate::generation::Generation;
 use crate::probe::Probe;
-use crate::spec::{Spec, Statistic};
+use crate::spec::Spec;
+use crate::statistic::Statistic;
 
 /// More layers than any model has. An absurd range is refused without being counted out.
 const MOST_MEMBERS: usize = 1 << 16;

@@ -7,7 +7,7 @@ use pyo3::types::{PyByteArray, PyDict, PyList};
 use serde_json::{Map, Value, json};
 
 use crate::scores::Scores;
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
 
 /// The keys from `token_count` to `warnings`. Values by layer are NumPy arrays, with NaN for null.
 pub(super) fn scores_dict<'py>(py: Python<'py>, scores: &Scores) -> PyResult<Bound<'py, PyDict>> {

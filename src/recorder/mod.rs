@@ -19,7 +19,7 @@ use crate::probe::Pooling;
 
 /// All that a pass brings to the host.
 #[derive(Default)]
-pub(crate) struct Harvest {
+pub(crate) struct PassOutput {
     /// `[request][layer]`.
     pub outcomes: Vec<Outcome>,
     /// The probe's, for each probed sequence.
@@ -32,7 +32,7 @@ pub(crate) struct Harvest {
     pub details: [Vec<f64>; 3],
 }
 
-impl Harvest {
+impl PassOutput {
     /// Waits for what [`Recorder::finish`] has queued.
     pub fn wait<B: Backend>(backend: &B, pending: B::Pending) -> Result<Self> {
         let parts = backend.wait(pending)?;

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::excerpt;
 use crate::error::{Error, Result};
-use crate::scores::Warning;
+use crate::warning::Warning;
 
 /// Has a string `role`, and no null. Its `content`, if any, is a string or a list of text parts.
 pub(crate) type Message = Map<String, Value>;

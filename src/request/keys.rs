@@ -2,8 +2,8 @@
 
 use super::{Record, excerpt};
 use crate::error::Error;
-use crate::scores::Warning;
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
+use crate::warning::Warning;
 
 pub(super) const EXAMPLE: &str = r#"{"prompt": "...", "response": "..."}"#;
 

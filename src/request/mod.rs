@@ -17,7 +17,7 @@ pub(crate) use record::BROKEN_JSON;
 pub(crate) use record::Record;
 
 use crate::error::Result;
-use crate::scores::Warning;
+use crate::warning::Warning;
 
 /// One conversation or token sequence to score, with the variants to compare it against.
 ///

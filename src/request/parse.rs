@@ -8,7 +8,7 @@ use super::opening::{MOST_OPTIONS, with_options};
 use super::record::cause;
 use super::{Body, Record, Request, chat, excerpt, keys};
 use crate::error::{Error, Result};
-use crate::scores::Warning;
+use crate::warning::Warning;
 
 impl Record {
     /// The request that these keys make.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 
 use super::Normalized;
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
 
 /// How likely the model finds some tokens, each given those before it. Logarithms are natural.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::details::Likelihood;
 pub use self::details::{LogProb, Number, Token};
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
 use crate::tap::Tapped;
+use crate::warning::Warning;
 
 /// For each statistic that was asked for, one entry for each layer.
 pub(crate) type Series = Vec<(Statistic, Vec<Option<f64>>)>;
@@ -167,43 +168,5 @@ impl Serialize for Scores {
         }
         map.serialize_entry("warnings", &self.warnings)?;
         map.end()
-    }
-}
-
-/// A caveat on a request's scores.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Warning {
-    code: &'static str,
-    message: String,
-    #[serde(skip)]
-    pub(crate) is_unlike_training: bool,
-}
-
-impl Warning {
-    pub(crate) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), is_unlike_training: false }
-    }
-
-    /// The probe was trained with `what`, and this request differs.
-    pub(crate) fn unlike_training(code: &'static str, what: &str) -> Self {
-        let message = format!("the probe was trained with {what}, so its risk may be off");
-        Self { code, message, is_unlike_training: true }
-    }
-
-    /// Unless one with its code is there already.
-    pub(crate) fn add_once(self, warnings: &mut Vec<Self>) {
-        if warnings.iter().all(|other| other.code != self.code) {
-            warnings.push(self);
-        }
-    }
-
-    /// A stable name for programs, such as `near_singular`.
-    pub fn code(&self) -> &str {
-        self.code
-    }
-
-    /// A sentence for people. Its wording may change.
-    pub fn message(&self) -> &str {
-        &self.message
     }
 }

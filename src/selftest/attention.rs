@@ -116,7 +116,7 @@ impl Shape {
         4.0 / (self.head_width as f32).sqrt()
     }
 
-    fn turns(self) -> Vec<f32> {
+    fn rope_table(self) -> Vec<f32> {
         let half = self.head_width / 2;
         let turn = |position: usize| {
             let angles = (0..half).map(move |pair| position as f32 * 0.7f32.powi(pair as i32));
@@ -126,9 +126,9 @@ impl Shape {
     }
 
     fn rotate_plainly<B: Transformer>(self, plan: &Plan, norms: &[TwinNorm<B>], qkv: &mut [f64]) {
-        let (turns, half) = (widen(&self.turns()), self.head_width / 2);
+        let (rope_table, half) = (widen(&self.rope_table()), self.head_width / 2);
         for (row, &position) in qkv.chunks_mut(self.pitch()).zip(&plan[plan.positions]) {
-            let (cosines, sines) = turns[position as usize * self.head_width..].split_at(half);
+            let (cosines, sines) = rope_table[position as usize * self.head_width..].split_at(half);
             let heads = row.chunks_mut(self.head_width).take(self.heads + self.kv_heads);
             for (index, head) in heads.enumerate() {
                 if self.head_norms {
@@ -193,7 +193,7 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     };
     let attention = Attention {
         head_width,
-        turns: Arc::new(backend.array(&shape.turns())?),
+        rope_table: Arc::new(backend.array(&shape.rope_table())?),
         amplitude: 1.0,
         head_norms: Some(head_norms()?.map(|twin| twin.norm)).filter(|_| shape.head_norms),
         scale: shape.scale(),

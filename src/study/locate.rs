@@ -7,8 +7,8 @@ use regex::RegexBuilder;
 use super::responder::{Responder, quoted};
 use crate::error::{Error, Result};
 use crate::request::{Request, excerpt};
-use crate::scores::Warning;
 use crate::text::locate_answer;
+use crate::warning::Warning;
 
 const REPLY_TOKENS: usize = 24;
 

@@ -28,9 +28,9 @@ use crate::checkpoint::Files;
 use crate::error::{Error, Result};
 use crate::limits;
 use crate::request::{Body, Message, Request, text_of};
-use crate::scores::Warning;
 use crate::sequence::{Encoded, Sequence};
 use crate::spec::Span;
+use crate::warning::Warning;
 
 /// Checks requests and turns them into the token sequences of one model.
 pub(crate) struct Encoder {

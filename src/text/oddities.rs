@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::tokenizer::Tokenizer;
 use crate::request::{Message, Request, excerpt, text_of};
-use crate::scores::Warning;
+use crate::warning::Warning;
 
 /// The roles that chat APIs and the supported models' templates use.
 const ROLES: [&str; 8] =

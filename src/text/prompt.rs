@@ -6,9 +6,9 @@ use super::{Encoder, oddities, refuse};
 use crate::error::{Error, Result};
 use crate::plan::common_prefix;
 use crate::request::{Body, Message, Opening, Request, message, text_of};
-use crate::scores::Warning;
 use crate::sequence::Sequence;
 use crate::tap::Marks;
+use crate::warning::Warning;
 
 /// Tokens, and where the question and the response lie among them.
 #[derive(Clone, Debug, PartialEq, Eq)]

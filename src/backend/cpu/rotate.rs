@@ -1,4 +1,4 @@
-//! Rotary positions, and the key store.
+//! Rotary positions, and the KV cache.
 //!
 //! Queries are `[row][head]`, and the store is `[slot][key heads, then value heads]`.
 
@@ -15,9 +15,9 @@ use crate::error::Result;
 use crate::plan::{Chunk, Plan};
 
 #[inline(always)]
-fn turn<S: Simd>(simd: S, heads: &mut [f32], norm: Option<&Norm<Cpu>>, turn: &[f32]) {
-    let (cosines, sines) = turn.split_at(turn.len() / 2);
-    for head in heads.chunks_exact_mut(turn.len()) {
+fn rotate_heads<S: Simd>(simd: S, heads: &mut [f32], norm: Option<&Norm<Cpu>>, angles: &[f32]) {
+    let (cosines, sines) = angles.split_at(angles.len() / 2);
+    for head in heads.chunks_exact_mut(angles.len()) {
         if let Some(norm) = norm {
             let scale = inverse_rms(simd, norm, [&*head]);
             for (value, weight) in head.iter_mut().zip(&*norm.weights) {
@@ -75,15 +75,15 @@ pub(super) fn rotate(
     let norms = [0, 1].map(|at| attention.head_norms.as_ref().map(|norms| &norms[at]));
     let rows = queries.par_chunks_mut(query_pitch).zip(slots).enumerate().with_min_len(GRAIN);
     rows.try_for_each(|(row, (queries, slot))| {
-        let angles = &attention.turns[positions[row] as usize * head_width..][..head_width];
+        let angles = &attention.rope_table[positions[row] as usize * head_width..][..head_width];
         with_scratch(query_pitch + slot_pitch, |whole| {
             qkv.copy_row(row, whole);
             queries.copy_from_slice(&whole[..query_pitch]);
             slot.copy_from_slice(&whole[query_pitch..]);
             let (keys, values) = slot.split_at_mut(slot_pitch / 2);
             vectorize!(cpu.isa, |simd| {
-                turn(simd, queries, norms[0], angles);
-                turn(simd, keys, norms[1], angles);
+                rotate_heads(simd, queries, norms[0], angles);
+                rotate_heads(simd, keys, norms[1], angles);
                 isolate(keys, values, head_width);
             });
         })

@@ -143,8 +143,9 @@ unsafe fn send(
     row_bytes: usize,
     to: Ptr<u8>,
 ) -> Result<()> {
-    let turns = || cuda.stagings.lock().unwrap_or_else(PoisonError::into_inner);
-    let oldest = Some(turns()).filter(|turns| turns.len() >= 2).and_then(|mut it| it.pop_front());
+    let stagings = || cuda.stagings.lock().unwrap_or_else(PoisonError::into_inner);
+    let oldest =
+        Some(stagings()).filter(|stagings| stagings.len() >= 2).and_then(|mut it| it.pop_front());
     let mut staging = match oldest {
         Some(staging) => staging,
         None => Staging { bytes: Pinned::default(), sent: cuda.gpu.event(false)? },
@@ -156,6 +157,6 @@ unsafe fn send(
     // SAFETY: the caller answers for `to`. The bytes next change after `sent`, and a drop waits.
     unsafe { cuda.gpu.upload_async(to, bytes) }?;
     cuda.gpu.record(&staging.sent)?;
-    turns().push_back(staging);
+    stagings().push_back(staging);
     Ok(())
 }

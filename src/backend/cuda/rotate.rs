@@ -20,9 +20,9 @@ pub(super) fn rotate(
     store: &mut Heads<Cuda>,
 ) -> Result<()> {
     let Dimensions { heads, kv_heads, .. } = batch.dimensions;
-    let Attention { head_width, ref turns, ref head_norms, .. } = *attention;
+    let Attention { head_width, ref rope_table, ref head_norms, .. } = *attention;
     let last = batch[batch.positions][chunk.rows.clone()].iter().copied().fold(0, u32::max);
-    assert!((last as usize + 1) * head_width <= turns.capacity());
+    assert!((last as usize + 1) * head_width <= rope_table.capacity());
     let form = Form::choose(attention, qkv.heads);
     store.queries.form = form;
     let layout = Layout::new(batch, chunk, attention, form);
@@ -36,12 +36,12 @@ pub(super) fn rotate(
         .arg(qkv.view(rows, (heads + 2 * kv_heads) * head_width))
         .arg(batch.ptr(batch.positions))
         .arg(batch.ptr(batch.slots))
-        .arg(turns.ptr())
+        .arg(rope_table.ptr())
         .arg(norm(0))
         .arg(norm(1))
         .arg(form.factors(attention))
         .arg(layout.view(store));
-    // SAFETY: every position has its turns, the store has every slot, and each view was made for
+    // SAFETY: the table has every position, the store has every slot, and each view was made for
     // this chunk's shape.
     unsafe { launch.launch() }
 }

@@ -155,10 +155,10 @@ fn one_infinite_value_spoils_only_the_rows_that_attend_to_it() {
         values[(spoilt + 1) * 3 * HEAD - 1] = f32::INFINITY;
         let values = cuda.array(bytemuck::cast_slice(&values)).unwrap();
         let qkv = Product { parts: 1, rows, width: 3 * HEAD, values, ..Product::default() };
-        let turns = Arc::new(cuda.array(&vec![0.5; rows * HEAD]).unwrap());
+        let rope_table = Arc::new(cuda.array(&vec![0.5; rows * HEAD]).unwrap());
         let attention = Attention {
             head_width: HEAD,
-            turns,
+            rope_table,
             amplitude: 1.0,
             head_norms: None,
             scale: 1.0,

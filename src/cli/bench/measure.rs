@@ -9,7 +9,7 @@ use crate::backend::Stage;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::plan::Wanted;
-use crate::plan::batching::Tally;
+use crate::plan::batching::BatchSize;
 use crate::request::Request;
 use crate::sequence::Encoded;
 use crate::spec::Spec;
@@ -63,10 +63,10 @@ pub(super) fn median_seconds<const N: usize>(
 
 /// The batches that an engine makes of these requests.
 fn batches<'a>(requests: &'a [Encoded], wanted: &Wanted, rows: usize) -> Vec<&'a [Encoded]> {
-    let mut tally = Tally::default();
+    let mut tally = BatchSize::default();
     let is_last = |request: &Encoded| {
         tally.add(request, wanted);
-        tally.reaches(rows).then(|| tally = Tally::default()).is_some()
+        tally.reaches(rows).then(|| tally = BatchSize::default()).is_some()
     };
     requests.split_inclusive(is_last).collect()
 }

@@ -18,12 +18,12 @@ use self::spool::Spool;
 use super::input::Input;
 use super::whole_file::WholeFile;
 use super::{SUCCESS, terminal};
-use crate::scores::Warning;
 use crate::study::auroc::{Estimate, Questions};
 use crate::study::detectors::{Evaluation, Kind};
 use crate::study::guarantee::Guarantee;
 use crate::study::labels::LeftOut;
 use crate::study::routing::Routing;
+use crate::warning::Warning;
 
 /// With fewer answers of one class, resampling understates the uncertainty.
 const FEW: usize = 10;

@@ -10,7 +10,8 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::request::Request;
 use crate::sequence::Encoded;
-use crate::spec::{Perturb, Spec, Statistic};
+use crate::spec::Spec;
+use crate::statistic::{Perturb, Statistic};
 use crate::study::responder::Responder;
 
 /// All that shapes a run's results.

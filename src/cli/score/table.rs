@@ -4,7 +4,8 @@ use super::{Outcome, located};
 use crate::cli::input::Entry;
 use crate::cli::terminal::printable;
 use crate::scores::Scores;
-use crate::spec::{Spec, Statistic};
+use crate::spec::Spec;
+use crate::statistic::Statistic;
 
 const ID_WIDTH: usize = 8;
 const TEXT_WIDTH: usize = 12;

@@ -9,10 +9,11 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::generation::Generation;
 use crate::request::Request;
-use crate::scores::Warning;
 use crate::sequence::Sequence;
-use crate::spec::{Perturb, Spec};
+use crate::spec::Spec;
+use crate::statistic::Perturb;
 use crate::text::NEARBY;
+use crate::warning::Warning;
 
 /// The first tokens that are tried. One is usually the answer's own, and some lead nowhere.
 const RANKS: usize = NEARBY + 3;

@@ -9,9 +9,10 @@ use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
 use crate::plan::Query;
 use crate::probe::Probe;
 use crate::request::{Body, Opening, Request};
-use crate::scores::{Verdict, Warning};
+use crate::scores::Verdict;
 use crate::sequence::Probed;
 use crate::text::{locate_answer, short_answer};
+use crate::warning::Warning;
 
 const SHORT_ANSWER_TOKENS: usize = 32;
 const ANSWER_TOKENS: usize = 256;

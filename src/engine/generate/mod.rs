@@ -1,4 +1,4 @@
-//! Questions in, answers out: decoding with a key store, through the same pass that scores.
+//! Questions in, answers out: decoding with a KV cache, through the same pass that scores.
 
 mod alternatives;
 mod combined;

@@ -11,7 +11,7 @@ use crate::checkpoint::Description;
 use crate::decoder::Steps;
 use crate::error::{Error, Result};
 use crate::plan::{Dimensions, Plan, Readings, Store, Tuning, Wanted, common_prefix};
-use crate::recorder::Harvest;
+use crate::recorder::PassOutput;
 
 struct Scheduler<'a> {
     asking: &'a Asking<'a>,
@@ -52,7 +52,7 @@ pub(super) fn run(asking: &Asking, jobs: Vec<Job>, deliver: Deliver) -> Result<(
     while !(scheduler.waiting.is_empty() && scheduler.running.is_empty()) {
         let plan = scheduler.plan();
         let flow = match (scheduler.steps)(plan) {
-            Ok(harvest) => scheduler.hand_out(harvest, deliver),
+            Ok(output) => scheduler.hand_out(output, deliver),
             Err(Error::OutOfMemory(cause)) => scheduler.shrink(&cause, deliver),
             Err(error) => return Err(error),
         };
@@ -106,9 +106,9 @@ impl Scheduler<'_> {
         Arc::new(Plan::of(&self.store.take_rows(), readings, dimensions, &self.wanted, self.tuning))
     }
 
-    fn hand_out(&mut self, harvest: Harvest, deliver: Deliver) -> ControlFlow<()> {
+    fn hand_out(&mut self, output: PassOutput, deliver: Deliver) -> ControlFlow<()> {
         let (mut logits, mut predictions) =
-            (harvest.logits.into_iter(), harvest.predictions.into_iter());
+            (output.logits.into_iter(), output.predictions.into_iter());
         for mut job in std::mem::take(&mut self.running) {
             let logit = job.probed.as_ref().and_then(|_| logits.next());
             let next = if job.left > 0 { predictions.next() } else { None };

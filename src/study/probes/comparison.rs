@@ -10,7 +10,7 @@ use super::figures::{Figures, Place};
 use super::learner::Learner;
 use super::*;
 use crate::probe::{Part, Score};
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
 use crate::study::layer_choice::LayerChoice;
 
 /// The setting of a fit to all sets together.

@@ -165,7 +165,7 @@ mod tests {
     use super::super::{Collector, train};
     use super::*;
     use crate::probe::{Network, Pooling};
-    use crate::spec::Statistic;
+    use crate::statistic::Statistic;
     use crate::study::auroc::Questions;
 
     /// The states know one cause of an error and the entropy at layer 5 another, each this much.

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use crate::error::{Error, Result};
 use crate::probe::{Combination, Part, Probe, Score};
 use crate::scores::{Normalized, Scores, Series};
-use crate::spec::{Span, Spec, Statistic};
+use crate::spec::{Span, Spec};
+use crate::statistic::Statistic;
 
 impl Probe {
     pub(crate) fn combination(&self) -> Option<&Combination> {

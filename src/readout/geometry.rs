@@ -1,15 +1,16 @@
 //! The statistics that have one value for each layer.
 
-use super::{Reporter, finite};
+use super::{Readout, finite};
 use crate::backend::Outcome;
-use crate::scores::{Series, Warning};
+use crate::scores::Series;
 use crate::sequence::{Encoded, Sequence};
-use crate::spec::Statistic;
+use crate::statistic::Statistic;
+use crate::warning::Warning;
 
 /// A Cholesky pivot under this share of its diagonal entry owes much to the jitter.
 const NEAR_SINGULAR: f64 = 1e-9;
 
-impl Reporter<'_> {
+impl Readout<'_> {
     pub(super) fn series(&self, layers: &[Outcome], field: fn(&Outcome) -> [f64; 3]) -> Series {
         let values = |statistic| layers.iter().map(move |it| finite(field(it)[statistic as usize]));
         self.spec.geometric().map(|it| (it, values(it).collect())).collect()

@@ -1,6 +1,8 @@
-//! Reads a pass's harvest as scores, and says why a value is missing.
+//! Reads a pass's output as scores, and says why a value is missing.
 
+mod combining;
 mod geometry;
+mod risk;
 mod tokens;
 
 use std::sync::Arc;
@@ -8,14 +10,14 @@ use std::sync::Arc;
 use crate::backend::{ALIGN, Outcome, Prediction};
 use crate::error::Result;
 use crate::plan::Wanted;
-use crate::recorder::Harvest;
+use crate::recorder::PassOutput;
 use crate::scores::{Likelihood, Normalized, Number, Scores};
 use crate::sequence::{Encoded, NumberPlace};
 use crate::spec::Spec;
 use crate::tap::Tapped;
 use crate::text::Encoder;
 
-pub(crate) struct Reporter<'a> {
+pub(crate) struct Readout<'a> {
     /// Of the model.
     width: usize,
     /// For the texts of tokens.
@@ -29,7 +31,7 @@ pub(crate) struct Reporter<'a> {
     layers: Vec<usize>,
 }
 
-/// What is left of a harvest, after the requests that have been read.
+/// What is left of a output, after the requests that have been read.
 struct Unread<'a> {
     outcomes: &'a [Outcome],
     predictions: &'a [Prediction],
@@ -45,7 +47,7 @@ fn finite(value: f64) -> Option<f64> {
     Some(value).filter(|value| value.is_finite())
 }
 
-impl Reporter<'_> {
+impl Readout<'_> {
     /// Checks the spec against a model of so many blocks.
     pub fn new(spec: &Spec, blocks: usize, width: usize) -> Result<Self> {
         let is_combined = spec.probe.as_ref().is_some_and(|probe| probe.combination().is_some());
@@ -66,16 +68,16 @@ impl Reporter<'_> {
         &self,
         requests: &[Encoded],
         tapped: &[Vec<u32>],
-        mut harvest: Harvest,
+        mut output: PassOutput,
     ) -> Vec<Scores> {
-        let (states, width) = (Arc::new(std::mem::take(&mut harvest.states)), self.width);
+        let (states, width) = (Arc::new(std::mem::take(&mut output.states)), self.width);
         let unread =
-            &mut Unread { outcomes: &harvest.outcomes, predictions: &harvest.predictions, row: 0 };
+            &mut Unread { outcomes: &output.outcomes, predictions: &output.predictions, row: 0 };
         let read = |(at, request): (usize, &Encoded)| {
-            let mut scores = self.statistics(request, &harvest, unread);
+            let mut scores = self.statistics(request, &output, unread);
             if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
                 let added = probe.combination().map_or(0.0, |it| scores.sum(it));
-                let logit = harvest.logits[at];
+                let logit = output.logits[at];
                 scores.verdict = Some(probed.verdict(probe, logit, added, &mut scores.warnings));
             }
             if let Some((spec, layers)) = &self.asked {
@@ -95,7 +97,7 @@ impl Reporter<'_> {
         requests.iter().enumerate().map(read).collect()
     }
 
-    fn statistics(&self, request: &Encoded, harvest: &Harvest, unread: &mut Unread) -> Scores {
+    fn statistics(&self, request: &Encoded, output: &PassOutput, unread: &mut Unread) -> Scores {
         let layers = if self.wanted.measures() { self.wanted.layers() } else { 0 };
         let outcomes: Vec<_> =
             request.groups().map(|_| take(&mut unread.outcomes, layers)).collect();
@@ -118,7 +120,7 @@ impl Reporter<'_> {
             normalized: groups[at].clone(),
         };
         let (per_token, spectrum) =
-            self.details(request, harvest, &mut unread.row, &predicted, &mut warnings);
+            self.details(request, output, &mut unread.row, &predicted, &mut warnings);
         Scores {
             token_count: request.sequences[0].tokens.len(),
             layers: self.layers.clone(),

@@ -1,11 +1,12 @@
 //! What is read token by token: log-probabilities, `per_token` and `spectrum`.
 
-use super::{Reporter, finite, take};
+use super::{Readout, finite, take};
 use crate::backend::Prediction;
 use crate::backend::cpu::standard_score;
-use crate::recorder::Harvest;
-use crate::scores::{LogProb, Spectrum, Token, Warning};
+use crate::recorder::PassOutput;
+use crate::scores::{LogProb, Spectrum, Token};
 use crate::sequence::{Encoded, Sequence};
+use crate::warning::Warning;
 
 /// A request's log-probabilities.
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Predictions<'_> {
     }
 }
 
-impl Reporter<'_> {
+impl Readout<'_> {
     /// Takes the request's own from `unread`.
     pub(super) fn predicted<'a>(
         &self,
@@ -74,7 +75,7 @@ impl Reporter<'_> {
     pub(super) fn details(
         &self,
         request: &Encoded,
-        harvest: &Harvest,
+        output: &PassOutput,
         row: &mut usize,
         predictions: &Predictions,
         warnings: &mut Vec<Warning>,
@@ -82,7 +83,7 @@ impl Reporter<'_> {
         let (Sequence { tokens, span }, wanted) = (&request.sequences[0], &self.wanted);
         let rows = *row..*row + span.len();
         *row = rows.end;
-        let [attention, pivots, spectrum] = harvest.details.each_ref().map(|all| {
+        let [attention, pivots, spectrum] = output.details.each_ref().map(|all| {
             let layers = all.chunks((all.len() / wanted.layers().max(1)).max(1));
             layers.map(|layer| &layer[rows.clone()]).collect::<Vec<_>>()
         });
