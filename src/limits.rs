@@ -2,17 +2,19 @@
 
 use crate::error::{Error, Result};
 
-/// Tokens in one sequence, unless the model's own limit is lower.
+/// The most tokens in one sequence, unless the model's own limit is lower.
 pub(crate) const TOKENS: usize = 32_768;
-/// Variants of one request.
+/// The most variants of one request.
 pub(crate) const VARIANTS: usize = 256;
-/// Rows of one request: the tokens of its sequences, with each common prefix counted once.
+/// The most rows of one request, which are the tokens of its sequences with each common prefix
+/// counted once.
 pub(crate) const ROWS: usize = 8 * TOKENS;
-/// Tokens in a span whose `spectrum` or `per_token` is wanted.
+/// The most tokens in a span whose `spectrum` or `per_token` is wanted.
 const DETAILED_TOKENS: usize = 4096;
-/// Positions of an observed sequence, of which at most [`TOKENS`] are kept. f32 counts that far.
+/// The most positions of an observed sequence, of which at most [`TOKENS`] are kept. An f32 holds
+/// every integer up to it.
 pub(crate) const POSITIONS: usize = 1 << 24;
-/// Bytes in one record of an input file.
+/// The most bytes in one record of an input file.
 pub(crate) const RECORD_BYTES: usize = 16 << 20;
 
 pub(crate) fn check_detailed(tokens: usize) -> Result<()> {

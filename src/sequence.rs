@@ -10,12 +10,12 @@ use crate::warning::Warning;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Sequence {
     pub tokens: Vec<u32>,
-    /// The tokens that are read. Never empty.
+    /// The positions of the tokens that are read. The range is never empty.
     pub span: Range<usize>,
 }
 
 impl Sequence {
-    /// Of an original and its variants.
+    /// Gives a warning if an original and its variants differ in length.
     pub fn warn_of_lengths(group: &[Self]) -> Option<Warning> {
         let lengths = || group.iter().map(|sequence| sequence.tokens.len());
         let (least, most) = (lengths().min()?, lengths().max()?);
@@ -29,14 +29,14 @@ impl Sequence {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Encoded {
-    /// For the statistics: the original, then its variants. That is one *group*, and there is one
-    /// for each of `numbers`.
+    /// The sequences that the statistics are taken of: the original, then its variants. That is one
+    /// *group*, and there is one for each of `numbers`.
     pub sequences: Vec<Sequence>,
-    /// What can be told before the pass.
+    /// The warnings that are known before the pass.
     pub warnings: Vec<Warning>,
-    /// With [`Perturb::Numbers`](crate::Perturb::Numbers).
+    /// The response's numbers, if [`Perturb::Numbers`](crate::Perturb::Numbers) was asked for.
     pub numbers: Option<Vec<NumberPlace>>,
-    /// As [`Request::notes`](crate::Request::notes).
+    /// Keys for the result, copied from [`Request::notes`](crate::Request::notes).
     pub notes: Map<String, Value>,
     pub predicted: Option<Predicted>,
     pub probed: Option<Probed>,
@@ -45,17 +45,19 @@ pub(crate) struct Encoded {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NumberPlace {
-    /// ASCII.
+    /// The number as the response writes it, which is always ASCII.
     pub text: String,
-    /// In characters of the response.
+    /// Where the number starts in the response, counted in characters.
     pub start: usize,
 }
 
-/// Sequences that end with the span whose log-probabilities are read. `None` has no such token.
+/// Sequences that end with the span whose log-probabilities are read. An entry is `None` if its
+/// span has no token with a log-probability.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Predicted {
     pub response: Option<Sequence>,
-    /// One for each of [`Encoded::sequences`], or none.
+    /// The answer of each of [`Encoded::sequences`]. The list is empty if the request has no
+    /// answer.
     pub answers: Vec<Option<Sequence>>,
 }
 
@@ -64,7 +66,8 @@ impl Predicted {
         self.response.iter().chain(self.answers.iter().flatten())
     }
 
-    /// `is_marked` says whether the response's start is known.
+    /// Gives the warnings about these log-probabilities. `is_marked` says whether the response's
+    /// start is known.
     pub fn warnings(&self, is_marked: bool) -> impl Iterator<Item = Warning> {
         let unmarked =
             r#"without "response_start", log-probabilities are of all tokens but the first"#;

@@ -158,7 +158,7 @@ impl Spec {
         self.wants(Statistic::LogProb) || self.wants(Statistic::PerToken)
     }
 
-    /// Those of its statistics that are one number for each layer.
+    /// The statistics of this spec that are one number for each layer.
     pub(crate) fn geometric(&self) -> impl Iterator<Item = Statistic> {
         Statistic::GEOMETRIC.into_iter().filter(|&statistic| self.wants(statistic))
     }

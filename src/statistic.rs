@@ -25,7 +25,7 @@ impl Statistic {
 
     pub(crate) const OTHERS: [Self; 3] = [Self::LogProb, Self::Spectrum, Self::PerToken];
 
-    /// Its key in a result.
+    /// The statistic's key in a result.
     pub fn name(self) -> &'static str {
         match self {
             Self::HiddenScore => "hidden_score",

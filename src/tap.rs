@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use crate::probe::Pooling;
 
-/// Which states to bring.
+/// A request to copy some states out of a pass. It says which ones.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tap {
-    /// Ascending, and not empty.
+    /// The blocks whose states are copied. The list is ascending, and not empty.
     pub blocks: Vec<usize>,
     pub span: TapSpan,
-    /// Without it, each token's.
+    /// How the span's states are pooled. With `None`, each token's state is copied.
     pub pooling: Option<Pooling>,
 }
 
@@ -26,23 +26,27 @@ pub(crate) enum TapSpan {
 /// Where a question and its response lie among a sequence's tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Marks {
-    /// From the question's first token to the end of the prompt. Never empty.
+    /// The positions from the question's first token to the end of the prompt. The range is never
+    /// empty.
     pub question: Range<usize>,
-    /// The response's text, without an end-of-turn marker. It may be empty.
+    /// The positions of the response's text, without an end-of-turn marker. It may be empty.
     pub response: Range<usize>,
 }
 
 impl Marks {
-    /// The first token's state dwarfs all others, so a question leaves it out if it has others.
+    /// Makes the marks. The sequence's first token is left out of the question unless it is the
+    /// only one, because its state dwarfs all others.
     pub fn new(Range { start, end }: Range<usize>, response: Range<usize>) -> Self {
         Self { question: start.max(1).min(end - 1)..end, response }
     }
 
-    /// The last `most` tokens of the question and, with a `reach`, that share of the response.
+    /// The positions that a probe reads: the question and, with a `reach`, that share of the
+    /// response. Only the last `most` of them are kept.
     pub fn probed(&self, reach: Option<f64>, most: usize) -> Range<usize> {
         let end = match reach {
             Some(share) if !self.response.is_empty() => {
-                // So that a tenth of 30 tokens is 3, whichever way the product rounds.
+                // The small subtraction makes a tenth of 30 tokens 3, whichever way the product
+                // rounds.
                 let tokens = (share * self.response.len() as f64 - 1e-9).ceil().max(1.0);
                 self.response.start + tokens as usize
             }
@@ -52,7 +56,7 @@ impl Marks {
     }
 }
 
-/// One request's states. Those of a batch share their memory.
+/// The states that were copied for one request. The requests of a batch share one allocation.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tapped {
     pub tokens: Vec<u32>,
@@ -61,14 +65,14 @@ pub(crate) struct Tapped {
     pub vectors: Vec<u32>,
     pub width: usize,
     pub pitch: usize,
-    /// `[layer][vector][pitch]`.
+    /// The whole batch's states, laid out as `[layer][vector][pitch]`.
     pub values: Arc<Vec<f32>>,
     pub layers: usize,
 }
 
 impl Tapped {
-    /// One for each token, or [`Pooling::vectors`] of them. `layer` is an index into the tap's
-    /// blocks.
+    /// Gives one vector for each token, or [`Pooling::vectors`] of them if they were pooled.
+    /// `layer` is an index into the tap's blocks.
     pub fn vectors(&self, layer: usize) -> impl ExactSizeIterator<Item = &[f32]> {
         let values = &self.values[layer * (self.values.len() / self.layers)..];
         self.vectors.iter().map(move |&at| &values[at as usize * self.pitch..][..self.width])

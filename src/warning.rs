@@ -14,13 +14,13 @@ impl Warning {
         Self { code, message: message.into(), is_unlike_training: false }
     }
 
-    /// The probe was trained with `what`, and this request differs.
+    /// Makes a warning that the probe was trained with `what`, and that this request differs.
     pub(crate) fn unlike_training(code: &'static str, what: &str) -> Self {
         let message = format!("the probe was trained with {what}, so its risk may be off");
         Self { code, message, is_unlike_training: true }
     }
 
-    /// Unless one with its code is there already.
+    /// Adds this warning to the list, unless one with its code is there already.
     pub(crate) fn add_once(self, warnings: &mut Vec<Self>) {
         if warnings.iter().all(|other| other.code != self.code) {
             warnings.push(self);

@@ -11,7 +11,7 @@ use crate::backend::{ALIGN, Matrix, Norm, Purpose, Random, Transformer, Values};
 use crate::checkpoint::{Description, Element, Rope, Tensor, Tensors};
 use crate::error::Result;
 
-/// One side of a tensor: so many pieces of one size, each padded to [`ALIGN`].
+/// One axis of a tensor. It is a number of equally long pieces, each padded to [`ALIGN`].
 #[derive(Clone, Copy)]
 pub(crate) struct Axis {
     pieces: usize,
@@ -107,7 +107,7 @@ fn copy_row(tensor: &Tensor, row: usize, columns: Axis, element: Element, padded
     }
 }
 
-/// Tensors by name.
+/// A place from which tensors can be taken by name.
 pub(crate) trait Source: Sync {
     fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>>;
 }
@@ -121,9 +121,10 @@ impl Source for Tensors {
 pub(crate) struct Loader<'a, B> {
     pub backend: &'a B,
     pub description: &'a Description,
-    /// Without them, matrices are random, norms are plain and there are no biases.
+    /// The checkpoint's tensors. Without them, matrices are random, norms are plain and there are
+    /// no biases.
     pub tensors: Option<&'a dyn Source>,
-    /// Of every weight.
+    /// The element type of every weight matrix.
     pub element: Element,
 }
 
@@ -162,7 +163,7 @@ impl<B: Transformer> Loader<'_, B> {
         let (sources, element) = (projections.rows(), self.element);
         let (rows, columns) = (sources.len(), inputs.padded());
         let Some(tensors) = self.tensors else {
-            // Outputs then have the variance of the inputs.
+            // With this amplitude, the outputs have the same variance as the inputs.
             let amplitude = (3.0 / columns as f32).sqrt();
             return self.backend.weight(
                 &random(&parts[0].0, rows, columns, amplitude),

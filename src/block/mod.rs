@@ -31,7 +31,7 @@ pub(crate) struct Activations<B: Transformer> {
     pub pitch: usize,
     pub log_diagonal: B::Array<f32>,
     normed: B::Operand,
-    /// The attention's context, then the MLP's gated units.
+    /// The operand that holds first the attention's context, and then the MLP's gated units.
     inner: B::Operand,
     product: B::Product,
     pub heads: Heads<B>,

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use serde_json::json;
 
-/// The MLP's gate.
+/// The activation function of the MLP's gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activation {
     Silu,
@@ -15,14 +15,14 @@ pub(crate) enum Activation {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rope {
     pub frequencies: Vec<f32>,
-    /// Multiplies cosine and sine.
+    /// The factor that multiplies the cosines and sines.
     pub amplitude: f32,
 }
 
 /// What differs between the blocks of one model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BlockKind {
-    /// A token attends to so many positions, its own among them.
+    /// The number of positions that a token attends to, its own included. `None` means all of them.
     pub window: Option<usize>,
     /// An index into [`Description::ropes`].
     pub rope: usize,
@@ -35,7 +35,7 @@ pub(crate) struct Description {
     pub mlp_width: usize,
     pub heads: usize,
     pub kv_heads: usize,
-    /// Even, and at most 256.
+    /// The width of one attention head. It is even, and at most 256.
     pub head_width: usize,
     /// The longest sequence that may be scored: the model's limit or ours, whichever is lower.
     pub max_tokens: usize,
@@ -43,14 +43,15 @@ pub(crate) struct Description {
     pub ropes: Vec<Rope>,
     pub activation: Activation,
     pub norm_epsilon: f32,
-    /// Added to every norm weight: Gemma stores them less one.
+    /// A number that is added to every norm weight, because Gemma stores each weight minus one.
     pub norm_offset: f32,
     pub embedding_scale: f32,
-    /// Multiplies the attention logits.
+    /// The factor that multiplies the attention logits.
     pub query_scale: f32,
-    /// Queries and keys are RMS-normalised head by head before they turn.
+    /// Whether queries and keys are RMS-normalised head by head before the rotary embedding.
     pub head_norms: bool,
-    /// Attention's and the MLP's outputs are normalised before they join the residual.
+    /// Whether the outputs of attention and of the MLP are normalised before they join the
+    /// residual.
     pub post_norms: bool,
     pub qkv_bias: bool,
     pub output_bias: bool,
@@ -58,13 +59,13 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    /// The multiplications and additions of one row's weight products, in so many blocks.
+    /// The multiplications and additions of one row's weight products in `blocks` blocks.
     pub fn row_flops(&self, blocks: usize) -> f64 {
         let attention = 2 * (self.heads + self.kv_heads) * self.head_width;
         (2 * blocks * self.width * (attention + 3 * self.mlp_width)) as f64
     }
 
-    /// The same of the language-model head.
+    /// The multiplications and additions of one row in the language-model head.
     pub fn head_flops(&self) -> f64 {
         (2 * self.width * self.vocabulary) as f64
     }

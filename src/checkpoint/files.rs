@@ -11,7 +11,8 @@ use super::USE_UNQUANTISED;
 use super::hub::{Repository, Settings};
 use crate::error::{Error, Result};
 
-/// Told a file's name, the bytes downloaded so far and its size.
+/// A callback for downloads. It gets a file's name, the bytes downloaded so far and the file's
+/// size.
 pub(crate) type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 /// The one file that every model has.
@@ -29,7 +30,7 @@ enum Source {
 }
 
 impl Files {
-    /// `model` is a directory or, if there is none of that name, a hub id.
+    /// Opens a model's files. `model` is a directory or, if there is none of that name, a hub id.
     pub fn open(model: &str, revision: Option<&str>, progress: Option<Progress>) -> Result<Self> {
         let path = Path::new(model);
         let refuse = |why: String| Err(Error::Model(why));
@@ -122,12 +123,12 @@ impl Files {
         parsed.map_err(|error| damaged(&path, text, &format!("is not {kind} ({error})")))
     }
 
-    /// A fault of this model.
+    /// Makes an error that names this model.
     pub(super) fn error(&self, message: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: {message}", self.name))
     }
 
-    /// Why a file that is needed is not there.
+    /// Makes the error for a file that is needed and is not there.
     pub(super) fn missing(&self, name: &str) -> Error {
         let present: Vec<String> = match &self.source {
             Source::Directory(directory) => {

@@ -6,7 +6,7 @@ use super::files::CONFIG;
 use super::{Files, Tensors};
 use crate::error::Result;
 
-/// The tensors, and the name of the head's among them, less `.weight`.
+/// Opens the tensors with the language-model head, and gives the head's name without `.weight`.
 pub(crate) fn head_tensors(files: &Files) -> Result<(Tensors, &'static str)> {
     let config = files.json(CONFIG)?.unwrap_or_default();
     let setting =

@@ -30,7 +30,8 @@ struct Settings {
     truncate: Option<bool>,
 }
 
-/// `positions` is the model's `max_position_embeddings`.
+/// Makes the rotary embedding that a config's settings describe. `positions` is the model's
+/// `max_position_embeddings`.
 pub(super) fn read(
     settings: Map<String, Value>,
     head_width: usize,
@@ -97,7 +98,8 @@ fn llama3(frequency: f32, factor: f32, low: f64, high: f64, trained: f64) -> f32
     }
 }
 
-/// As `llama3`, but the blend is linear in the pair's index. `periods` are in positions a radian.
+/// Scales the frequencies as `llama3` does, but with a blend that is linear in the pair's index.
+/// `periods` are in positions a radian.
 fn yarn(settings: &Settings, periods: Vec<f32>, factor: f32, trained: f64) -> Vec<f32> {
     let head_width = 2.0 * periods.len() as f64;
     let pair_with_turns = |turns: Option<f64>, default: f64| {

@@ -91,7 +91,7 @@ mod cuda {
         }
     }
 
-    /// The address and the length. Another element type has none.
+    /// Gives the storage's address and length. An element type that a view cannot hold has neither.
     pub fn memory_of(storage: &CudaStorage) -> (*const c_void, usize) {
         fn of<T>(slice: &CudaSlice<T>, device: &CudaDevice) -> (*const c_void, usize) {
             let address = slice.device_ptr(&device.cuda_stream()).0;

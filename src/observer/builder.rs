@@ -14,7 +14,7 @@ use crate::probe::Identity;
 use crate::readout::Readout;
 use crate::spec::{Precision, Span, Spec};
 
-/// Of layers, of heads and of a width.
+/// The upper limit on the number of layers, the number of heads and a width.
 const LARGEST: usize = 1 << 16;
 /// The widest head that `attend` takes.
 const WIDEST_HEAD: usize = 256;
@@ -29,7 +29,7 @@ pub struct ObserverBuilder {
     has_sums: bool,
     budget: usize,
     pub(crate) stream: Option<CallerStream>,
-    /// What keeps the stream alive.
+    /// The object that keeps the stream alive.
     pub(crate) owner: Option<Box<dyn Any + Send>>,
 }
 
@@ -40,13 +40,13 @@ impl ObserverBuilder {
         Self { layers, width, heads, spec, has_sums, budget, stream, owner }
     }
 
-    /// The numbers of query heads and of key heads, and the width of one. The attention score
-    /// needs them.
+    /// Sets the numbers of query heads and of key heads, and the width of one head. The attention
+    /// score needs them.
     pub fn heads(self, queries: usize, keys: usize, width: usize) -> Self {
         Self { heads: Some([queries, keys, width]), ..self }
     }
 
-    /// What to compute. The default is [`Spec::default`].
+    /// Sets what to compute. The default is [`Spec::default`].
     pub fn spec(self, spec: &Spec) -> Self {
         Self { spec: spec.clone(), ..self }
     }
@@ -57,8 +57,8 @@ impl ObserverBuilder {
         Self { has_sums: true, ..self }
     }
 
-    /// The most memory for the rows that are kept, on the observer's device. The default is 4 GiB.
-    /// It is taken as it is needed, and reused once sequences are removed.
+    /// Sets the most memory that the kept rows may take on the observer's device. The default is 4
+    /// GiB. It is taken as it is needed, and reused once sequences are removed.
     pub fn budget(self, bytes: usize) -> Self {
         Self { budget: bytes, ..self }
     }
@@ -146,7 +146,7 @@ impl ObserverBuilder {
     }
 }
 
-/// As [`Shape::blocks`].
+/// Lists the blocks whose states are read and those whose attention is, for [`Shape::blocks`].
 fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
     let only = |is_read| if is_read { wanted.blocks.clone() } else { Vec::new() };
     let mut states = only(wanted.hidden || wanted.entropy || wanted.details());
@@ -154,7 +154,7 @@ fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
     [states, only(wanted.attention || wanted.per_token)]
 }
 
-/// As [`Needs::before_response`].
+/// Gives the most tokens before the response that are read, for [`Needs::before_response`].
 fn before_response(Readout { spec, wanted, .. }: &Readout) -> Option<usize> {
     let measured = if spec.span == Span::All { usize::MAX } else { 0 };
     let probed = spec.probe.as_ref().map(|probe| probe.settings().network.tokens());

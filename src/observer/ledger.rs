@@ -14,7 +14,7 @@ use crate::plan::Rows;
 /// Which rows a spec can read.
 #[derive(Clone, Copy)]
 pub(super) struct Needs {
-    /// The most tokens before the response. `None` reads no rows at all.
+    /// The most tokens before the response that are read. With `None`, no rows are read at all.
     pub before_response: Option<usize>,
     /// Whether every position's key is kept, to recompute the log-sum-exp.
     pub keys: bool,
@@ -27,10 +27,10 @@ pub(super) struct Track {
     pub response_start: Option<usize>,
     /// The slots of the last positions' states and log diagonals.
     rows: Vec<u32>,
-    /// Of all positions, or of none.
+    /// The slots of the keys. Either every position has one, or none does.
     keys: Vec<u32>,
     pub log_probs: BTreeMap<usize, Prediction>,
-    /// Why it cannot be scored. It then holds no slots.
+    /// Why the sequence cannot be scored. It then holds no slots.
     pub fault: Option<Error>,
 }
 
@@ -40,7 +40,7 @@ impl Track {
         self.len - self.rows.len()
     }
 
-    /// Unless some of these positions have none.
+    /// Gives the slots of these positions, or `None` if some of them have no slot.
     pub fn slots(&self, Range { start, end }: Range<usize>) -> Option<&[u32]> {
         self.rows.get(start.checked_sub(self.first())?..end - self.first())
     }
@@ -48,14 +48,15 @@ impl Track {
 
 /// What a step takes from the host's rows.
 pub(super) struct Intake {
-    /// Into the stores of states and log diagonals.
+    /// The moves from the host's rows into the stores of states and log diagonals.
     pub kept: Vec<Move>,
     pub keys: Vec<Move>,
     /// The kept rows, as queries of the store of keys, if there is one.
     pub queries: Rows,
 }
 
-/// The lengths of a step's sequences before it. One that joined has none.
+/// The length that each of a step's sequences had before the step. It is `None` for a sequence that
+/// joined in that step.
 pub(super) type Before = HashMap<u64, Option<usize>>;
 
 pub(super) struct Ledger {
@@ -67,7 +68,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    /// `bytes` are those of a slot for states, and of one for keys.
+    /// Makes an empty ledger. `bytes` are the sizes of a slot for states and of a slot for keys.
     pub fn new(needs: Needs, bytes: [usize; 2], budget: usize) -> Self {
         let [rows, keys] = bytes.map(Slots::new);
         Self { tracks: HashMap::new(), needs, rows, keys, budget }
@@ -188,7 +189,8 @@ impl Ledger {
         }
     }
 
-    /// Its log-probabilities stay.
+    /// Shortens a sequence to `len` positions and lets go of the later slots. Its log-probabilities
+    /// stay.
     fn cut(&mut self, mut track: Track, len: usize) -> Track {
         let rows = len.saturating_sub(track.first());
         self.rows.truncate(&mut track.rows, rows);

@@ -13,14 +13,16 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// `rows` count through the leading axes of the step's [`View`](crate::View)s, and the first of
-    /// them holds the token at `position`. A sequence joins when its `id` first appears.
+    /// Names some rows as tokens of sequence `id`. `rows` count through the leading axes of the
+    /// step's [`View`](crate::View)s, and the first of them holds the token at `position`. A
+    /// sequence joins when its `id` first appears.
     pub fn new(id: u64, rows: Range<usize>, position: usize) -> Self {
         Self { id, rows, position, response_start: None }
     }
 
-    /// The position of the response's first token, which is the prompt's length. It is remembered.
-    /// Given with the first segment, it lets the observer skip the rows that it will not read.
+    /// Sets the position of the response's first token, which is the prompt's length. It is
+    /// remembered. Given with the first segment, it lets the observer skip the rows that it will
+    /// not read.
     pub fn response_start(self, position: usize) -> Self {
         Self { response_start: Some(position), ..self }
     }
@@ -44,7 +46,7 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// The sequence whose segments had this id.
+    /// Names the sequence whose segments had this id.
     pub fn new(id: u64) -> Self {
         let (variants, question_start, response, answer, tokens) = Default::default();
         Self { id, variants, question_start, response, answer, tokens, end: usize::MAX }
@@ -55,30 +57,31 @@ impl Observed {
         Self { end: position, ..self }
     }
 
-    /// The perturbed sequences to normalize against.
+    /// Sets the perturbed sequences to normalize against.
     pub fn variants(self, variants: impl IntoIterator<Item = Observed>) -> Self {
         Self { variants: variants.into_iter().collect(), ..self }
     }
 
-    /// Where the user's question begins, after a system message and examples. A probe that pools
-    /// over tokens was trained from there on. The default is the start of the sequence.
+    /// Sets where the user's question begins, after a system message and examples. A probe that
+    /// pools over tokens was trained from there on. The default is the start of the sequence.
     pub fn question_start(self, position: usize) -> Self {
         Self { question_start: position, ..self }
     }
 
-    /// The positions of the response's text, without an end-of-turn marker. The default is all from
-    /// [`Segment::response_start`] on.
+    /// Sets the positions of the response's text, without an end-of-turn marker. The default is all
+    /// from [`Segment::response_start`] on.
     pub fn response(self, positions: Range<usize>) -> Self {
         Self { response: Some(positions), ..self }
     }
 
-    /// The positions of the answer, for [its log-probability](crate::Scores::answer_log_prob). Its
-    /// variants then need theirs too.
+    /// Sets the positions of the answer, for [its log-probability](crate::Scores::answer_log_prob).
+    /// Its variants then need theirs too.
     pub fn answer(self, positions: Range<usize>) -> Self {
         Self { answer: Some(positions), ..self }
     }
 
-    /// One id for each position. [`Statistic::PerToken`](crate::Statistic::PerToken) needs them.
+    /// Gives the sequence's token ids, one for each position.
+    /// [`Statistic::PerToken`](crate::Statistic::PerToken) needs them.
     pub fn tokens(self, tokens: impl IntoIterator<Item = u32>) -> Self {
         Self { tokens: Some(tokens.into_iter().collect()), ..self }
     }

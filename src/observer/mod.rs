@@ -68,7 +68,8 @@ pub struct Observer {
     step: Option<Step>,
     store: Box<dyn AnyStore>,
     stream: Option<CallerStream>,
-    /// Dropped after the store, which uses its stream.
+    /// The object that keeps the stream alive. It is dropped after the store, which uses that
+    /// stream.
     _owner: Option<Box<dyn Any + Send>>,
 }
 
@@ -77,7 +78,8 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 }
 
 impl Observer {
-    /// For a model with so many blocks, whose residual stream has this width.
+    /// Starts to build an observer for a model with `layers` blocks, whose residual stream has this
+    /// width.
     pub fn builder(layers: usize, width: usize) -> ObserverBuilder {
         ObserverBuilder::new(layers, width)
     }

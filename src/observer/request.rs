@@ -17,11 +17,12 @@ use crate::text::check_variant_count;
 use crate::warning::Warning;
 
 pub(super) struct Prepared {
-    /// With spans of positions, for the readout.
+    /// The request as the readout takes it, with spans that count positions.
     pub report: Encoded,
-    /// Just the spans that are read, with their slots for tokens, for the plan.
+    /// The request as the plan takes it. It has only the spans that are read, and their slots stand
+    /// in for tokens.
     pub read: Encoded,
-    /// The host's, for the spans of [`Encoded::predicted`].
+    /// The log-probabilities that the host gave for the spans of [`Encoded::predicted`].
     pub predictions: Vec<Prediction>,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct Prepared {
 struct Member<'a> {
     marks: &'a Observed,
     track: &'a Track,
-    /// The positions that count.
+    /// The number of the sequence's positions that are scored.
     len: usize,
 }
 
@@ -106,7 +107,8 @@ impl<'a> Member<'a> {
         )
     }
 
-    /// Adds the host's log-probabilities of these positions to `to`. Nothing predicts the first.
+    /// Adds the host's log-probabilities of these positions to `to`. A sequence's first token has
+    /// none.
     fn predicted(&self, span: Range<usize>, to: &mut Vec<Prediction>) -> Result<Option<Sequence>> {
         let span = span.start.max(1)..span.end;
         for position in span.clone() {

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 /// The slots of one store. A slot is free once no sequence holds it.
 #[derive(Default)]
 pub(super) struct Slots {
-    /// Up to the last slot that is in use.
+    /// How many sequences hold each slot. The list ends at the last slot that is in use.
     holders: Vec<u32>,
-    /// The lowest is taken first, so that the end of a store drains and can go to the other.
+    /// The free slots. The lowest is taken first, so that the end of a store empties and its memory
+    /// can go to the other store.
     free: BTreeSet<u32>,
-    /// Of a slot, over all layers.
+    /// The size of one slot in bytes, over all layers.
     bytes: usize,
     /// The slots that the device is to have room for.
     pub capacity: usize,
@@ -20,7 +21,7 @@ impl Slots {
         Self { bytes, ..Self::default() }
     }
 
-    /// There must be [room](make_room).
+    /// Takes a free slot. The caller must first have [made room](make_room).
     pub fn take(&mut self) -> u32 {
         let slot = self.free.pop_first().unwrap_or_else(|| {
             self.holders.push(0);
@@ -49,7 +50,8 @@ impl Slots {
     }
 }
 
-/// Sets the capacities so that each store has so many more slots, if the budget allows that.
+/// Sets the capacities so that each store has room for its number of further slots, if the budget
+/// allows that.
 pub(super) fn make_room(stores: [&mut Slots; 2], more: [usize; 2], budget: usize) -> bool {
     let least =
         [0, 1].map(|at| stores[at].holders.len() + more[at].saturating_sub(stores[at].free.len()));

@@ -8,7 +8,7 @@ use crate::backend::{Foreign, Logits};
 use crate::error::Result;
 use crate::plan::Dimensions;
 
-/// As the indices of [`Shape::blocks`](super::Shape::blocks).
+/// A kind of activation. The values serve as indices into [`Shape::blocks`](super::Shape::blocks).
 #[derive(Clone, Copy)]
 enum Part {
     States,
@@ -20,14 +20,14 @@ const PARTS: [&str; 2] = ["states", "attention"];
 pub(super) struct Step {
     segments: Vec<Segment>,
     before: Before,
-    /// For each part, the blocks that it has yet to come for.
+    /// For each part, the blocks for which the host has not yet given it.
     missing: [BTreeSet<usize>; 2],
-    /// Of the first view, which all others must have too.
+    /// The number of rows of the step's first view, which all other views must have too.
     rows: Option<usize>,
 }
 
 impl Step {
-    /// The views of one call. It gives their number of rows.
+    /// Checks the views of one call against the step's segments, and gives their number of rows.
     fn check_rows(&self, views: &[(&str, Foreign, bool)]) -> Result<usize> {
         let rows = self.rows.unwrap_or(views[0].1.rows());
         for &(name, tensor, is_padded) in views {
@@ -89,7 +89,8 @@ impl Observer {
         self.take_states(layer, &[states])
     }
 
-    /// The same, for a host that holds the residual stream as two addends until the next norm.
+    /// Does what [`states`](Self::states) does, for a host that holds the residual stream as two
+    /// addends until the next norm.
     ///
     /// # Errors
     ///

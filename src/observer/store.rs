@@ -9,22 +9,24 @@ use crate::error::Result;
 use crate::plan::{Dimensions, List, Plan, Readings, Sequences, Tuning, Wanted};
 use crate::recorder::{LoadedProbes, PassOutput, Recorder};
 
-/// Steps that may be queued on a device. The next one waits for the first, and reuses its memory.
+/// The most steps that may be queued on a device. The next one waits for the first, and reuses its
+/// memory.
 const STEPS_AHEAD: usize = 2;
 
 /// A [`Store`] on whichever backend. `states`, `attention` and `end` come inside a step.
 pub(super) trait AnyStore: Send {
     fn tuning(&self) -> Tuning;
 
-    /// Of a slot for states and log diagonals, and of one for keys.
+    /// Gives the bytes of a slot for states and log diagonals, and of a slot for keys.
     fn slot_bytes(&self) -> [usize; 2];
 
-    /// `capacities` are in slots.
+    /// Begins a step. `capacities` are in slots.
     fn begin(&mut self, intake: Intake, capacities: [usize; 2]) -> Result<()>;
 
     fn states(&mut self, block: usize, addends: &[Foreign]) -> Result<()>;
 
-    /// `sums` come with the natural logarithm of their base, and must if no keys are kept.
+    /// Takes one block's attention. `sums` is the log-sum-exp, with the natural logarithm of its
+    /// base. It is required if no keys are kept.
     fn attention(
         &mut self,
         block: usize,
@@ -34,14 +36,15 @@ pub(super) trait AnyStore: Send {
 
     fn end(&mut self) -> Result<()>;
 
-    /// The sequences have slots for their tokens, so a trie finds the rows that forks share.
+    /// Computes the scores from the kept rows. The sequences have slots for their tokens, so a trie
+    /// finds the rows that forks share.
     fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<PassOutput>;
 }
 
 /// What is kept of each row.
 pub(super) struct Shape {
     pub dimensions: Dimensions,
-    /// If keys are kept.
+    /// The width of an attention head, if keys are kept.
     pub head_width: Option<usize>,
     /// The blocks whose states are read, and those whose attention is.
     pub blocks: [Vec<usize>; 2],
@@ -49,10 +52,10 @@ pub(super) struct Shape {
 
 struct Step<B: Backend> {
     batch: B::Batch,
-    /// From the host's rows to their slots.
+    /// The moves from the host's rows to their slots.
     kept: List<Move>,
     keys: List<Move>,
-    /// From the host's rows to the batch's, and from those to their slots.
+    /// `queries` moves the host's rows to the batch's, and `diagonals` moves those to their slots.
     queries: List<Move>,
     diagonals: List<Move>,
 }
@@ -66,7 +69,7 @@ pub(super) struct Store<B: Backend> {
     states: Layers<B>,
     diagonals: Layers<B>,
     keys: Layers<B>,
-    /// Of each of those three.
+    /// The pitch of a slot in `states`, in `diagonals` and in `keys`.
     pitches: [usize; 3],
     key_slots: usize,
     step: Option<Step<B>>,
@@ -111,7 +114,7 @@ impl<B: Backend> Store<B> {
                 backend.take_rows(&batch, moves, &[B::as_foreign(from, pitch)], pitch, to)
             })
         };
-        // After a failure it is dropped.
+        // After a failure the recorder is dropped, and the next call makes a new one.
         let mut recorder = self.recorder.take().unwrap_or_else(Recorder::new);
         recorder.begin(backend, &batch)?;
         for block in 0..batch.wanted.depth() {
@@ -151,7 +154,7 @@ impl<B: Backend> AnyStore for Store<B> {
             (&mut self.diagonals, slots * diagonals),
             (&mut self.keys, key_slots * keys),
         ];
-        // What gives memory back goes first.
+        // A store that shrinks is resized first, so that its memory is free for the other.
         if key_slots < std::mem::replace(&mut self.key_slots, key_slots) {
             stores.reverse();
         }

@@ -60,7 +60,7 @@ pub struct View<'a> {
     memory: PhantomData<&'a [u8]>,
 }
 
-/// The elements from the first to the last, if that is a size that memory can have.
+/// Counts the elements from a tensor's first to its last, if that is a size that memory can have.
 fn extent(shape: &[usize], strides: &[usize]) -> Option<usize> {
     if shape.contains(&0) {
         return Some(0);
@@ -72,7 +72,7 @@ fn extent(shape: &[usize], strides: &[usize]) -> Option<usize> {
     extent.filter(|&it| it <= isize::MAX as usize / size_of::<f32>())
 }
 
-/// Those of a tensor without gaps, whose last axis is the fastest.
+/// Gives the strides of a tensor without gaps, whose last axis is the fastest.
 pub(crate) fn row_major(shape: &[usize]) -> Vec<usize> {
     let after =
         |axis: usize| shape[axis + 1..].iter().fold(1, |n: usize, &it| n.saturating_mul(it));
@@ -80,7 +80,7 @@ pub(crate) fn row_major(shape: &[usize]) -> Vec<usize> {
 }
 
 impl<'a> View<'a> {
-    /// All of `values`, in row-major order.
+    /// Borrows all of `values`, in row-major order.
     ///
     /// # Errors
     ///
@@ -93,7 +93,7 @@ impl<'a> View<'a> {
         Self::strided(values, shape, &strides)
     }
 
-    /// Starts at the first of `values`.
+    /// Borrows a tensor with these strides that starts at the first of `values`.
     ///
     /// # Errors
     ///
@@ -104,7 +104,7 @@ impl<'a> View<'a> {
         unsafe { Self::from_raw(Device::Cpu, values.as_ptr().cast(), T::ELEMENT, shape, strides) }
     }
 
-    /// Memory on `device`, which is [`Device::Cpu`] or a [`Device::Cuda`].
+    /// Borrows memory on `device`, which is [`Device::Cpu`] or a [`Device::Cuda`].
     ///
     /// # Safety
     ///
@@ -155,8 +155,9 @@ impl<'a> View<'a> {
         stream.map_or(Device::Cpu, |it| Device::Cuda(it.ordinal()))
     }
 
-    /// For an observer on `stream`, or else on the CPU. `inner` is the shape of a row: its columns,
-    /// or its heads and their columns. Also gives whether the rows are padded.
+    /// Checks the view for an observer on `stream`, or else on the CPU, and gives it as a backend
+    /// reads it. `inner` is the shape of a row: its columns, or its heads and their columns. Also
+    /// gives whether the rows are padded.
     pub(super) fn foreign(
         &self,
         name: &str,
@@ -206,33 +207,33 @@ pub struct Attention<'a> {
     pub(super) keys: View<'a>,
     pub(super) scale: Option<f32>,
     pub(super) window: usize,
-    /// With the natural logarithm of their base.
+    /// The log-sum-exp, with the natural logarithm of its base.
     pub(super) sums: Option<(View<'a>, f32)>,
 }
 
 impl<'a> Attention<'a> {
-    /// Both are `[rows, heads, head width]`, after any norm and the rotary embedding. The keys are
-    /// those of this step's rows, not the cache.
+    /// Takes the queries and keys, both as `[rows, heads, head width]`, after any norm and the
+    /// rotary embedding. The keys are those of this step's rows, not the cache.
     pub fn new(queries: View<'a>, keys: View<'a>) -> Self {
         Self { queries, keys, scale: None, window: usize::MAX, sums: None }
     }
 
-    /// What multiplies the logits. The default is 1 / √(head width).
+    /// Sets the factor that multiplies the logits. The default is 1 / √(head width).
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
     }
 
-    /// A token attends to so many positions, its own among them. The default is all before it.
+    /// Sets how many positions a token attends to, its own included. The default is all before it.
     pub fn window(self, window: usize) -> Self {
         Self { window, ..self }
     }
 
-    /// log Σ exp(logit) as `[rows, heads]`, as FlashAttention gives it.
+    /// Adds log Σ exp(logit) as `[rows, heads]`, as FlashAttention gives it.
     pub fn log_sum_exp(self, sums: View<'a>) -> Self {
         Self { sums: Some((sums, 1.0)), ..self }
     }
 
-    /// The same in base 2, as FlashInfer gives it.
+    /// Adds the log-sum-exp in base 2, as FlashInfer gives it.
     pub fn log2_sum_exp(self, sums: View<'a>) -> Self {
         Self { sums: Some((sums, std::f32::consts::LN_2)), ..self }
     }

@@ -38,7 +38,8 @@ impl LogProb {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Likelihood {
     pub response: Option<LogProb>,
-    /// If the request has an answer.
+    /// The same figures for the answer's tokens. The outer `Option` says whether the request has an
+    /// answer.
     pub answer: Option<Option<LogProb>>,
 }
 
@@ -66,27 +67,27 @@ pub struct Token {
 }
 
 impl Token {
-    /// Its id.
+    /// The token's id.
     pub fn token(&self) -> u32 {
         self.token
     }
 
-    /// A character of several tokens belongs to the last of them.
+    /// The token's text. A character that takes several tokens belongs to the last of them.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// At each layer, the log of its Cholesky pivot.
+    /// The log of the token's Cholesky pivot, at each layer.
     pub fn hidden_score(&self) -> &[Option<f64>] {
         &self.hidden_score
     }
 
-    /// At each layer, the mean over heads of the log attention that it pays to itself.
+    /// The mean over heads of the log attention that the token pays to itself, at each layer.
     pub fn attention_score(&self) -> &[Option<f64>] {
         &self.attention_score
     }
 
-    /// Only the response's tokens have one.
+    /// The token's log-probability. Only the response's tokens have one.
     pub fn log_prob(&self) -> Option<f64> {
         self.log_prob
     }
@@ -104,22 +105,24 @@ pub struct Number {
 }
 
 impl Number {
-    /// As the response writes it.
+    /// The number as the response writes it.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// Its characters in the response. They are not bytes.
+    /// Where the number stands in the response, counted in characters and not in bytes.
     pub fn span(&self) -> Range<usize> {
         self.start..self.end
     }
 
-    /// As [`Scores::normalized`](crate::Scores::normalized), against the numbers near it.
+    /// A statistic at each layer, normalized against the nearby numbers as in
+    /// [`Scores::normalized`](crate::Scores::normalized).
     pub fn normalized(&self, statistic: Statistic) -> Option<&[Option<f64>]> {
         super::find(&self.normalized.series, statistic)
     }
 
-    /// As [`Scores::answer_log_prob`](crate::Scores::answer_log_prob).
+    /// How likely the model finds the number, as in
+    /// [`Scores::answer_log_prob`](crate::Scores::answer_log_prob).
     pub fn log_prob(&self) -> Option<LogProb> {
         self.log_prob
     }

@@ -21,7 +21,7 @@ pub(crate) type Spectrum = Vec<Option<Vec<f64>>>;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Normalized {
     pub series: Series,
-    /// If it was asked for.
+    /// The answer's normalized log-probability. The outer `Option` says whether it was asked for.
     pub log_prob: Option<Option<f64>>,
 }
 
@@ -30,13 +30,13 @@ pub(crate) struct Normalized {
 pub struct Scores {
     pub(crate) token_count: usize,
     pub(crate) layers: Vec<usize>,
-    /// The layers were chosen by the caller, so a result names them.
+    /// Whether the caller chose the layers, in which case a result names them.
     pub(crate) names_layers: bool,
     pub(crate) values: Series,
     pub(crate) log_prob: Option<Likelihood>,
     pub(crate) normalized: Option<Normalized>,
     pub(crate) numbers: Option<Vec<Number>>,
-    /// As [`Request::notes`](crate::Request::notes).
+    /// Keys for the result, copied from [`Request::notes`](crate::Request::notes).
     pub(crate) notes: Map<String, Value>,
     pub(crate) spectrum: Option<Spectrum>,
     pub(crate) per_token: Option<Vec<Token>>,
@@ -73,17 +73,20 @@ impl Scores {
         find(&self.values, statistic)
     }
 
-    /// The same in standard deviations from the mean of the request's variants, if it has any.
+    /// A statistic at each layer, in standard deviations from the mean of the request's variants.
+    /// It is `None` if the request has no variants.
     pub fn normalized(&self, statistic: Statistic) -> Option<&[Option<f64>]> {
         find(&self.normalized.as_ref()?.series, statistic)
     }
 
-    /// With [`Statistic::LogProb`]: of the response's text, without an end-of-turn marker.
+    /// How likely the model finds the response's text, without an end-of-turn marker. This needs
+    /// [`Statistic::LogProb`].
     pub fn log_prob(&self) -> Option<LogProb> {
         self.log_prob?.response
     }
 
-    /// The same of the answer's tokens.
+    /// How likely the model finds the answer's tokens. This needs [`Statistic::LogProb`] and an
+    /// answer.
     pub fn answer_log_prob(&self) -> Option<LogProb> {
         self.log_prob?.answer?
     }
@@ -93,24 +96,25 @@ impl Scores {
         self.normalized.as_ref()?.log_prob?
     }
 
-    /// With [`Statistic::Spectrum`]: at each layer, the eigenvalues of H Hᵀ, falling.
+    /// The eigenvalues of H Hᵀ at each layer, largest first. This needs [`Statistic::Spectrum`].
     pub fn spectrum(&self) -> Option<&[Option<Vec<f64>>]> {
         self.spectrum.as_deref()
     }
 
-    /// With [`Statistic::PerToken`]: the span's tokens.
+    /// The span's tokens with their shares of the scores. This needs [`Statistic::PerToken`].
     pub fn per_token(&self) -> Option<&[Token]> {
         self.per_token.as_deref()
     }
 
-    /// With [`Perturb::Numbers`](crate::Perturb::Numbers): the numbers of the response. The
-    /// request's normalized values are then the largest of theirs, and its log-probability the least.
+    /// The numbers of the response, if [`Perturb::Numbers`](crate::Perturb::Numbers) was asked for.
+    /// The request's normalized values are then the largest of theirs, and its log-probability the
+    /// least.
     pub fn numbers(&self) -> Option<&[Number]> {
         self.numbers.as_deref()
     }
 
-    /// With a probe: the probability that the answer is wrong. If it is missing then, a warning
-    /// says why.
+    /// The probability that the answer is wrong. This needs a probe. If it is missing in spite of
+    /// one, a warning says why.
     pub fn risk(&self) -> Option<f64> {
         self.verdict?.risk
     }

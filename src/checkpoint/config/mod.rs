@@ -11,13 +11,14 @@ use crate::limits;
 #[cfg(test)]
 mod tests;
 
-// Several times the largest real models. A config past these is a mistake, not a need for memory.
+// These limits are several times the sizes of the largest real models. A config past these is a
+// mistake, not a need for memory.
 const MAX_VOCABULARY: usize = 1 << 21;
 const MAX_WIDTH: usize = 1 << 16;
 const MAX_MLP_WIDTH: usize = 1 << 18;
 const MAX_HEADS: usize = 1 << 10;
 const MAX_BLOCKS: usize = 1 << 10;
-/// The attention kernels' limit.
+/// The widest head that the attention kernels take.
 const MAX_HEAD_WIDTH: usize = 256;
 
 const GLOBAL: &str = "full_attention";
@@ -214,7 +215,7 @@ impl Config {
         Ok((blocks, ropes))
     }
 
-    /// For each block, whether it attends within a window.
+    /// Says for each block whether it attends within a window.
     fn local_blocks(&self, has_window: bool) -> Result<Vec<bool>, String> {
         let count = self.size("num_hidden_layers", MAX_BLOCKS)?;
         match (self.family, self.optional::<Vec<String>>("layer_types")?) {

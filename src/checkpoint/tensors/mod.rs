@@ -21,7 +21,7 @@ const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 /// The text model is the one with this tensor. What stands before the name is its prefix.
 const EMBEDDING: &str = "embed_tokens.weight";
-/// Under any prefix.
+/// The name of the language-model head's tensor, which may have any prefix.
 const HEAD: &str = "lm_head.weight";
 /// Name endings that only quantised checkpoints have.
 const QUANTISED: [&str; 6] =
@@ -48,10 +48,11 @@ impl Element {
     }
 }
 
-/// Dropping it gives its pages back, so that loading holds one copy of the weights, not two.
+/// One tensor of a checkpoint. Dropping it gives its pages back, so that loading holds one copy of
+/// the weights, not two.
 pub(crate) struct Tensor<'a> {
     pub element: Element,
-    /// Row-major and little-endian, at any alignment.
+    /// The tensor's values, row-major and little-endian. They may have any alignment.
     pub bytes: &'a [u8],
     /// Where the bytes are mapped from, if they are.
     mapped: Option<(&'a Mmap, Range<usize>)>,
@@ -75,20 +76,21 @@ pub(crate) struct Tensors {
     model: String,
     prefix: String,
     maps: Vec<Mmap>,
-    /// By name without the prefix.
+    /// Each tensor's entry, by its name without the prefix.
     entries: BTreeMap<String, Entry>,
 }
 
 struct Entry {
     dtype: Dtype,
     shape: Vec<usize>,
-    /// An index into [`Tensors::maps`], and the bytes there.
+    /// The file that holds the tensor, as an index into [`Tensors::maps`]. `range` is its bytes
+    /// there.
     map: usize,
     range: Range<usize>,
 }
 
 impl Tensors {
-    /// All but the head, whose file may then stay on the hub.
+    /// Opens all of the text model's tensors but the head, whose file then need not be downloaded.
     pub fn open(files: &Files) -> Result<Self> {
         Self::open_named(files, text_name)
     }
@@ -125,7 +127,8 @@ impl Tensors {
         Ok(Self { model: files.name().into(), prefix, maps, entries })
     }
 
-    /// `name` has no prefix: `layers.3.self_attn.q_proj.weight`.
+    /// Gives a tensor, after checking its shape. `name` has no prefix:
+    /// `layers.3.self_attn.q_proj.weight`.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
         const MISMATCH: &str = "check that the config and the weights are of one model";
         let Self { model, prefix, .. } = self;
@@ -181,14 +184,16 @@ impl Tensors {
             for start in [0, last / 2, last] {
                 hash.write(&bytes[start..][..length]);
             }
-            // The whole map, because the system maps a fault's neighbours too.
+            // This releases the whole map, because on a page fault the system maps the neighbouring
+            // pages too.
             release(map, 0..map.len());
         }
         format!("{:016x}", hash.finish())
     }
 }
 
-/// From a tensor's name and the prefix, its name here if it is wanted.
+/// A function that gets a tensor's full name and the prefix, and gives its name here if the tensor
+/// is wanted.
 type OwnName = for<'a> fn(&'a str, &str) -> Option<&'a str>;
 
 /// The files that hold wanted tensors; not those with only a vision tower.

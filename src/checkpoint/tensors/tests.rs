@@ -3,7 +3,7 @@ use serde_json::{Map, json};
 use super::*;
 use crate::checkpoint::files::tests::{Contents, assert_refused, directory};
 
-/// Name, dtype, shape and data.
+/// A tensor's name, dtype, shape and data.
 type Stored<'a> = (&'a str, &'a str, &'a [usize], &'a [u8]);
 
 const EMBED: Stored = ("model.embed_tokens.weight", "BF16", &[2, 1], &[1, 2, 3, 4]);
@@ -30,7 +30,8 @@ fn open(tensors: &[Stored]) -> Result<Tensors> {
     open_files(&[(SINGLE, &safetensors(tensors))])
 }
 
-/// `EMBED` and `NORM` in a shard each, the index giving this name for the second.
+/// Opens `EMBED` and `NORM` from a shard each. The index gives `second` as the name of the second
+/// shard.
 fn open_sharded(second: &str) -> Result<Tensors> {
     let index = json!({"weight_map": {EMBED.0: "1.safetensors", NORM.0: second}});
     open_files(&[
