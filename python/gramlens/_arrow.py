@@ -57,7 +57,8 @@ def result_schema(optional: Collection[str]) -> pa.Schema:
 
 
 def result_column(results: list[dict[str, Any]], field: pa.Field) -> pa.Array:
-    """Null where a result lacks the key, and in the place of NaN."""
+    """Makes one column of the results. It is null where a result lacks the key, and in the place of
+    NaN."""
     values = [result.get(field.name) for result in results]
     if field.name == "spectrum":
         values = [None if matrix is None else list(matrix) for matrix in values]
@@ -65,7 +66,7 @@ def result_column(results: list[dict[str, Any]], field: pa.Field) -> pa.Array:
 
 
 def as_table(batch: Any) -> pa.Table:
-    """A batch in any of Ray's formats."""
+    """Converts a batch in any of Ray's formats to an Arrow table."""
     if isinstance(batch, pa.Table):
         return batch
     if not isinstance(batch, Mapping):
@@ -76,7 +77,8 @@ def as_table(batch: Any) -> pa.Table:
 
 
 def _without_nulls(value: Any) -> Any:
-    """A struct has every field that any row has, and a template would see them all."""
+    """Drops the null fields of structs. A struct has every field that any row has, and a template
+    would otherwise see them all."""
     if isinstance(value, dict):
         kept = ((key, it) for key, it in value.items() if it is not None or key == "content")
         return {key: _without_nulls(it) for key, it in kept}
@@ -98,7 +100,8 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
 
 
 def requests_of(table: pa.Table) -> list[dict[str, Any]]:
-    """One for each row. Of a column that means nothing to the engine it has only the name."""
+    """Makes one request for each row. A column that the engine does not read gives only its name,
+    with a stand-in for the value."""
     columns = [
         _cells(table[name]) if name in READ_KEYS else [0] * len(table)
         for name in table.column_names

@@ -41,7 +41,7 @@ class Batch:
         self._logits, self._places = None, []
 
     def predict(self, call: Pass, logits: Any, may_rewind: bool) -> None:
-        """A model may have computed only the logits of the last columns."""
+        """Notes a pass's logits. A model may have computed only the logits of the last columns."""
         kept = logits.shape[1]
         entries, columns = call.is_real[:, -kept:].nonzero()
         rows, positions = entries * kept + columns, call.lengths[:, -kept:][entries, columns]

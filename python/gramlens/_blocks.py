@@ -80,7 +80,8 @@ class Blocks:
 
     @contextmanager
     def step(self, call: Pass, segments: list[Segment]) -> Iterator[None]:
-        """Around a pass. If that fails, the step may or may not have been taken back."""
+        """Makes one step of the observer around a pass. If the pass fails, the step may or may not
+        have been taken back."""
         if self._current_stream() != self._stream:
             raise UsageError("run the model on the CUDA stream that was current for observe")
         with self.on_device():
@@ -126,7 +127,8 @@ class Blocks:
         output, sums = attend_with_sums(attend, queries) if is_sdpa else (attend(), None)
 
         def own(tensor: Any) -> Any:
-            """The keys are the cache's, and this pass's are its last."""
+            """Gives only this pass's tokens of a tensor. The keys are the whole cache's, and this
+            pass's come last."""
             return to_dlpack(tensor.detach()[:, :, -queries.shape[2] :].transpose(1, 2))
 
         try:
@@ -138,7 +140,8 @@ class Blocks:
 
 
 def _is_plain(mask: Any, window: int | None, call: Pass) -> bool:
-    """Whether each token sees, without a bias, as many as it and those before it in its window."""
+    """Whether the mask is plainly causal: each token sees itself and the earlier tokens in its
+    window, without a bias. It compares only their number."""
     seen = (mask if mask.dtype == torch.bool else mask == 0).sum(-1).cpu().numpy()
     expected = call.lengths.clip(max=window or call.lengths.max())
     return bool(((seen == expected[:, None]) | ~call.is_real[:, None]).all())

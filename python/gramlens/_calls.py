@@ -19,7 +19,8 @@ def named(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def cache_of(values: Any) -> Any:
-    """Among a call's arguments or results. Its name depends on the version of transformers."""
+    """Finds the KV cache among a call's arguments or results. Its name depends on the version of
+    transformers."""
     values = values.values() if hasattr(values, "values") else values
     return next((it for it in values if hasattr(it, "get_seq_length")), None)
 
@@ -43,7 +44,8 @@ class Pass:
         if mask is not None and getattr(mask, "shape", None) != shape:
             raise RequestError(f"observe needs an attention mask of the shape {shape}, or none")
         self._is_real = numpy.ones(shape, bool) if mask is None else mask.bool().cpu().numpy()
-        # Of this pass's own columns: which are no padding, and the length of their sequence there.
+        # These cover only this pass's own columns: which of them are not padding, and the length of
+        # their sequence there.
         self.is_real = self._is_real[:, self.past :]
         self.starts = self._is_real[:, : self.past].sum(1)
         self.lengths = self.starts[:, None] + self.is_real.cumsum(1)
@@ -58,8 +60,8 @@ class Pass:
         return self._ids[entry, self.is_real[entry]].tolist()
 
     def runs(self) -> Iterator[tuple[int, int, int, int]]:
-        """Of tokens without padding between: the entry, the first's row, their number, and the
-        first's position."""
+        """Yields each run of tokens without padding between them, as its batch entry, its first
+        row, its length and its first position."""
         entries, edges = numpy.diff(self.is_real, prepend=False, append=False).nonzero()
         for entry, (start, end) in zip(
             entries[::2].tolist(), edges.reshape(-1, 2).tolist(), strict=True
@@ -108,7 +110,7 @@ class Generation:
         self.last_pass: Pass | None = None
 
     def responses(self, output: Any) -> Iterator[list[int]]:
-        """Their text's tokens, without the one that stops it."""
+        """Yields the tokens of each response's text, without the one that stops it."""
         for tokens in getattr(output, "sequences", output)[:, self._repeated :].tolist():
             # Only a stop token makes generate pad those that have ended.
             while self._stops and tokens and tokens[-1] in self._pads:

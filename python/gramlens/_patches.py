@@ -18,7 +18,8 @@ Watcher = Callable[[Callable[[], Any], Any, Any, dict[str, Any]], Any]
 
 @contextmanager
 def method_wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """`wrapper` gets the method before its arguments. Unlike a hook, it sees every way out."""
+    """Wraps a method of `owner`. `wrapper` gets the method before its arguments. Unlike a hook, it
+    sees every way out."""
     own, method = vars(owner).get(name), getattr(owner, name)
     setattr(owner, name, functools.update_wrapper(functools.partial(wrapper, method), method))
     try:
@@ -35,7 +36,7 @@ class _Tap:
     """Stands in for an attention function, which all models share."""
 
     function: Callable[..., Any]
-    # By the identity of the attention module.
+    # Each attention module's watcher, by the module's `id`.
     watchers: dict[int, Watcher]
 
     def __call__(self, module: Any, query: Any, key: Any, *args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ READ_KEYS = frozenset(_native.READ_KEYS)
 
 
 def _is_missing(value: object) -> bool:
-    """None, and what NumPy and pandas put in an empty cell."""
+    """Whether the value is None, or what NumPy and pandas put in an empty cell."""
     if isinstance(value, float):
         return math.isnan(value)
     kind = type(value).__name__
@@ -27,9 +27,9 @@ def _is_missing(value: object) -> bool:
 
 
 def _plain(value: Any) -> object:
-    """For what `json` does not know: arrays, tensors, their scalars, and the like."""
+    """Converts what `json` does not know: arrays, tensors, their scalars, and the like."""
     if type(value).__name__ in ("float16", "float32"):
-        # Its shortest digits: widening would turn 0.1 into 0.10000000149.
+        # This keeps its shortest digits. Widening would turn 0.1 into 0.10000000149.
         return float(str(value))
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -84,7 +84,8 @@ def _encode_one(record: object) -> Encoded:
 
 
 def encode(records: Iterable[Mapping[str, Any]]) -> Iterator[Encoded]:
-    """Lazily, so that the engine starts on the first while the others are encoded."""
+    """Encodes the records lazily, so that the engine starts on the first while the others are
+    encoded."""
     if isinstance(records, str | bytes) or hasattr(records, "keys"):
         raise TypeError(
             f"give a list of dicts, not one {type(records).__name__}: put a single dict in a "

@@ -15,17 +15,18 @@ Segment = tuple[int, int, int, int, int | None]
 @dataclass
 class Sequence:
     id: int
-    # 0 where the model was given a cache or embeddings.
+    # The token ids. An id is 0 where the model was given a cache or embeddings.
     tokens: list[int] = field(default_factory=list)
     response_start: int | None = None
     # Where `generate` has stopped it. A batch runs on until all have stopped.
     end: int | None = None
-    # By position: the token's log-probability, and the entropy.
+    # The token's log-probability and the entropy, at each position.
     predictions: dict[int, tuple[float, float]] = field(default_factory=dict)
     fault: str | None = None
 
     def write(self, start: int, tokens: list[int]) -> int:
-        """Ends it with these tokens from `start` on. Gives the first position that has changed."""
+        """Replaces the tokens from `start` on with these, and gives the first position that has
+        changed."""
         known = len(self.tokens)
         are_same = map(operator.eq, self.tokens[start:], tokens)
         same = min(start, known) + sum(itertools.takewhile(bool, are_same))
@@ -55,9 +56,9 @@ def _count(name: str, value: Any, limit: int) -> int:
 def marks(
     request: Mapping[str, Any], held: list[Sequence], are_prompts: bool
 ) -> tuple[Marks, list[Marks]]:
-    """The original's, and its variants'. They differ from it inside the answer, so their marks
-    start where its own do, and end as far from their ends. If they `are_prompts`, a sequence
-    whose response has no known start has an empty one."""
+    """Gives the marks of the original and of its variants. A variant differs only inside the
+    answer, so its marks start where the original's do, and end as far from its own end. With
+    `are_prompts`, a sequence whose response has no known start has an empty one."""
     if not held:
         raise RequestError("no sequence has been observed since the last results")
 

@@ -13,7 +13,8 @@ _LEAST_QUERIES = 16
 
 
 def attend_with_sums(attend: Callable[[], Any], queries: Any) -> tuple[Any, Any | None]:
-    """Its result and, if they can be had, the sums of these queries as [batch, head, token]."""
+    """Calls `attend`. Gives its result and, if they can be had, the sums of these queries as
+    [batch, head, token]."""
     if not queries.is_cpu or queries.shape[2] < _LEAST_QUERIES:
         return attend(), None
     with _Catcher(queries) as catcher:

@@ -19,7 +19,8 @@ __all__ = ["Scorer"]
 
 
 def _own_device() -> str:
-    """Ray shows an actor only its own GPU, but one that was given none may see them all."""
+    """Chooses this actor's device. Ray shows an actor only its own GPU, but one that was given none
+    may see them all."""
     if not ray.is_initialized():
         return "auto"
     return "cuda" if ray.get_runtime_context().get_accelerator_ids().get("GPU") else "cpu"
@@ -85,6 +86,7 @@ class Scorer:
         return scored.replace_schema_metadata()
 
     def _kept(self, names: list[str]) -> list[str]:
-        """All but an earlier run's results, as a request that has only these names shows."""
+        """Lists the input columns to keep, which are all but an earlier run's results. The engine
+        tells which those are by the keys that it drops from a request with these names."""
         [refused] = self._engine.score(encode([dict.fromkeys(names)]), **self._options)
         return [name for name in names if name in refused and name != "error"]

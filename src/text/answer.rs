@@ -16,7 +16,7 @@ pub(crate) const NEARBY: usize = 6;
 /// A decimal number of any length, and the way it was written.
 struct Number {
     negative: bool,
-    /// Those of the whole part, then the decimals.
+    /// The digits of the whole part, followed by those of the decimals.
     digits: Vec<i8>,
     decimals: usize,
     grouped: bool,
@@ -83,7 +83,7 @@ impl Number {
     }
 }
 
-/// The default alternatives: none unless the answer is a number.
+/// Gives the default alternatives. There are none unless the answer is a number.
 pub(super) fn nearby_numbers(answer: &str) -> Vec<String> {
     Number::parse(answer).map_or_else(Vec::new, |n| OFFSETS.map(|offset| n.moved(offset)).into())
 }
@@ -97,16 +97,16 @@ pub(crate) fn numbers_in(response: &str) -> impl Iterator<Item = Range<usize>> {
     numbers.map(|number| number.range())
 }
 
-/// A response around its answer.
+/// A response, split into the text before its answer and the text after it.
 pub(super) struct Split<'a> {
     pub before: &'a str,
     pub after: &'a str,
-    /// The request's own, then the alternatives.
+    /// The request's own answer, followed by the alternatives.
     pub answers: Vec<String>,
 }
 
 impl<'a> Split<'a> {
-    /// `None` if the request has no answer.
+    /// Splits a response at the request's answer. It gives `None` if the request has no answer.
     pub fn of(request: &Request, response: &'a str) -> Result<Option<Self>> {
         let Some(answer) = &request.answer else { return Ok(None) };
         let start = match request.answer_start {
@@ -136,13 +136,14 @@ pub(crate) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
         return Err(Error::Request("the answer is empty: give its text, or leave it out".into()));
     }
     let is_number = Number::parse(answer).is_some();
-    // Given the two bytes on one side of an occurrence, the nearest first.
+    // This says whether a word or number goes on past an occurrence. It gets the two bytes on one
+    // side, the nearest first.
     let continues = |near: Option<&u8>, far: Option<&u8>| {
         near.is_some_and(u8::is_ascii_alphanumeric)
             || is_number && matches!(near, Some(b'.' | b',')) && far.is_some_and(u8::is_ascii_digit)
     };
     let bytes = response.as_bytes();
-    // Forwards, because of two occurrences that overlap it is the first that counts.
+    // The search runs forwards, because when two occurrences overlap it is the first that counts.
     let (mut start, mut last) = (0, None);
     while start + answer.len() <= bytes.len() {
         let end = start + answer.len();

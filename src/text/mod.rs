@@ -34,7 +34,8 @@ use crate::warning::Warning;
 
 /// Checks requests and turns them into the token sequences of one model.
 pub(crate) struct Encoder {
-    /// Or why this model can score only `tokens` requests.
+    /// The template and the tokenizer, or the reason why this model can score only `tokens`
+    /// requests.
     text: Result<(Renderer, Tokenizer)>,
     vocabulary: usize,
     max_tokens: usize,
@@ -46,7 +47,8 @@ fn refuse<T>(message: impl Into<String>) -> Result<T> {
 }
 
 impl Encoder {
-    /// `vocabulary` is the number of embedding rows, and `max_tokens` the model's own limit.
+    /// Loads a model's tokenizer and template. `vocabulary` is the number of embedding rows, and
+    /// `max_tokens` the model's own limit.
     pub fn load(
         files: &Files,
         template: &Template,
@@ -103,7 +105,7 @@ impl Encoder {
         Ok(Self { text, vocabulary, max_tokens, fingerprint: format!("{:016x}", hasher.finish()) })
     }
 
-    /// It refuses text with `reason`.
+    /// Makes an encoder that takes only `tokens` requests, and refuses text with `reason`.
     pub fn without_text(reason: String, vocabulary: usize, max_tokens: usize) -> Self {
         Self { text: refuse(reason), vocabulary, max_tokens, fingerprint: String::new() }
     }
@@ -113,12 +115,13 @@ impl Encoder {
         self.text.as_ref().err()
     }
 
-    /// Differs when the tokenizer or the template does.
+    /// A hash that differs when the tokenizer or the template does.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
     }
 
-    /// Every error is an [`Error::Request`].
+    /// Checks a request, and turns it and its variants into token sequences. Every error is an
+    /// [`Error::Request`].
     pub fn encode(&self, request: &Request, span: Span) -> Result<Encoded> {
         let mut warnings = request.warnings.clone();
         let sequences = match &request.body {
@@ -197,7 +200,8 @@ impl Encoder {
             let variants: Vec<_> = (alternatives.par_iter().enumerate())
                 .map(|(index, other)| sequence(index + 1, &split.response(other)))
                 .collect();
-            // Not collected as one result in parallel, which would give any of several errors.
+            // Errors are checked here, in order. Collecting into one result in parallel would give
+            // any of several.
             for variant in variants {
                 sequences.push(variant?);
             }
@@ -211,8 +215,8 @@ impl Encoder {
         Ok(sequences)
     }
 
-    /// The tokens and, unless it is empty, their span. With a `frame`, that leaves out so many
-    /// characters at each end of the text.
+    /// Gives a text's tokens and, unless it is empty, their span. With a `frame`, the span leaves
+    /// out that many characters at each end of the text.
     fn tokenize(
         &self,
         tokenizer: &Tokenizer,

@@ -12,7 +12,7 @@ const ROLES: [&str; 8] =
 
 pub(super) fn of(request: &Request, messages: &[Message], tokenizer: &Tokenizer) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    // As JSON too, for the text in tool calls and reasoning.
+    // Each message is searched as JSON too, to cover the text in tool calls and reasoning.
     let texts = messages.iter().flat_map(|message| [text_of(message), json!(message).to_string()]);
     let mut texts = texts.chain(request.alternatives.iter().cloned());
     if let Some(token) = texts.find_map(|text| tokenizer.special_token_in(&text).map(String::from))

@@ -31,7 +31,8 @@ fn class<'a>(config: &'a Value, tokenizer_config: &'a Value) -> Option<&'a str> 
     }
 }
 
-/// `None` where the file's own steps hold.
+/// Gives the steps that transformers builds for the tokenizer's class, or `None` if it keeps those
+/// of the file.
 pub(super) fn choose(
     file: &Tokenizer,
     config: &Value,

@@ -7,14 +7,16 @@ use crate::plan::common_prefix;
 use crate::request::{Body, Request, text_of};
 use crate::sequence::{Predicted, Sequence};
 
-/// Nothing predicts the first token.
+/// Cuts the tokens off after `span`. The span loses the sequence's first token, which has no
+/// log-probability.
 fn predicted(mut tokens: Vec<u32>, span: Option<std::ops::Range<usize>>) -> Option<Sequence> {
     let span = span.map(|span| span.start.max(1)..span.end).filter(|span| !span.is_empty())?;
     tokens.truncate(span.end);
     Some(Sequence { tokens, span })
 }
 
-/// Among tokens, the answer is what lies between the start and the end that all variants share.
+/// Finds the answers of a `tokens` request. Each lies between the start and the end that all
+/// variants share.
 fn token_answers(tokens: &[u32], variants: &[Vec<u32>]) -> Vec<Option<Sequence>> {
     let Some(start) = variants.iter().map(|other| common_prefix(tokens, other)).min() else {
         return Vec::new();
@@ -29,7 +31,8 @@ fn token_answers(tokens: &[u32], variants: &[Vec<u32>]) -> Vec<Option<Sequence>>
 }
 
 impl Encoder {
-    /// For a request that [`encode`](Self::encode) has accepted.
+    /// Finds the tokens whose log-probabilities are read, for a request that
+    /// [`encode`](Self::encode) has accepted.
     pub fn predicted(&self, request: &Request) -> Result<Predicted> {
         let messages = match &request.body {
             Body::Tokens(tokens) => {

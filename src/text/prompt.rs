@@ -29,14 +29,16 @@ fn marked(tokens: Vec<u32>, start: usize, end: usize, response: Range<usize>) ->
 }
 
 impl Request {
-    /// Tokens count as answered, since they may hold a response without saying where.
+    /// Whether the request has a response. A `tokens` request counts as having one, since it may
+    /// hold a response without saying where.
     pub(crate) fn is_answered(&self) -> bool {
         self.conversation().is_none() || self.response_text().is_some()
     }
 }
 
 impl Encoder {
-    /// For a template that refuses a system message, its text opens the next message instead.
+    /// If the template refuses a system message, this moves its text to the start of the next
+    /// message.
     pub fn fold_system(&self, request: Request) -> Request {
         let Body::Messages(messages) = &request.body else { return request };
         let [system, first, rest @ ..] = &messages[..] else { return request };
@@ -63,7 +65,7 @@ impl Encoder {
         request.opening().unwrap_or_default()
     }
 
-    /// All before the response, with what the template writes to call for one.
+    /// Tokenizes all that comes before the response, with what the template writes to call for one.
     pub fn prompt(&self, request: &Request) -> Result<Marked> {
         let messages = match &request.body {
             Body::Tokens(tokens) => {
@@ -88,7 +90,7 @@ impl Encoder {
         Ok(marked(tokens, span.map_or(0, |span| span.start), end, end..end))
     }
 
-    /// The whole conversation, or without a response its prompt.
+    /// Tokenizes the whole conversation, or its prompt if it has no response.
     pub fn whole(&self, request: &Request) -> Result<Marked> {
         if let Body::Tokens(tokens) = &request.body {
             let end = self.prompt_length(request, tokens)?;
@@ -109,7 +111,7 @@ impl Encoder {
         Ok(marked(tokens, prompt.marks.question.start, end, response.unwrap_or(end..end)))
     }
 
-    /// What is odd about a request whose response is still to come.
+    /// Gives the warnings about a request whose response is still to come.
     pub fn prompt_warnings(&self, request: &Request) -> Vec<Warning> {
         let mut warnings = request.warnings.clone();
         if let (Ok((_, tokenizer)), Some(messages)) = (&self.text, request.conversation()) {

@@ -5,12 +5,12 @@ use std::fmt::Write;
 use minijinja::value::{Value, ValueKind};
 use minijinja::{Error, ErrorKind};
 
-/// `str.isspace`, which also counts the four separator controls.
+/// Does what Python's `str.isspace` does, which also counts the four separator controls.
 pub(super) fn is_space(c: char) -> bool {
     c.is_whitespace() || ('\x1c'..='\x1f').contains(&c)
 }
 
-/// `str(value)`.
+/// Writes a value as Python's `str(value)` does.
 pub(super) fn str(value: &Value) -> String {
     match value.as_str() {
         Some(text) => text.to_owned(),
@@ -43,7 +43,8 @@ fn repr(value: &Value) -> String {
     }
 }
 
-/// Rust turns to exponents where Python does, but writes `1e-7` for its `1e-07`.
+/// Writes a float as Python does. Rust turns to exponents where Python does, but writes `1e-7` for
+/// its `1e-07`.
 fn float_repr(number: f64) -> String {
     let text = format!("{number:?}");
     let Some((mantissa, exponent)) = text.split_once('e') else { return text };

@@ -34,7 +34,8 @@ const PLAIN: &str = r#"{{ messages | map(attribute="content") | join("\n") }}"#;
 const RESERVED: [&str; 4] = ["messages", "tools", "chat_template", "continue_final_message"];
 
 impl Template {
-    /// Empty if the model's own is wanted and it has none.
+    /// Gives the templates' sources. There are none if the model's own is wanted and the model has
+    /// none.
     pub(super) fn sources(&self, files: &Files, tokenizer_config: &Json) -> Result<Sources> {
         match self {
             Self::Source(source) => given_sources(source),
@@ -44,7 +45,7 @@ impl Template {
     }
 }
 
-/// Jinja, or a JSON file in which a model keeps it.
+/// Reads a template that the user gave: Jinja, or a JSON file in which a model keeps it.
 fn given_sources(source: &str) -> Result<Sources> {
     let sources = match serde_json::from_str(source) {
         Ok(file) => sources_in(&file),
@@ -192,7 +193,7 @@ pub(super) struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
-    /// With the opening of the assistant's turn after the last message.
+    /// Makes the template add the opening of the assistant's turn after the last message.
     pub fn prompting(mut self) -> Self {
         self.variables.insert("add_generation_prompt", true.into());
         self
@@ -230,7 +231,8 @@ impl Conversation<'_> {
         self.frame_between("", "")
     }
 
-    /// The same for a part of the response, which has these texts on its two sides.
+    /// Does what [`frame`](Self::frame) does for a part of the response, which has these texts on
+    /// its two sides.
     pub fn frame_between(&self, before: &str, after: &str) -> Result<(usize, usize)> {
         let [a, b] = ["\0", "\x01"].map(|part| self.render(&[before, part, after].concat()));
         let (a, b) = (a?, b?);

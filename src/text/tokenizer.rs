@@ -65,7 +65,8 @@ impl Tokenizer {
         let mut defaults = Value::Null;
         if let Some(steps) = pipeline::choose(&inner, &settings.config, &settings.tokenizer_config)
         {
-            // Through text, because some steps borrow their strings from the deserializer.
+            // The steps are parsed from text, because some of them borrow their strings from the
+            // deserializer.
             let normalizer: Option<NormalizerWrapper> =
                 serde_json::from_str(&steps.normalizer.to_string())?;
             let pre_tokenizer: Option<PreTokenizerWrapper> =
@@ -114,13 +115,14 @@ impl Tokenizer {
             .map_err(|error| Error::Request(format!("the tokenizer fails on this text: {error}")))
     }
 
-    /// Without the special tokens.
+    /// Gives the text of these tokens, without the special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         (self.inner.decode(tokens, true))
             .map_err(|error| Error::Request(format!("the tokenizer fails on the answer: {error}")))
     }
 
-    /// They add up to the text. A character of several tokens goes to the last of them.
+    /// Gives each token's part of the text. A character that takes several tokens goes to the last
+    /// of them.
     pub fn token_texts(&self, tokens: &[u32]) -> Vec<String> {
         let mut stream = self.inner.decode_stream(false);
         tokens.iter().map(|&token| stream.step(token).ok().flatten().unwrap_or_default()).collect()
@@ -139,7 +141,7 @@ impl Tokenizer {
     /// Whether the start of a text already has more than `limit` tokens. Tokenizing takes about a
     /// second and 100 MB for each megabyte, too much to spend on a text that will be refused.
     pub fn plainly_exceeds(&self, text: &str, limit: usize) -> Result<bool> {
-        /// More tokens than cutting through a word can add.
+        /// This is more tokens than cutting through a word can add.
         const SLACK: usize = 256;
         let mut cut = 8 * (limit + SLACK);
         while cut < text.len() {

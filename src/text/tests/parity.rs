@@ -6,7 +6,8 @@ use super::*;
 struct Case {
     #[serde(flatten)]
     model: Model,
-    /// For each line of `requests.jsonl`; nothing where the template refuses it.
+    /// What is expected for each line of `requests.jsonl`. It is `None` where the template refuses
+    /// the line.
     expected: Vec<Option<Expected>>,
 }
 
