@@ -6,7 +6,7 @@ use super::{Memory, ShortWave};
 use crate::error::Result;
 
 pub(crate) trait Detailing: Memory {
-    /// The mean over heads of `log_diagonal[row][head]`.
+    /// Writes each token's mean over heads of `log_diagonal[row][head]`.
     fn token_attention(
         &self,
         batch: &Self::Batch,
@@ -15,8 +15,9 @@ pub(crate) trait Detailing: Memory {
         to: &mut Self::Array<f64>,
     ) -> Result<()>;
 
-    /// The log of each Cholesky pivot of `hidden_score`'s matrix. Without a ridge there are none
-    /// past the width, and there are none at all if one of the others is not positive and finite.
+    /// Writes the log of each Cholesky pivot of `hidden_score`'s matrix. Without a ridge there are
+    /// none past the width, and there are none at all if one of the others is not positive and
+    /// finite.
     fn token_pivots(
         &self,
         batch: &Self::Batch,
@@ -25,7 +26,8 @@ pub(crate) trait Detailing: Memory {
         to: &mut Self::Array<f64>,
     ) -> Result<()>;
 
-    /// The eigenvalues of G, falling. None is negative, and those past the width are zero.
+    /// Writes the eigenvalues of G, largest first. None is negative, and those past the width are
+    /// zero.
     fn spectrum(
         &self,
         batch: &Self::Batch,

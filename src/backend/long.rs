@@ -16,17 +16,18 @@ use crate::error::Result;
 use crate::plan::Plan;
 use crate::plan::long::Problem;
 
-/// The values of t. A problem's are evenly spaced in log t, and reach far enough for every member.
+/// The number of values of t, the *nodes*, at which the integrand is computed. A problem's are
+/// evenly spaced in log t, and reach far enough for every member.
 pub(crate) const NODES: usize = 48;
-/// How far they reach below log T. A smaller shift would drown in the rounding of G.
+/// How far the nodes reach below log T. A smaller shift would drown in the rounding of G.
 pub(crate) const REACH_BELOW: f64 = 26.0;
-/// How far they reach above log T. Beyond both ends the sum is continued in closed form.
+/// How far the nodes reach above log T. Beyond both ends the sum is continued in closed form.
 pub(crate) const REACH_ABOVE: f64 = 12.0;
 
 /// Some problems at some layers, to be factorised together. A *job* is one problem at one layer.
 #[derive(Clone, Debug)]
 pub(crate) struct Jobs {
-    /// Not empty.
+    /// The problems' indices in the plan. The range is not empty.
     pub problems: Range<usize>,
     pub layers: Range<usize>,
 }
@@ -36,13 +37,13 @@ impl Jobs {
         &plan[plan.long.problems][self.problems.clone()]
     }
 
-    /// Their part of [`Long::rows`](crate::plan::long::Long::rows).
+    /// The problems' part of [`Long::rows`](crate::plan::long::Long::rows).
     pub fn rows(&self, plan: &Plan) -> Range<usize> {
         let problems = self.problems(plan);
         problems[0].shared.range().start..problems[problems.len() - 1].border.range().end
     }
 
-    /// What one layer's matrices take, for one statistic.
+    /// How many numbers one layer's matrices take, for one statistic.
     pub fn layer_len<B: LongSpans>(&self, plan: &Plan) -> usize {
         self.problems(plan).iter().map(B::matrix_len).sum()
     }
@@ -77,7 +78,7 @@ impl<B: LongSpans> Matrices<B> {
 }
 
 pub(crate) trait LongSpans: Memory {
-    /// The numbers that a problem's matrix takes.
+    /// How many numbers a problem's matrix takes.
     fn matrix_len(problem: &Problem) -> usize;
 
     /// How many jobs it takes to keep the device busy, however large they are.

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Magnitude {
-    /// No value is larger, whatever the input.
+    /// A bound that no value exceeds, whatever the input.
     pub bound: f32,
     /// An estimate of the usual value, which outlying weights do not raise. It takes the entries
     /// of a normalised row to be about 1.

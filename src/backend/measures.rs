@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Memory;
 use crate::error::Result;
 
-/// Added to the diagonal of a Gram matrix, as a share of it, before Cholesky.
+/// The share of a Gram matrix's diagonal that is added to that diagonal before Cholesky.
 pub(crate) const JITTER: f64 = 1e-12;
 
 /// The statistics of one span at one layer. A pass keeps them as `[layer][span]`.
@@ -18,8 +18,8 @@ pub(crate) struct Measures {
     pub hidden: f64,
     pub entropy: f64,
     pub attention: f64,
-    /// Written with `hidden`: the least Cholesky pivot, as a share of its diagonal entry. It is 1
-    /// where `hidden` is NaN.
+    /// The least Cholesky pivot, as a share of its diagonal entry, which is written with `hidden`.
+    /// It is 1 where `hidden` is NaN.
     pub pivot: f64,
 }
 
@@ -29,12 +29,14 @@ pub(crate) struct Measures {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Outcome {
-    /// Of the original sequence.
+    /// The raw statistics of the original sequence.
     pub values: [f64; 3],
-    /// NaN without variants, or if any sequence's value is missing. Otherwise infinite if the
+    /// The original's statistics in standard deviations from the mean of its variants. An entry is
+    /// NaN without variants, or if any sequence's value is missing. Otherwise it is infinite if the
     /// variants all give one value.
     pub normalized: [f64; 3],
-    /// The least over the request's sequences; 1 if `hidden_score` is not wanted.
+    /// The least [`Measures::pivot`] of the request's sequences, or 1 if `hidden_score` is not
+    /// wanted.
     pub pivot: f64,
 }
 

@@ -53,15 +53,16 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     type Array<T: Item>: Default + Send + Sync;
     /// A plan that the device can read.
     type Batch: Deref<Target = Plan> + Send + Sync;
-    /// A pass's downloads, under way.
+    /// A pass's downloads while they are under way.
     type Pending: Send;
     /// A point in the queue.
     type Mark: Send;
 
-    /// The hardware, for people.
+    /// Describes the hardware for people.
     fn describe(&self) -> String;
 
-    /// Asked once the weights are loaded, so it can go by the memory that is left.
+    /// Gives the sizes that suit this device. It is called once the weights are loaded, so it can
+    /// go by the memory that is left.
     fn tuning(&self) -> Result<Tuning>;
 
     /// The most memory that the device has held for us, where that is not the process's own.
@@ -78,7 +79,7 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     /// Waits, and returns the first `len` items.
     fn read<T: Item>(&self, array: &Self::Array<T>, len: usize) -> Result<Vec<T>>;
 
-    /// A batch's one upload.
+    /// Uploads a plan. This is a batch's only upload.
     fn upload(&self, plan: Arc<Plan>) -> Result<Self::Batch>;
 
     /// Keeps a pass's batches, of which there is at least one, until the device is done with them.
@@ -92,7 +93,7 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
         len: usize,
     ) -> Result<()>;
 
-    /// A pass's one wait. It gives the bytes of each download.
+    /// Waits for a pass, and gives the bytes of each download. This is a pass's only wait.
     fn wait(&self, pending: Self::Pending) -> Result<Vec<Vec<u8>>>;
 
     fn mark(&self) -> Result<Self::Mark>;

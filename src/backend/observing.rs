@@ -16,7 +16,7 @@ pub(crate) struct Foreign<'a> {
     address: *const u8,
     element: Element,
     shape: [usize; 4],
-    /// In elements.
+    /// The stride of each axis, in elements.
     strides: [usize; 4],
     memory: PhantomData<&'a [u8]>,
 }
@@ -39,7 +39,7 @@ impl Foreign<'_> {
         Self { address, element, shape, strides, memory: PhantomData }
     }
 
-    /// Rows of `pitch` values, end to end.
+    /// Makes a tensor of rows of `pitch` values that lie end to end.
     ///
     /// # Safety
     /// As [`new`](Self::new), for the rows that are read.
@@ -68,13 +68,13 @@ impl Foreign<'_> {
         self.shape[0] * self.shape[1]
     }
 
-    /// Of a batch entry.
+    /// The number of tokens in one batch entry.
     pub fn tokens(&self) -> usize {
         self.shape[1]
     }
 }
 
-/// A row to read, and the row that it becomes. No two of a list have one `to`.
+/// A row to read, and the row that it is written to. No two moves of a list have the same `to`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Move {
@@ -82,13 +82,13 @@ pub(crate) struct Move {
     pub to: u32,
 }
 
-/// One block's queries and keys for the same rows, after they have turned.
+/// One block's queries and keys for the same rows, after the rotary embedding.
 #[derive(Clone, Copy)]
 pub(crate) struct Logits<'a> {
     pub queries: Foreign<'a>,
     pub keys: Foreign<'a>,
     pub scale: f32,
-    /// A token attends to so many positions, its own among them.
+    /// The number of positions that a token attends to, its own included.
     pub window: usize,
 }
 
@@ -100,7 +100,8 @@ pub(crate) trait Observing: Memory {
     /// Leaves room for exactly `len` items, and keeps those that fit.
     fn refit<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
 
-    /// An array of our own, in rows of `pitch`. Only rows that were written may be read.
+    /// Views one of our own arrays as a tensor with rows of `pitch`. Only rows that were written
+    /// may be read.
     fn as_foreign(array: &Self::Array<f32>, pitch: usize) -> Foreign<'_>;
 
     /// Writes the sum of one or two tensors of one head, in rows that zeros pad to `pitch`.
@@ -113,7 +114,7 @@ pub(crate) trait Observing: Memory {
         to: &mut Self::Array<f32>,
     ) -> Result<()>;
 
-    /// The room of one key head in a store of keys, whose form is the backend's own.
+    /// The room that one key head takes in a store of keys, whose form is the backend's own.
     fn head_pitch(head_width: usize) -> usize;
 
     fn take_keys(

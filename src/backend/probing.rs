@@ -9,14 +9,15 @@ use crate::probe::Pooling;
 
 /// How a span's rows become vectors. A value that is not finite leaves one in the result.
 pub(crate) enum Pool<'a, B: Memory> {
-    /// The selection has already dropped the rows beyond [`Pooling::tokens`].
+    /// One of a probe's poolings. The selection has already dropped the rows beyond
+    /// [`Pooling::tokens`].
     By(Pooling),
     /// A sum, weighted by the softmax of one score for each row of the states.
     Softmax(&'a B::Array<f32>),
 }
 
 impl<B: Memory> Pool<'_, B> {
-    /// Of each span.
+    /// The number of vectors that each span becomes.
     pub fn vectors(&self) -> usize {
         if let Self::By(pooling) = self { pooling.vectors() } else { 1 }
     }
@@ -24,12 +25,13 @@ impl<B: Memory> Pool<'_, B> {
 
 /// `weights · (x - centre) + bias`, and then perhaps a ReLU.
 pub(crate) struct Dense<B: Memory> {
-    /// A multiple of [`ALIGN`](super::ALIGN).
+    /// The number of inputs, which is a multiple of [`ALIGN`](super::ALIGN).
     pub inputs: usize,
     pub outputs: usize,
-    /// Not folded into the bias: a state's entries can be large and nearly constant.
+    /// What is subtracted from the input. It is not folded into the bias, because a state's entries
+    /// can be large and nearly constant.
     pub centre: B::Array<f32>,
-    /// `[output][input]`.
+    /// The weights, laid out as `[output][input]`.
     pub weights: B::Array<f32>,
     pub bias: B::Array<f32>,
     pub relu: bool,

@@ -9,7 +9,8 @@ use crate::plan::short::Short;
 /// The Gram entries of consecutive layers, which wait to be factorised together.
 pub(crate) struct ShortWave<B: Memory> {
     pub layers: Range<usize>,
-    /// [`Short::entries`](crate::plan::short::Short::entries) for each layer.
+    /// The Gram entries: [`Short::entries`](crate::plan::short::Short::entries) of them for each
+    /// layer.
     pub entries: B::Array<f64>,
 }
 

@@ -18,7 +18,7 @@ pub(crate) enum Stage {
     Cholesky,
     Eigenvalues,
     Normalize,
-    /// `spectrum` and `per_token`.
+    /// The work for `spectrum` and `per_token`.
     Details,
     /// Pooling and the probe's network.
     Probe,

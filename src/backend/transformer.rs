@@ -22,9 +22,9 @@ pub(crate) struct Matrix<'a> {
 }
 
 pub(crate) enum Values<'a> {
-    /// Writes all of row i, padding included, as little-endian elements.
+    /// A function that writes all of row i, padding included, as little-endian elements.
     Rows(&'a (dyn Fn(usize, &mut [u8]) + Sync)),
-    /// Made on the device, in bf16.
+    /// Seeded values that are made on the device, in bf16.
     Random(Random),
 }
 
@@ -50,11 +50,11 @@ impl Random {
     }
 }
 
-/// `x * weights / sqrt(Σ x² / width + epsilon)`.
+/// An RMS norm, which computes `x * weights / sqrt(Σ x² / width + epsilon)`.
 pub(crate) struct Norm<B: Memory> {
-    /// Padded like x, with zeros.
+    /// The weights, padded with zeros as x is.
     pub weights: B::Array<f32>,
-    /// Without the padding.
+    /// The width of x, without its padding.
     pub width: usize,
     pub epsilon: f32,
     /// The magnitude of its results.
@@ -104,18 +104,19 @@ pub(crate) struct Update<'a, B: Transformer> {
 
 /// One block's attention. A product row holds its query heads, key heads and value heads in turn.
 pub(crate) struct Attention<B: Memory> {
-    /// Padded: a multiple of 32, and at most 256. The plan has the numbers of heads.
+    /// The width of a head with its padding: a multiple of 32, and at most 256. The plan has the
+    /// numbers of heads.
     pub head_width: usize,
     /// For each position, `head_width / 2` cosines and then as many sines. Entries i and
     /// `i + head_width / 2` of a head turn together.
     pub rope_table: std::sync::Arc<B::Array<f32>>,
     /// The factor that the cosines and sines have been multiplied by.
     pub amplitude: f32,
-    /// For query heads and for key heads, before they turn.
+    /// The norms of the query heads and of the key heads, which come before the rotary embedding.
     pub head_norms: Option<[Norm<B>; 2]>,
-    /// Multiplies the logits.
+    /// The factor that multiplies the logits.
     pub scale: f32,
-    /// A token attends to so many positions, its own among them.
+    /// The number of positions that a token attends to, its own included.
     pub window: usize,
 }
 
@@ -128,16 +129,17 @@ pub(crate) trait Transformer: Memory {
     /// The output of a weight product, with its bias, as accurate as its [`Purpose`] asks.
     type Product: Default + Send;
     type Queries: Default + Send;
-    /// Keys and values, by slot.
+    /// One block's KV cache: keys and values, by slot.
     type Keys: Default + Send;
 
-    /// The same device and queue, in [`Precision::Exact`](crate::Precision::Exact).
+    /// Gives a handle on the same device and queue, in
+    /// [`Precision::Exact`](crate::Precision::Exact).
     fn exact(&self) -> Self;
 
-    /// A row for each token.
+    /// Loads an embedding table, which has a row for each token.
     fn table(&self, matrix: &Matrix) -> Result<Self::Table>;
 
-    /// A row for each output, and a bias for each if any.
+    /// Loads a weight matrix, which has a row for each output, and perhaps a bias for each.
     fn weight(
         &self,
         matrix: &Matrix,
@@ -145,7 +147,7 @@ pub(crate) trait Transformer: Memory {
         purpose: Purpose<Self>,
     ) -> Result<Self::Weight>;
 
-    /// An empty operand for weights of this element type.
+    /// Makes an empty operand for weights of this element type.
     fn operand(&self, element: Element) -> Self::Operand;
 
     /// Fills all rows of the residual with their tokens' embeddings, times `scale`.
@@ -178,8 +180,8 @@ pub(crate) trait Transformer: Memory {
         Ok(false)
     }
 
-    /// `activation(gate) * up`, where the weight's rows are [`ALIGN`] of the gate and [`ALIGN`] of
-    /// the up projection in turn. A backend may use `scratch` for the product.
+    /// Writes `activation(gate) * up`, where the weight's rows are [`ALIGN`] of the gate and
+    /// [`ALIGN`] of the up projection in turn. A backend may use `scratch` for the product.
     fn gate(
         &self,
         input: &Self::Operand,
@@ -189,7 +191,7 @@ pub(crate) trait Transformer: Memory {
         output: &mut Self::Operand,
     ) -> Result<()>;
 
-    /// Turns a chunk's queries and keys to their positions, and stores its keys and values.
+    /// Applies the rotary embedding to a chunk's queries and keys, and stores its keys and values.
     fn rotate(
         &self,
         batch: &Self::Batch,

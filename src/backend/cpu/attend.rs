@@ -17,12 +17,13 @@ use crate::backend::{Attention, Heads};
 use crate::error::Result;
 use crate::plan::{AttentionTile, Chunk, Dimensions, Plan};
 
-/// Queries in a tile.
+/// The number of queries in a tile.
 pub(super) const PAIRS: usize = 16;
-/// Keys between two rescalings. Blocks start at multiples of it, wherever the tile starts.
+/// The number of keys between two rescalings. Blocks start at multiples of it, wherever the tile
+/// starts.
 const KEYS: usize = 64;
 
-/// As in [`Attention`].
+/// The settings of the softmax, which mean what those of [`Attention`] do.
 #[derive(Clone, Copy)]
 pub(super) struct Softmax {
     pub head_width: usize,
@@ -32,23 +33,23 @@ pub(super) struct Softmax {
     pub window: usize,
 }
 
-/// One tile, for one key head.
+/// The work on one tile, for one key head.
 struct Task<'a> {
     softmax: Softmax,
     tile: AttentionTile,
     group: usize,
     causal: bool,
-    /// From the tile's row and the group's first head on.
+    /// The queries, starting at the tile's row and the group's first head.
     queries: &'a [f32],
     query_pitch: usize,
-    /// From the key head on. Its value is half a slot further.
+    /// The KV cache, starting at this task's key head. The value head lies half a slot further.
     store: &'a [f32],
     slot_pitch: usize,
     path: &'a [u32],
 }
 
 impl Task<'_> {
-    /// Spare lanes repeat the last pair.
+    /// Gives a lane's (row, head) pair. Spare lanes repeat the last pair.
     fn pair(&self, lane: usize) -> usize {
         self.tile.pairs.start as usize + lane.min(self.tile.pairs.len as usize - 1)
     }
@@ -79,7 +80,8 @@ impl Task<'_> {
         let own: [S::f32s; V] = bytemuck::cast(positions.map(|position| position as f32));
 
         let zero = F32::splat(simd, 0.0);
-        // Finite, so that a block without any of a lane's keys leaves that lane as it is.
+        // The maximum starts finite, so that a block without any of a lane's keys leaves that lane
+        // as it is.
         let mut largest = [F32::splat(simd, f32::MIN); V];
         let (mut totals, mut diagonal) = ([zero; V], [0.0; P]);
         let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[P - 1] + 1);
@@ -269,7 +271,8 @@ pub(super) fn attend(
     Ok(())
 }
 
-/// For a plan of one chunk, and a store without values. `scratch` is as large as the diagonal.
+/// Computes only the log diagonal, for a plan of one chunk and a store without values. `scratch` is
+/// as large as the diagonal.
 pub(super) fn diagonal(
     cpu: &Cpu,
     plan: &Plan,

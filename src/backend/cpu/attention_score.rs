@@ -5,10 +5,10 @@ use rayon::prelude::*;
 use crate::backend::Measures;
 use crate::plan::Plan;
 
-/// A span is too little work for a task of its own.
+/// The number of spans in a task. A span is too little work for a task of its own.
 const SPANS_A_TASK: usize = 16;
 
-/// `measures` are those of one layer.
+/// Writes each span's attention score. `measures` are those of one layer.
 pub(super) fn run(plan: &Plan, log_diagonal: &[f32], measures: &mut [Measures]) {
     let heads = plan.dimensions.heads;
     let sum_of = |&row: &u32| -> f64 {

@@ -9,7 +9,7 @@ use super::{Cpu, Isa};
 use crate::backend::{JITTER, Measures, ShortWave};
 use crate::plan::Plan;
 
-/// So many rows advance together, and share each load of an earlier row.
+/// The number of rows that advance together, and share each load of an earlier row.
 const ROWS: usize = 4;
 
 pub(super) fn run(isa: Isa, plan: &Plan, wave: &ShortWave<Cpu>, measures: &mut [Measures]) {

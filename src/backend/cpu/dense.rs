@@ -8,9 +8,10 @@ use super::lanes::F32;
 use super::{Cpu, Isa};
 use crate::backend::Dense;
 
-/// Outputs that share each load of the input. Their sums are independent, which hides latency.
+/// The number of outputs that share each load of the input. Their sums are independent, which hides
+/// latency.
 const OUTPUTS: usize = 8;
-/// Multiplications that are worth a task.
+/// The number of multiplications that are worth a task.
 const GRAIN: usize = 1 << 16;
 
 #[inline(always)]
@@ -29,7 +30,7 @@ fn outputs<S: Simd>(simd: S, layer: &Dense<Cpu>, input: &[f32], first: usize, ou
     }
     for ((out, sum), bias) in out.iter_mut().zip(sums).zip(&layer.bias[first..]) {
         let value = simd.reduce_sum_f32s(sum.raw) + bias;
-        // Not `max`, which would hide a NaN.
+        // This avoids `max`, which would hide a NaN.
         *out = if layer.relu && value < 0.0 { 0.0 } else { value };
     }
 }

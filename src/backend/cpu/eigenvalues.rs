@@ -19,7 +19,7 @@ use crate::plan::Plan;
 const NEGLIGIBLE: f64 = 1e-28;
 /// Under this, a rotation is taken to be a quarter turn.
 const VANISHING: f64 = 1e-200;
-/// LAPACK's limit. Two are usual.
+/// The most sweeps for each row, which is LAPACK's limit. A row usually takes two.
 const SWEEPS_A_ROW: usize = 30;
 /// A step waits for the division of the one before, so this many vectors take turns.
 const INTERLEAVED: usize = 2;
@@ -73,7 +73,7 @@ fn entropies<S: Simd>(simd: S, sources: &[Source]) -> Vec<f64> {
 
 /// How far one lane has come.
 struct Progress {
-    /// Those that have not split off.
+    /// The number of rows that have not split off.
     rows: usize,
     sweeps_left: usize,
     entropy: f64,

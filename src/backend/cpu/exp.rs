@@ -9,7 +9,7 @@ use super::lanes::F32;
 /// Added to a small number, it leaves the nearest integer in the low bits of the sum.
 pub(super) const ROUNDER: f32 = (3 << 22) as f32;
 
-/// Small enough to vanish in any sum, and large enough that its products are not subnormal.
+/// The least exponent. Its power of two vanishes in any sum, yet its products are not subnormal.
 const LEAST_EXPONENT: f32 = -100.0;
 const GREATEST_EXPONENT: f32 = 126.0;
 

@@ -17,9 +17,9 @@ use super::isa::prefetch;
 use super::lanes::F32;
 use super::linear::{PANEL, ROWS, Task};
 
-/// Entries that share a scale.
+/// The number of entries that share a scale.
 pub(super) const BLOCK: usize = 128;
-/// Rounding adds at most √BLOCK / 2 to it.
+/// The norm that a block is scaled to. Rounding adds at most √BLOCK / 2 to it.
 const LARGEST_NORM: f32 = 46_300.0;
 
 /// The words of a row: its entries in pairs, and then each block's scale as an f32.
@@ -27,7 +27,8 @@ pub(super) fn words(width: usize) -> usize {
     width / 2 + width.div_ceil(BLOCK)
 }
 
-/// A block with an entry that is not finite gets NaN for its scale.
+/// Writes a row in block fixed point. A block with an entry that is not finite gets NaN for its
+/// scale.
 #[inline(always)]
 pub(super) fn encode<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
     let (pairs, scales) = words.split_at_mut(values.len() / 2);

@@ -38,7 +38,8 @@ impl<S: Simd> Vectors<S> {
     }
 }
 
-/// A lane whose trace is zero or not finite gets a NaN on its diagonal.
+/// Reduces each lane's matrix to tridiagonal form. A lane whose trace is zero or not finite gets a
+/// NaN on its diagonal.
 #[inline(always)]
 pub(super) fn tridiagonalise<S: Simd>(simd: S, matrices: Triangles<S>) -> Vec<Row<S>> {
     let Triangles { size, mut entries } = matrices;

@@ -3,7 +3,7 @@
 #[cfg(target_arch = "x86_64")]
 use pulp::x86::{V3, V4};
 
-/// A value proves that this processor has the instructions.
+/// An instruction set. Having a value proves that this processor has the instructions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
     #[cfg(target_arch = "x86_64")]
@@ -14,13 +14,13 @@ pub(crate) enum Isa {
     Avx2(V3),
     /// Plain loops over 128 bits, which the compiler vectorises for the target.
     Portable,
-    /// The same over 512 bits, so that any machine tests the shapes that AVX-512 uses.
+    /// Plain loops over 512 bits, so that any machine tests the shapes that AVX-512 uses.
     #[cfg(test)]
     PortableWide,
 }
 
 impl Isa {
-    /// Those that this processor runs, the fastest first.
+    /// Lists the instruction sets that this processor runs, the fastest first.
     pub fn available() -> Vec<Self> {
         let sets = [
             #[cfg(target_arch = "x86_64")]
@@ -51,7 +51,7 @@ impl Isa {
     }
 }
 
-/// The f32 values in a vector.
+/// The number of f32 values in a vector.
 pub(super) const fn lanes_of<S: pulp::Simd>(_: S) -> usize {
     S::F32_LANES
 }

@@ -65,7 +65,7 @@ lanes! {
     Add::add = add_f64s, Sub::sub = sub_f64s, Mul::mul = mul_f64s, Div::div = div_f64s
 }
 
-/// Those of AVX-512.
+/// The most f64 lanes that a vector has, which is the number in AVX-512.
 pub(super) const MOST_F64_LANES: usize = 8;
 
 pub(super) fn f64_lanes<S: Simd>(_: S) -> usize {

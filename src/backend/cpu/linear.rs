@@ -16,24 +16,25 @@ use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::spec::Precision;
 
-/// Rows in a tile. With two vectors of sums each, they fill all but four of AVX2's registers.
+/// The number of rows in a tile. With two vectors of sums each, they fill all but four of AVX2's
+/// registers.
 pub(super) const ROWS: usize = 6;
-/// Outputs in a panel.
+/// The number of outputs in a panel.
 pub(super) const PANEL: usize = 64;
 /// The terms that one f32 adds up before it joins the sum. Longer chains round enough to show in
 /// the small pivots of a repeated word.
 const CHAIN: usize = 96;
-/// Inputs that are multiplied at a time.
+/// The number of inputs that are multiplied at a time.
 const DEPTH: usize = 6 * fixed::BLOCK;
 /// The most rows in a task. Widening a panel costs about as much as two rows.
 const TASK_ROWS: usize = 64 * ROWS;
 
-/// AVX-512 has twice the registers of the others.
+/// The number of vectors in a strip. AVX-512 has twice the registers of the others.
 const fn strip_vectors<S: Simd>(simd: S) -> usize {
     if lanes_of(simd) == 16 { 4 } else { 2 }
 }
 
-/// Outputs in a tile.
+/// The number of outputs in a tile.
 pub(super) fn strip_width(isa: Isa) -> usize {
     vectorize!(isa, |simd| strip_vectors(simd) * lanes_of(simd))
 }
@@ -45,7 +46,7 @@ pub(super) struct Task<'a> {
     pub width: usize,
     /// One panel of a [`Weight`].
     pub weights: &'a [u8],
-    /// `[row][PANEL]`.
+    /// The task's sums, laid out as `[row][PANEL]`.
     pub sums: &'a mut [f32],
 }
 
@@ -107,7 +108,7 @@ fn multiply<S: Simd, const V: usize>(
 }
 
 impl Cpu {
-    /// `None` where the products are f32.
+    /// Gives the fixed-point kernel, or `None` where the products are f32.
     pub(super) fn fixed_kernel(&self) -> Option<fixed::Kernel> {
         fixed::kernel(self.isa).filter(|_| self.precision == Precision::Fast)
     }
@@ -137,7 +138,7 @@ impl Cpu {
         (to.rows, to.width) = (input.rows, weight.outputs);
         to.values.resize(panels * rows * PANEL)?;
 
-        // Enough tasks that the threads finish together.
+        // The rows are cut into enough tasks that the threads finish together.
         let stretches = (12 * rayon::current_num_threads()).div_ceil(panels);
         let stretches = stretches.min(rows.div_ceil(8 * ROWS)).max(rows.div_ceil(TASK_ROWS));
         let stretch = rows.div_ceil(stretches).next_multiple_of(ROWS);

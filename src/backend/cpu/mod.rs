@@ -94,7 +94,8 @@ impl Memory for Cpu {
         None
     }
 
-    /// From inside the pool, an operation's tasks start without waking a thread.
+    /// Runs `work` on rayon's pool. From inside the pool, an operation's tasks start without waking
+    /// a thread.
     fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         rayon::scope(|_| work())
     }

@@ -32,13 +32,15 @@ pub(super) fn run(plan: &Plan, measures: &[Measures], outcomes: &mut [Outcome]) 
     }
 }
 
-/// As [`Outcome::normalized`].
+/// Gives `value` in standard deviations from the variants' mean, with the special cases of
+/// [`Outcome::normalized`].
 pub(crate) fn standard_score(
     value: f64,
     variants: impl ExactSizeIterator<Item = f64> + Clone,
 ) -> f64 {
     let count = variants.len() as f64;
-    // From the first variant, equal values have a mean of exactly zero, and so no spread.
+    // Values are measured from the first variant, so that equal ones have a mean of exactly zero,
+    // and so no spread.
     let Some(origin) = variants.clone().next() else { return f64::NAN };
     let offsets = variants.map(|variant| variant - origin);
     let mean = offsets.clone().sum::<f64>() / count;

@@ -9,7 +9,7 @@ use super::{Array, Cpu, fixed};
 use crate::backend::ALIGN;
 use crate::error::Result;
 
-/// Rows that one task of a row-wise operation takes, at the least.
+/// The fewest rows that one task of a row-wise operation takes.
 pub(super) const GRAIN: usize = 8;
 
 /// Rows of f32, or of [block fixed point](fixed).
@@ -18,9 +18,10 @@ pub(crate) struct Operand {
     pub(super) rows: usize,
     pub(super) width: usize,
     pub(super) pitch: usize,
-    /// Whole tiles: the rows after the last hold whatever they held, and their products go unread.
+    /// The rows, in whole tiles. Those after the last row hold whatever they held, and their
+    /// products go unread.
     pub(super) words: Array<u32>,
-    /// For an operation that does not make its output row by row.
+    /// Scratch for an operation that does not make its output row by row.
     pub(super) staging: Array<f32>,
 }
 
@@ -51,7 +52,8 @@ impl Cpu {
     }
 }
 
-/// Stored as `[panel][row][PANEL]`, so that each task of the product owns one stretch.
+/// The output of a weight product. It is stored as `[panel][row][PANEL]`, so that each task of the
+/// product owns one stretch.
 #[derive(Default)]
 pub(crate) struct Product {
     pub(super) rows: usize,

@@ -5,10 +5,10 @@ use faer::{Accum, Mat, Par, Side};
 
 use crate::probe::PCA_FLOOR;
 
-/// As [`Pooling::Pca`](crate::probe::Pooling::Pca) defines them.
+/// Writes the principal directions, as [`Pooling::Pca`](crate::probe::Pooling::Pca) defines them.
 pub(super) fn directions(rows: &[&[f32]], out: &mut [f32]) {
     let (count, width) = (rows.len(), rows[0].len());
-    // From the last row first, so that equal rows come to exactly zero.
+    // The last row is subtracted first, so that equal rows come to exactly zero.
     let mut centred =
         Mat::from_fn(count, width, |i, j| f64::from(rows[i][j]) - f64::from(rows[count - 1][j]));
     for column in centred.col_iter_mut() {

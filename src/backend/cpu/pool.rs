@@ -7,7 +7,7 @@ use crate::backend::{Pool, States};
 use crate::plan::{Plan, Selection};
 use crate::probe::Pooling;
 
-/// `rows` is not empty, and `out` holds [`Pooling::vectors`] of their width.
+/// Pools one span. `rows` is not empty, and `out` holds [`Pooling::vectors`] of their width.
 pub(crate) fn pool_span(pooling: Pooling, rows: &[&[f32]], out: &mut [f32]) {
     let rows = &rows[rows.len().saturating_sub(pooling.tokens())..];
     match pooling {

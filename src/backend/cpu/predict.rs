@@ -19,7 +19,7 @@ use crate::plan::{HeadTile, Plan, Query};
 const CHAIN: usize = 1024;
 /// The noise spans less than this, so a token that far below the most likely one cannot win.
 const NOISE_SPAN: f32 = 20.0;
-/// Stands for the padding. Its weight is zero, and zero times it is no NaN.
+/// The logit that stands for the padding. Its weight is zero, and zero times it is no NaN.
 const FAR_BELOW: f32 = -1e30;
 
 /// The largest logit m, and the sums of e^(x - m) and of (x - m) e^(x - m).

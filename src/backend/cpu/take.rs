@@ -14,8 +14,8 @@ use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::plan::{List, Plan};
 
-/// Values in a task. Less than a millisecond's work then stays on the calling thread, whose own
-/// threads may still be spinning on the other cores.
+/// The number of values in a task. Less than a millisecond's work then stays on the calling thread,
+/// whose own threads may still be spinning on the other cores.
 const GRAIN: usize = 1 << 20;
 
 /// Widens one head of a row into the start of `to`, and zeroes the rest.
@@ -66,7 +66,8 @@ fn take_heads(moves: &[Move], from: &Foreign, to: &mut [f32]) -> Result<()> {
     })
 }
 
-/// Sums that do not wait for each other, which the compiler can keep in vectors.
+/// A dot product, in several sums that do not wait for each other, so that the compiler can keep
+/// them in vectors.
 fn dot(left: &[f32], right: &[f32]) -> f32 {
     const LANES: usize = 8;
     let mut sums = [0.0; LANES];

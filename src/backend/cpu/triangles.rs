@@ -24,7 +24,7 @@ impl Source<'_> {
         self.lines.len()
     }
 
-    /// Up to the diagonal.
+    /// Gives one row of the matrix, up to the diagonal.
     fn row(&self, row: usize) -> Option<&[f64]> {
         Some(&self.entries[*self.lines.get(row)? as usize..][..=row])
     }
@@ -40,7 +40,7 @@ pub(super) fn solve_wave<T: Send>(
     write: impl Fn(&mut Measures, T),
 ) {
     let short = &plan.short;
-    // Span by span, so that most groups hold one span's layers and need no padding.
+    // The matrices go span by span, so that most groups hold one span's layers and need no padding.
     let sources = plan[short.spans].iter().flat_map(|span| {
         let layers = wave.layers.clone().zip(wave.entries.chunks(short.entries));
         layers.map(|(layer, entries)| Source {
@@ -63,13 +63,13 @@ pub(super) fn start(row: usize) -> usize {
 }
 
 pub(super) struct Triangles<S: Simd> {
-    /// The rows of the largest.
+    /// The number of rows of the largest matrix.
     pub size: usize,
     pub entries: Vec<F64<S>>,
 }
 
 impl<S: Simd> Triangles<S> {
-    /// There is at most one source for each lane.
+    /// Copies the sources' matrices into the lanes. There is at most one source for each lane.
     #[inline(always)]
     pub fn gather(simd: S, sources: &[Source]) -> Self {
         let size = sources.iter().map(Source::size).max().unwrap_or(0);

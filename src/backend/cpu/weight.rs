@@ -12,18 +12,18 @@ use crate::backend::{Matrix, Values};
 use crate::checkpoint::Element;
 use crate::error::Result;
 
-/// Stored as `[panel][strip][input][output in the strip]`, with zeros after the last output. In
-/// fixed point, each word of a row stands for an input.
+/// A weight matrix, stored as `[panel][strip][input][output in the strip]` with zeros after the
+/// last output. In fixed point, each word of a row stands for an input.
 pub(crate) struct Weight {
     pub(super) element: Element,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
     pub(super) bytes: Array<u8>,
-    /// For whole panels, and zero if there is none.
+    /// The bias, padded to whole panels. It is all zeros if the weight has none.
     pub(super) bias: Vec<f32>,
 }
 
-/// `bytes` must be aligned to the element.
+/// Writes one row of a matrix. `bytes` must be aligned to the element.
 pub(super) fn fill_row(matrix: &Matrix, row: usize, bytes: &mut [u8]) {
     match matrix.values {
         Values::Rows(fill) => fill(row, bytes),
@@ -39,7 +39,7 @@ pub(super) fn fill_row(matrix: &Matrix, row: usize, bytes: &mut [u8]) {
 pub(super) fn widen(element: Element, bytes: &[u8], values: &mut [f32]) {
     match element {
         Element::Bf16 => {
-            // Not `half`'s conversion, which looks for NaN.
+            // This avoids `half`'s conversion, which checks for NaN.
             for (value, entry) in values.iter_mut().zip(bytemuck::cast_slice::<u8, bf16>(bytes)) {
                 *value = f32::from_bits(u32::from(entry.to_bits()) << 16);
             }

@@ -8,7 +8,7 @@ use crate::backend::{Attention, Heads, Memory};
 use crate::error::Result;
 use crate::plan::{Chunk, Dimensions};
 
-/// By head size and parts.
+/// The kernels' names, by head size and then by the number of parts.
 const KERNELS: [[&str; 2]; 4] = [
     ["attend_32x1", "attend_32x2"],
     ["attend_64x1", "attend_64x2"],
@@ -18,10 +18,11 @@ const KERNELS: [[&str; 2]; 4] = [
 const DIAGONAL_KERNELS: [&str; 4] =
     ["attend_diagonal_32", "attend_diagonal_64", "attend_diagonal_128", "attend_diagonal_256"];
 const THREADS: usize = 128;
-/// The (row, head) pairs of a tile.
+/// The number of (row, head) pairs in a tile.
 pub(super) const PAIRS: usize = 64;
 
-/// As `Shape` in the kernel has it. At most 97.5 KiB, which every supported chip offers.
+/// The shared memory of a thread block, as `Shape` in the kernel lays it out. It is at most 97.5
+/// KiB, which every supported chip offers.
 fn shared_bytes(width: usize, has_values: bool) -> usize {
     let keys = (8192 / width).min(64);
     (PAIRS + keys + usize::from(has_values) * keys) * (width + 8) * size_of::<u16>()
@@ -65,7 +66,7 @@ pub(super) fn attend(
     })
 }
 
-/// The log diagonal alone, from heads as [`HeadsView::without_values`] has them.
+/// Computes only the log diagonal, from heads as [`HeadsView::without_values`] has them.
 pub(super) fn diagonal(
     cuda: &Cuda,
     batch: &Batch,

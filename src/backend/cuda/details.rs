@@ -12,7 +12,7 @@ use crate::plan::DetailedSpan;
 const WARPS: usize = 16;
 const THREADS: usize = WARPS * WARP;
 
-/// `Wave` in `kernels/details.cu`.
+/// This mirrors `Wave` in `kernels/details.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Wave {
@@ -28,7 +28,8 @@ struct Wave {
 }
 
 impl Cuda {
-    /// A block for each matrix, with the wave as the first argument. It checks the buffers.
+    /// Starts a launch with a thread block for each matrix, and the wave as the first argument. It
+    /// checks the buffers.
     fn each_matrix(
         &self,
         name: &'static str,

@@ -24,11 +24,11 @@ pub(super) enum Form {
     /// A high and a low part of bf16, which has the range of f32.
     #[default]
     Split,
-    /// f16, divided by these scales. The queries are multiplied by the keys' scale.
+    /// Heads are f16, divided by these scales. The queries are multiplied by the keys' scale.
     Scaled { keys: f32, values: f32 },
 }
 
-/// `Factors` in `kernels/rotate.cu`.
+/// This mirrors `Factors` in `kernels/rotate.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Factors {
@@ -52,7 +52,8 @@ impl Form {
         scaled.unwrap_or(Self::Split)
     }
 
-    /// With these, the product of a stored query and a stored key is a logit in base 2.
+    /// Gives the factors that multiply the heads as they are stored. With these, the product of a
+    /// stored query and a stored key is a logit in base 2.
     pub fn factors(self, attention: &Attention<Cuda>) -> Factors {
         let (keys, values) = match self {
             Self::Split => (1.0, 1.0),
@@ -76,7 +77,7 @@ pub(crate) struct Keys {
     values: Buffer<u16>,
 }
 
-/// `Heads` in `kernels/heads.cuh`.
+/// This mirrors `Heads` in `kernels/heads.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct HeadsView {
@@ -91,7 +92,8 @@ pub(super) struct HeadsView {
 }
 
 impl HeadsView {
-    /// Of a batch that is one chunk. Each head is two parts of `size`, and there are no values.
+    /// Makes the view of a batch that is one chunk. Each head is two parts of `size`, and there are
+    /// no values.
     pub fn without_values(batch: &Batch, size: usize, [queries, keys]: [&Buffer<f32>; 2]) -> Self {
         let Dimensions { heads, kv_heads, .. } = batch.dimensions;
         assert!(batch.chunks.len() == 1 && batch.rows() * heads * size <= queries.capacity());
@@ -119,7 +121,7 @@ pub(super) fn instance(size: usize) -> usize {
 
 /// How one chunk's heads are stored.
 pub(super) struct Layout {
-    /// As [`head_size`].
+    /// The head width that the kernels work with, from [`head_size`].
     pub size: usize,
     pub parts: usize,
     dimensions: Dimensions,
@@ -146,7 +148,8 @@ impl Layout {
         }
     }
 
-    /// The keys have room for every slot, so only a batch's first chunk can make them grow.
+    /// Makes room for the chunk's heads. The keys have room for every slot, so only a batch's first
+    /// chunk can make them grow.
     pub fn reserve(&self, cuda: &Cuda, heads: &mut Heads<Cuda>) -> Result<()> {
         cuda.reserve(&mut heads.queries.values, self.queries_len)?;
         cuda.reserve(&mut heads.keys.keys, self.keys_len)?;

@@ -35,7 +35,8 @@ impl Results {
             Purpose::General => Self::default(),
             Purpose::Heads { queries, keys, .. } => {
                 let kinds = [0..queries, queries..queries + keys, queries + keys..products.len()];
-                // By kind, because keys and values may be only a small share of the columns.
+                // Each kind of head gets its own magnitude, because keys and values may be only a
+                // small share of the columns.
                 let plain = kinds.clone().map(|it| Magnitude::of_all(it.map(|at| products[at])));
                 let heads = Some(kinds.map(|it| Magnitude::of_all(it.map(column))));
                 Self {
@@ -107,7 +108,7 @@ pub(super) fn linear(
     product: &mut Product,
 ) -> Result<()> {
     let Weight { matrix, bias, results } = weight;
-    // It is empty if making room fails.
+    // The product is left empty if making room fails.
     let mut next = Product {
         parts: input.parts,
         rows: input.rows,

@@ -77,7 +77,7 @@ impl<'a> Launcher<'a> {
         Self { cuda, problems: jobs.problems(batch), layers, argument }
     }
 
-    /// Narrows it to one of its layers.
+    /// Narrows the launcher to one of its layers.
     fn at(mut self, index: usize) -> Self {
         assert!(index < self.layers);
         let JobsArgument { norms, matrices, rows_len, layer_len, .. } = &mut self.argument;
@@ -90,13 +90,13 @@ impl<'a> Launcher<'a> {
         self.problems.iter().map(size).max().unwrap_or(0)
     }
 
-    /// `blocks` for each job.
+    /// Starts a launch with `y` × `z` thread blocks for each job.
     fn kernel(&self, name: &'static str, [y, z]: [usize; 2], warps: usize) -> Launch<'a> {
         let grid = [self.layers * self.problems.len(), y, z];
         self.cuda.gpu.kernel(name).grid(grid).block(warps * WARP).arg(self.argument)
     }
 
-    /// A warp for each tile of a square with this side.
+    /// Starts a launch with a warp for each tile of a square with this side.
     fn square(&self, name: &'static str, side: usize) -> Launch<'a> {
         self.kernel(name, [side.div_ceil(2); 2], SQUARE_WARPS)
     }

@@ -15,10 +15,11 @@ use super::split_f16::split_f16;
 use crate::backend::{ALIGN, Magnitude, Matrix, Norm, Values};
 use crate::error::Result;
 
-/// Large enough to fill the bus, and small enough to keep pinned for good.
+/// The size of a piece. It is large enough to fill the bus, and small enough to keep pinned for
+/// good.
 pub(super) const PIECE_BYTES: usize = 8 << 20;
 
-/// Row-major.
+/// A row-major matrix on the device.
 pub(crate) struct DeviceMatrix {
     pub(super) element: Element,
     pub(super) rows: usize,
@@ -124,7 +125,7 @@ impl DeviceMatrix {
     }
 }
 
-/// Each but the last is a multiple of [`ALIGN`] rows.
+/// Cuts a matrix's rows into pieces. Each piece but the last is a multiple of [`ALIGN`] rows.
 fn pieces(matrix: &Matrix) -> impl Iterator<Item = Range<usize>> {
     let (rows, row_bytes) = (matrix.rows, matrix.columns * matrix.element.bytes());
     let step = PIECE_BYTES.div_ceil(row_bytes).next_multiple_of(ALIGN);

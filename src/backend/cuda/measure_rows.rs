@@ -11,7 +11,7 @@ use crate::error::Result;
 
 const WARPS: usize = 4;
 
-/// `RowSize` in the kernel.
+/// This mirrors `RowSize` in `kernels/measure_rows.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct RowSize {
@@ -20,7 +20,7 @@ pub(super) struct RowSize {
     pub product: Magnitude,
 }
 
-/// Waits for the device.
+/// Measures each row of a weight, and waits for the device.
 ///
 /// # Safety
 /// `values` holds `rows` rows of `columns` elements.

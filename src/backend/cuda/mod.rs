@@ -56,7 +56,7 @@ pub(crate) struct Cuda {
     gpu: Arc<Gpu>,
     ordinal: usize,
     precision: Precision,
-    /// Those of finished batches.
+    /// The transfer memory of finished batches, which later ones reuse.
     idle: Mutex<Vec<Transfer>>,
     /// What weights travel through, the least recently used first.
     stagings: Mutex<VecDeque<Staging>>,
@@ -66,7 +66,7 @@ pub(crate) struct Cuda {
 struct Transfer {
     up: Pinned<u8>,
     lists: Buffer<u8>,
-    /// One for each download of a pass.
+    /// One buffer for each download of a pass.
     down: Vec<Pinned<u8>>,
     done: Event,
 }
@@ -219,7 +219,7 @@ impl Memory for Cuda {
         done.wait()?;
         let downloads = down.iter().zip(bytes).map(|(it, len)| it.as_slice()[..len].to_vec());
         let downloads = downloads.collect();
-        // So that the next pass uses each of them as this one did.
+        // They go back in reverse, so that the next pass uses each of them as this one did.
         self.idle().extend(batches.into_iter().rev().map(|batch| batch.transfer));
         Ok(downloads)
     }

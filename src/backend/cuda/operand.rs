@@ -47,9 +47,9 @@ impl From<checkpoint::Element> for Element {
 /// What a matrix of f16 was divided by.
 #[derive(Clone)]
 pub(super) enum Scales {
-    /// One for all of it. In the other element types it is 1.
+    /// One scale serves the whole matrix. It is 1 for the other element types.
     Fixed(f32),
-    /// One for each row. A product shares them.
+    /// Each row has a scale. A product shares the buffer of scales.
     Rows(Arc<Buffer<f32>>),
 }
 
@@ -76,7 +76,7 @@ pub(crate) struct Operand {
     unscaled: Buffer<f32>,
 }
 
-/// `Operand` in `kernels/operand.cuh`.
+/// This mirrors `Operand` in `kernels/operand.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct OperandView {
@@ -130,7 +130,7 @@ impl Operand {
         scale: Option<f32>,
     ) -> Result<OperandView> {
         assert!(width.is_multiple_of(ALIGN));
-        // It is empty if making room fails.
+        // The operand is left empty if making room fails.
         (self.rows, self.scales) = (0, Scales::Fixed(1.0));
         cuda.reserve(&mut self.values, self.parts * rows * width * self.element.bytes())?;
         if self.element == Element::F16 {
@@ -179,7 +179,7 @@ pub(crate) struct Product {
     pub(super) rows: usize,
     pub(super) width: usize,
     pub(super) values: Buffer<u8>,
-    /// With it the values are f16, and were divided by it. Without it they are f32.
+    /// The scale that the values were divided by, if they are f16. With `None` they are f32.
     pub(super) f16_scale: Option<f32>,
     pub(super) row_scales: Option<Arc<Buffer<f32>>>,
     pub(super) column_scales: Option<Arc<Buffer<f32>>>,
@@ -188,7 +188,7 @@ pub(crate) struct Product {
     pub(super) heads: Option<[Magnitude; 3]>,
 }
 
-/// `Product` in `kernels/operand.cuh`.
+/// This mirrors `Product` in `kernels/operand.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct ProductView {
@@ -207,7 +207,7 @@ impl Product {
         if self.f16_scale.is_some() { Element::F16 } else { Element::F32 }
     }
 
-    /// For a kernel that relies on this shape.
+    /// Gives the view for a kernel, after checking the shape that the kernel relies on.
     pub(super) fn view(&self, rows: usize, width: usize) -> ProductView {
         assert_eq!([self.rows, self.width], [rows, width]);
         let [row_scales, column_scales, bias] = [&self.row_scales, &self.column_scales, &self.bias]

@@ -9,7 +9,7 @@ use super::scaling::fixed_scale;
 use crate::backend::{ALIGN, Norm, Residual, Update};
 use crate::error::Result;
 
-/// `Norm` in `kernels/norm.cuh`.
+/// This mirrors `Norm` in `kernels/norm.cuh`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct NormView {
@@ -19,7 +19,7 @@ pub(super) struct NormView {
 }
 
 impl NormView {
-    /// For a kernel that reads `pitch` weights.
+    /// Makes the view for a kernel that reads `pitch` weights.
     pub fn new(norm: Option<&Norm<Cuda>>, pitch: usize) -> Self {
         norm.map_or(Self::zeroed(), |norm| {
             assert!(pitch <= norm.weights.capacity());

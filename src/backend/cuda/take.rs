@@ -14,7 +14,7 @@ use crate::plan::List;
 
 const THREADS: usize = 256;
 
-/// `Foreign` in the kernel.
+/// This mirrors `Foreign` in `kernels/take.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct ForeignView {
@@ -31,7 +31,7 @@ struct ForeignView {
 }
 
 impl ForeignView {
-    /// For a kernel that reads these rows.
+    /// Makes the view for a kernel that reads the rows of these moves.
     fn new(tensor: &Foreign, moves: &[Move]) -> Self {
         assert!(moves.iter().all(|it| (it.from as usize) < tensor.rows()));
         let (strides, [_, tokens, heads, columns]) = (tensor.strides(), tensor.shape());
@@ -57,7 +57,7 @@ impl ForeignView {
 }
 
 impl Cuda {
-    /// A block for each move, into a buffer with rows of `pitch`.
+    /// Starts a launch with a thread block for each move, into a buffer with rows of `pitch`.
     fn moving(
         &self,
         kernel: &'static str,

@@ -61,7 +61,7 @@ fn no_kernel_has_a_bank_conflict_or_wastes_sectors() {
         assert_cases_pass(&["attend/smollm2"]);
     });
     let kernels: Vec<_> = profile.lines().filter_map(|it| it.split_once(": launches")).collect();
-    // Four of `rotate`, eight of `attend`, and the six others.
+    // There are four kernels of `rotate`, eight of `attend`, and six others.
     assert_eq!(kernels.len(), 18, "{profile}");
     for (kernel, counts) in kernels {
         let counts = counts.split([' ', ',', ')']).filter_map(|word| word.parse().ok());
@@ -108,8 +108,8 @@ fn read_row(cuda: &Cuda, product: &Product) -> Vec<f32> {
     cuda.read(values, product.width).unwrap()
 }
 
-/// Three pieces, so that the first one's staging is used again. The rows go far past both ends of
-/// f16's range, with few enough bits that every sum is exact.
+/// Loads a matrix of three pieces, so that the first one's staging is used again. The rows go far
+/// past both ends of f16's range, with few enough bits that every sum is exact.
 fn assert_rows_arrive(cuda: &Cuda) {
     const WIDTH: usize = 4096;
     let rows = 2 * PIECE_BYTES / (4 * WIDTH) + ALIGN;

@@ -8,11 +8,12 @@ use super::{Batch, Cuda};
 use crate::backend::{Measures, ShortWave};
 use crate::plan::short::ShortSpan;
 
-/// A block has a thread for each row.
+/// The most rows of a matrix. A block has a thread for each row.
 const MOST_ROWS: usize = 256;
 const SMALLEST_CLASS: u32 = 64;
 
-/// It points into the batch and the buffers that it was made from, and is used up by one operation.
+/// This mirrors `Wave` in `kernels/triangles.cuh`. It points into the batch and the buffers that it
+/// was made from, and is used up by one operation.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Wave {
@@ -65,7 +66,7 @@ impl Class {
         self.wave.matrices as usize
     }
 
-    /// A block for each matrix, with the wave as the first argument.
+    /// Starts a launch with a thread block for each matrix, and the wave as the first argument.
     pub fn kernel<'a>(&self, cuda: &'a Cuda, name: &'static str) -> Launch<'a> {
         let launch = cuda.gpu.kernel(name).grid([self.matrices(), 1, 1]);
         launch
@@ -75,7 +76,8 @@ impl Class {
     }
 }
 
-/// The triangle, and three numbers for each thread and for each warp that there could be.
+/// The shared memory for the triangle, and for three numbers for each thread and each warp that
+/// there could be.
 fn shared_bytes(rows: usize) -> usize {
     let vectors = 3 * (rows.next_multiple_of(WARP) + MOST_ROWS / WARP);
     (rows * (rows + 1) / 2 + vectors) * size_of::<f64>()

@@ -100,7 +100,8 @@ fn pack<Half: Pod + Into<f64>>(
     round: fn(f32) -> Half,
 ) -> Result<f64> {
     let mut values = vec![0.0, -0.0, f32::INFINITY, f32::NAN, f32::MAX, 1e-40, 65519.0, 65520.0];
-    // From under f16's subnormals to past its largest number. Short mantissas make many ties.
+    // The values range from under f16's subnormals to past its largest number. Short mantissas make
+    // many ties.
     values.extend((0..4096).map(|_| {
         let bits = rng.u32(1..=23);
         rng.i32(-1 << bits..1 << bits) as f32 * 2f32.powi(rng.i32(-27..18) - bits as i32)
@@ -144,7 +145,8 @@ unsafe fn run<In: Pod, Out: Pod>(
     gpu.download(to.ptr(), len)
 }
 
-/// Infinite where a zero, an infinity or a NaN is not matched exactly.
+/// Gives the worst relative error. It is infinite where a zero, an infinity or a NaN is not matched
+/// exactly.
 fn worst_error<T: Into<f64>>(found: Vec<T>, expected: impl Iterator<Item = f64>) -> f64 {
     let error = |found: f64, expected: f64| match ((found - expected) / expected).abs() {
         _ if found == expected || (found.is_nan() && expected.is_nan()) => 0.0,

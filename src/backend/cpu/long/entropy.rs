@@ -18,10 +18,10 @@ use crate::backend::cpu::isa::vectorize;
 use crate::backend::cpu::lanes::F64;
 use crate::backend::{NODES, REACH_ABOVE, REACH_BELOW};
 
-/// So many reflectors are applied to the border at once.
+/// The number of reflectors that are applied to the border at once.
 const REFLECTORS: usize = 16;
-/// So many pivots share a logarithm. Each is at most e^[`REACH_BELOW`] shifts, so their product is
-/// finite.
+/// The number of pivots that share a logarithm. Each is at most e^[`REACH_BELOW`] shifts, so their
+/// product is finite.
 const PIVOTS_A_LOG: usize = 16;
 
 /// Each member's entropy.
@@ -47,7 +47,7 @@ struct Nodes {
 }
 
 impl Nodes {
-    /// `None` if no trace is finite and positive.
+    /// Places the nodes around these traces. It gives `None` if no trace is finite and positive.
     fn around(traces: &[f64]) -> Option<Self> {
         let logs = traces.iter().map(|trace| trace.ln()).filter(|log| log.is_finite());
         let lowest = logs.clone().reduce(f64::min)? - REACH_BELOW;
@@ -193,7 +193,7 @@ fn eliminate<S: Simd>(block: &mut [F64<S>], order: usize, shift: F64<S>) {
 fn add_logs<S: Simd>(excesses: &[F64<S>], shift: F64<S>, sums: &mut [f64]) {
     let inverse = F64::splat(shift.simd, 1.0) / shift;
     for excesses in excesses.chunks(PIVOTS_A_LOG) {
-        // The product less 1.
+        // This holds the product minus 1.
         let mut product = F64::splat(shift.simd, 0.0);
         for &excess in excesses {
             let share = excess * inverse;

@@ -11,7 +11,7 @@ use crate::backend::States;
 use crate::backend::cpu::Cpu;
 use crate::plan::long::{PADDING, TILE};
 
-/// So many terms of each sum are widened to f64 at a time.
+/// The number of terms of each sum that are widened to f64 at a time.
 const DEPTH: usize = 192;
 /// A product with a longer side is cut into tasks.
 const TASK_SIDE: usize = 256;
@@ -76,7 +76,7 @@ fn narrow(mut matrix: MatMut<f64>, states: &[&[f32]], width: usize) {
     }
 }
 
-/// Each shared row is multiplied by its `scale` first.
+/// Forms the matrix of a wide problem. Each shared row is multiplied by its `scale` first.
 fn wide(matrix: MatMut<f64>, shared: &[&[f32]], own: &[&[f32]], scale: impl Fn(usize) -> f64) {
     let width = matrix.nrows() - own.len();
     let (mut core, _, mut border, mut corner) = matrix.split_at_mut(width, width);
@@ -112,7 +112,7 @@ fn square(to: MatMut<f64>, mode: Accum, factor: MatRef<f64>) {
     );
 }
 
-/// `left rightᵀ`.
+/// Computes `left rightᵀ`.
 fn product(to: MatMut<f64>, mode: Accum, left: MatRef<f64>, right: MatRef<f64>) {
     if to.ncols() <= TASK_SIDE {
         return matmul(to, mode, left, right.transpose(), 1.0, Par::Seq);

@@ -54,7 +54,8 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// An odd number of cache lines, so that a row's entries do not compete for one cache set.
+/// The stride of a matrix. It is an odd number of cache lines, so that a row's entries do not
+/// compete for one cache set.
 fn stride(problem: &Problem) -> usize {
     (((problem.core + problem.border.len) as usize).div_ceil(8) | 1) * 8
 }

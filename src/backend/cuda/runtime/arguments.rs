@@ -43,7 +43,7 @@ impl Arguments {
         &self.places[..self.count]
     }
 
-    /// Up to the end of the last argument. The driver counts no padding after it.
+    /// Gives the buffer up to the end of the last argument. The driver counts no padding after it.
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
         let end = self.end();
         &mut self.buffer[..end]

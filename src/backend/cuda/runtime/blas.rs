@@ -65,7 +65,7 @@ impl Gemm {
 pub(super) struct Blas {
     library: &'static Cublas,
     handle: cublas::Handle,
-    /// Ours, so that cuBLAS allocates nothing during a pass.
+    /// cuBLAS's workspace. We allocate it, so that cuBLAS allocates nothing during a pass.
     workspace: Buffer<u8>,
     context: Arc<Context>,
 }
@@ -92,7 +92,7 @@ impl Blas {
         let mode = cublas::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: `blas` keeps the stream and the workspace alive for as long as the handle.
         unsafe {
-            // In this order: setting the stream resets the workspace.
+            // The order matters, because setting the stream resets the workspace.
             (library.cublasSetStream_v2)(handle, context.stream).or_explain("set up cuBLAS")?;
             (library.cublasSetWorkspace_v2)(handle, workspace, bytes)
                 .or_explain("set up cuBLAS")?;

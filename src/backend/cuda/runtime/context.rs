@@ -12,7 +12,7 @@ use super::device::Device;
 use super::driver::{CU_STREAM_NON_BLOCKING, CUcontext, CUdevice, CUstream, Driver};
 use crate::error::{Error, Result};
 
-/// Stands for another stream on each thread.
+/// The handle of the per-thread default stream, which stands for a different stream on each thread.
 const PER_THREAD_STREAM: usize = 2;
 
 /// Someone else's stream, and its context.
@@ -45,7 +45,7 @@ pub(super) struct Context {
     retained: Option<CUdevice>,
     pub(super) stream: CUstream,
     owns_stream: bool,
-    /// With the per-thread stream: whose it was last.
+    /// The thread that last entered the context. It matters only with the per-thread stream.
     thread: Mutex<ThreadId>,
     pub(super) usage: Usage,
 }

@@ -30,7 +30,7 @@ pub(super) const CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION: u32 = 16;
 pub(super) struct Status(u32);
 
 impl Status {
-    /// Makes "cannot `action`: the cause" of a failure.
+    /// Turns a failure into the error "cannot `action`: the cause".
     pub(super) fn or_explain(self, action: impl Display) -> Result<()> {
         let cause = match self.0 {
             0 => return Ok(()),
@@ -76,7 +76,7 @@ functions! {
 /// The directories of Python's `nvidia` package, where pip installs NVIDIA's libraries.
 static PIP_DIRECTORIES: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
-/// Has cuBLAS looked for under these directories too. Only the first call counts.
+/// Adds these directories to those in which cuBLAS is looked for. Only the first call counts.
 #[cfg(feature = "python")]
 pub(crate) fn set_pip_directories(directories: Vec<PathBuf>) {
     PIP_DIRECTORIES.get_or_init(|| directories);
@@ -122,7 +122,8 @@ fn open(major: i32, causes: &mut Vec<String>) -> Option<Library> {
         return Some(library);
     }
     let from_pip = pip_library_directories(major).filter(|it| it.join(&name).is_file()).map(|it| {
-        // By its path, or the loader would look on its search path first. cuBLAS then holds it.
+        // cuBLASLt is opened by its path, or the loader would look on its search path first. cuBLAS
+        // then keeps it loaded.
         let _companion = library::open(it.join(&companion))?;
         library::open(it.join(&name))
     });

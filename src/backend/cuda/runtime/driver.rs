@@ -39,7 +39,7 @@ impl Status {
     pub(super) const NO_DEVICE: Self = Self(100);
     pub(super) const NO_BINARY_FOR_GPU: Self = Self(209);
 
-    /// Makes "cannot `action`: the cause" of a failure.
+    /// Turns a failure into the error "cannot `action`: the cause".
     pub(super) fn or_explain(self, action: impl Display) -> Result<()> {
         match self {
             Self::SUCCESS => Ok(()),
@@ -125,7 +125,7 @@ functions! {
             parameters: *mut *mut c_void,
             extra: *mut *mut c_void,
         );
-        // From CUDA 12.4 on.
+        // Drivers have this function from CUDA 12.4 on.
         optional fn cuFuncGetParamInfo(
             function: CUfunction, index: usize, offset: *mut usize, size: *mut usize,
         );

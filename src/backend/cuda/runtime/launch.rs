@@ -41,7 +41,7 @@ impl Launch<'_> {
         Self { threads, ..self }
     }
 
-    /// Bytes of dynamic shared memory for each block.
+    /// Sets the bytes of dynamic shared memory for each block.
     pub(crate) fn shared(self, bytes: usize) -> Self {
         Self { shared: bytes, ..self }
     }

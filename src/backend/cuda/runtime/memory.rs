@@ -48,7 +48,7 @@ impl<T> Ptr<T> {
 pub(crate) struct Buffer<T: Pod> {
     ptr: Ptr<T>,
     capacity: usize,
-    /// `None` while nothing is allocated.
+    /// The context that owns the memory, or `None` while nothing is allocated.
     context: Option<Arc<Context>>,
 }
 
@@ -120,7 +120,7 @@ impl<T: Pod> Drop for Buffer<T> {
 pub(crate) struct Pinned<T: Pod> {
     data: NonNull<T>,
     capacity: usize,
-    /// `None` while nothing is allocated.
+    /// The context that owns the memory, or `None` while nothing is allocated.
     context: Option<Arc<Context>>,
 }
 
@@ -156,7 +156,7 @@ impl<T: Pod> Pinned<T> {
         Ok(())
     }
 
-    /// All of it: as many elements as the largest `reserve` asked for.
+    /// Gives the whole buffer: as many elements as the largest `reserve` asked for.
     pub(crate) fn as_slice(&self) -> &[T] {
         // SAFETY: `data` is `capacity` initialised elements that `self` owns.
         unsafe { std::slice::from_raw_parts(self.data.as_ptr(), self.capacity) }

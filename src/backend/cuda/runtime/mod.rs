@@ -31,7 +31,7 @@ pub(crate) use launch::Launch;
 pub(crate) use memory::{Buffer, Pinned, Ptr};
 use module::Module;
 
-/// What the kernels were compiled for. Empty in a build without nvcc.
+/// The architectures that the kernels were compiled for. The list is empty in a build without nvcc.
 pub(crate) const ARCHITECTURES: &[&str] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
 
 /// The first major version of CUDA whose driver and cuBLAS will do.
@@ -41,7 +41,7 @@ const OLDEST_CUDA: i32 = 12;
 pub(crate) struct Gpu {
     context: Arc<Context>,
     module: Module,
-    /// Started at the first product, of which an observer may have none.
+    /// cuBLAS, which is started at the first product. An observer may never need it.
     blas: OnceLock<Blas>,
     compute_major: usize,
     name: String,

@@ -95,7 +95,7 @@ struct Function {
     name: &'static str,
     handle: CUfunction,
     shared_limit: usize,
-    /// Those that the driver has been asked about.
+    /// The places of those parameters that the driver has been asked about.
     parameters: Vec<Place>,
 }
 
