@@ -17,11 +17,11 @@ constexpr int WARPS = 4, THREADS = WARPS * WARP;
 // The rows of an `mma`, which is also its depth.
 constexpr int STEP = 16;
 constexpr int PAIRS = WARPS * STEP;
-// The 16-bit values in 16 bytes.
+// The number of 16-bit values in 16 bytes.
 constexpr int PIECE = 8;
 constexpr uint32_t NO_HEAD = ~0u;
 
-// AttentionTile in src/plan/attention.rs.
+// This mirrors AttentionTile in src/plan/attention.rs.
 struct Tile {
     uint32_t row, position, path;
     Stretch pairs;
@@ -83,7 +83,7 @@ struct Softmax {
     using Logits = float[S::KEYS / 8][4];
 
     float context[SIZE / 8][4] = {};
-    // Finite, so that a tile in which a row sees no key makes no NaN.
+    // The maximum starts finite, so that a tile in which a row sees no key makes no NaN.
     float maximum[2] = {-0x1p127f, -0x1p127f};
     // These two are this lane's share: the four lanes of a row add theirs at the end.
     float total[2] = {}, own_logit[2] = {};
@@ -298,7 +298,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
     }
 }
 
-// BLOCKS is how many the registers of a multiprocessor must hold.
+// BLOCKS is the number of thread blocks that the registers of a multiprocessor must hold.
 #define ATTEND(SIZE, PARTS, BLOCKS)                                                               \
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                 \
         attend_##SIZE##x##PARTS(const Tile* tiles, const uint32_t* paths, Heads from, int window, \

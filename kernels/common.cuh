@@ -12,7 +12,7 @@ struct Stretch {
     uint32_t start, len;
 };
 
-// As in src/backend/transformer.rs.
+// This gives the same numbers as `split_mix` in src/backend/transformer.rs.
 __device__ __forceinline__ uint64_t split_mix(uint64_t seed, uint64_t index) {
     uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
@@ -52,8 +52,9 @@ __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
     return value;
 }
 
-// The same over a block of whole warps, which all call it. `scratch` is shared memory with room for
-// a value of each warp. It takes one barrier, so the next call needs other scratch or a barrier.
+// Combines the values of a block of whole warps, which all call it. `scratch` is shared memory with
+// room for a value of each warp. It takes one barrier, so the next call needs other scratch or a
+// barrier.
 template <class T, class Combine>
 __device__ __forceinline__ T block_reduce(T value, Combine combine, T* scratch) {
     value = warp_reduce(value, combine);

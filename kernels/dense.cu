@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP)
     for (uint32_t row = 0; row < ROWS; ++row) {
         const float value = warp_reduce(sums[row], Sum()) + bias[output];
         if (lane != row || row >= count) continue;
-        // Not `max`, which would hide a NaN.
+        // This avoids `max`, which would hide a NaN.
         out[size_t{first + row} * outputs + output] = relu && value < 0 ? 0 : value;
     }
 }

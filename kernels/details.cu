@@ -6,16 +6,17 @@
 namespace detailing {
 
 constexpr int WARPS = 16, THREADS = WARPS * WARP;
-// Halvings of an interval as long as the trace: to its last bit, and a few more.
+// The number of times that an interval as long as the trace is halved: down to its last bit, and a
+// few more.
 constexpr int BISECTIONS = 60;
 
-// DetailedSpan in src/plan/details.rs.
+// This mirrors DetailedSpan in src/plan/details.rs.
 struct Span {
     Stretch lines;
     uint64_t first, square;
 };
 
-// As in src/backend/cuda/details.rs. Block i is span i / layers at layer i % layers.
+// This mirrors Wave in src/backend/cuda/details.rs. Block i is span i / layers at layer i % layers.
 struct Wave {
     const double* entries;
     const Span* spans;

@@ -35,7 +35,8 @@ __device__ __forceinline__ void sweep(Tridiagonal matrix, int last, double shift
     double next_coupling = matrix.coupling(0), next_alpha = matrix.diagonal(1);
     for (int row = 0; row < last; ++row) {
         const double coupling = max(next_coupling, FLOOR), alpha = next_alpha;
-        // Loaded a step early, since a warp has its scheduler to itself and nothing hides a wait.
+        // These are loaded a step early, since a warp has its scheduler to itself and nothing hides
+        // a wait.
         next_coupling = matrix.coupling(row + 1), next_alpha = matrix.diagonal(min(row + 2, last));
 
         // One division gives both 1 / r and 1 / p.

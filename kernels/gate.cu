@@ -4,7 +4,7 @@
 
 namespace gating {
 
-// ALIGN in src/backend/transformer.rs.
+// The number of columns in a turn, which is ALIGN in src/backend/transformer.rs.
 constexpr int TURN = 16;
 
 // SiLU and the tanh form of GELU are both x * sigmoid(linear * x + cubic * x^3). The coefficients

@@ -69,7 +69,7 @@ __device__ __forceinline__ void accumulate(double (&sums)[SQUARES][2], uint32_t 
 extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
     gram(const Tile* tiles, const Node* nodes, const uint32_t* columns, const float4* states,
          uint32_t pitch, double* entries) {
-    // Read again after the products, which need every register.
+    // The tile is read again after the products, which need every register.
     const Tile& tile = tiles[blockIdx.x];
     const uint32_t warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, g = lane / 4, t = lane % 4;
 
@@ -83,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(WARPS* WARP, 2)
         operands.right[i] = nodes[column].row * pitch;
     }
 
-    // Few columns, few nodes, the diagonal, or everything.
+    // The patterns cover few columns, few nodes, the diagonal, or everything.
     double sums[SQUARES][2] = {};
     accumulate<0x1111, 0x000f, 0x3333, 0x00ff, 0xf731, 0x7777, 0xffff>(sums, tile.squares,
                                                                        operands);

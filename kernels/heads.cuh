@@ -6,11 +6,12 @@
 // A head is stored as SIZE scaled f16 values or, in two `parts`, as SIZE high bf16 parts and then
 // as many low ones. SIZE is the kernel's: `head_width`, padded with zeros to a power of two.
 struct Heads {
-    // [row of the chunk][head]. Scaled, so that a product with a key is a logit in base 2.
+    // The queries, as [row of the chunk][head]. They are scaled so that a product with a key is a
+    // logit in base 2.
     uint16_t* queries;
-    // [slot][key head]
+    // The KV cache, as [slot][key head].
     uint16_t *keys, *values;
     int heads, kv_heads, head_width, parts;
-    // Of the chunk.
+    // The chunk's first row in the batch.
     size_t first_row;
 };

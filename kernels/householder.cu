@@ -7,10 +7,10 @@
 
 namespace triangles {
 
-// Entries that a thread loads before it uses one. They divide a warp.
+// The number of entries that a thread loads before it uses one. It divides the size of a warp.
 constexpr int QUAD = 4;
 
-// The same address in every lane: one broadcast for two values.
+// Every lane gives the same address, so one broadcast serves two values.
 __device__ __forceinline__ void load_quad(double (&to)[QUAD], const double* from) {
     const double2 low = load<double2>(from), high = load<double2>(from + 2);
     to[0] = low.x, to[1] = low.y, to[2] = high.x, to[3] = high.y;

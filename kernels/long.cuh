@@ -9,7 +9,7 @@ namespace long_spans {
 
 using namespace tiles;
 
-// These three are as in src/plan/long.rs.
+// These three mirror their namesakes in src/plan/long.rs.
 constexpr uint32_t PADDING = 0xffffffffu;
 
 struct Problem {
@@ -24,7 +24,7 @@ struct Member {
     uint32_t singular;
 };
 
-// As in src/backend/cuda/long.rs.
+// This mirrors JobsArgument in src/backend/cuda/long.rs.
 struct Jobs {
     const Problem* problems;
     const Member* members;
@@ -40,7 +40,7 @@ struct Jobs {
 
 // Where a lane's row of a border tile belongs.
 struct Place {
-    // Among the problem's members, or -1 for padding.
+    // The row's member, as an index among the problem's members, or -1 for padding.
     int member;
     // The lane that has the member's first row.
     int first;
@@ -63,7 +63,7 @@ struct Place {
 struct Job {
     Problem problem;
     int layer;
-    // In tiles.
+    // The sides of the core and of the whole matrix, counted in tiles.
     int core, side;
     const Member* members;
     double* norms;

@@ -22,13 +22,13 @@ struct Reduction : Job {
 };
 
 constexpr int REFLECTOR_WARPS = 16;
-// The rows that a warp has in flight, and the block.
+// The numbers of rows that a warp has in flight, and that the whole block has.
 constexpr int ROWS_AT_ONCE = 8, ROWS_A_ROUND = REFLECTOR_WARPS * ROWS_AT_ONCE;
 // A column whose squares sum to less is taken as cleared, before underflow can spoil its reflector.
 constexpr double NEGLIGIBLE = 1e-280;
 
 struct ReflectorScratch {
-    // Two of each, so that a column takes one barrier.
+    // There are two copies of each, so that a column takes only one barrier.
     double sums[2][REFLECTOR_WARPS][TILE], heads[2][TILE];
     // overlaps[j][c] = <v[j], v[c]> for c < j, and reflector j's factor tau for c = j.
     double overlaps[TILE][TILE];
@@ -44,8 +44,8 @@ extern "C" __global__ void __launch_bounds__(REFLECTOR_WARPS * WARP)
     const Stored panel = job.v(job.top);
     const int rows = (job.core - job.top) * TILE;
 
-    // Of the last reflector: its column's new head, the scale that makes its tail, and how much of
-    // it this lane's column loses.
+    // These describe the last reflector: its column's new head, the scale that makes its tail, and
+    // how much of it this lane's column loses.
     double head = 0, scale = 0, loss = 0;
     for (int column = 0; column <= TILE; ++column) {
         const int last = column - 1, turn = column % 2;

@@ -4,7 +4,7 @@
 
 namespace long_spans {
 
-// As in src/backend/long.rs.
+// These equal the constants of the same names in src/backend/long.rs.
 constexpr int NODES = 48;
 constexpr double REACH_BELOW = 26, REACH_ABOVE = 12;
 
@@ -15,7 +15,7 @@ struct Integrand {
 
 // What a job keeps in its spare tiles. Each member's part follows it.
 struct Integral {
-    // Of log t.
+    // The lowest node and the step between nodes, in log t.
     double lowest, step;
     double of_core[NODES];
 

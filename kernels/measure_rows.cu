@@ -7,12 +7,12 @@ namespace measuring_rows {
 
 constexpr int WARPS = 4;
 
-// As in src/backend/magnitude.rs.
+// This mirrors Magnitude in src/backend/magnitude.rs.
 struct Magnitude {
     float bound, typical;
 };
 
-// As in src/backend/cuda/measure_rows.rs.
+// This mirrors RowSize in src/backend/cuda/measure_rows.rs.
 struct RowSize {
     Magnitude entries, product;
 };

@@ -4,9 +4,9 @@
 #include "quad.cuh"
 
 struct Norm {
-    // Null for a norm that is absent.
+    // The weights, or null if there is no norm.
     const float* weights;
-    // Without the padding.
+    // The width of the row or head, without its padding.
     float width;
     float epsilon;
 

@@ -23,7 +23,8 @@ struct Series {
 __device__ __forceinline__ double standard_score(Series series) {
     const int variants = series.count - 1;
     if (variants == 0) return missing();
-    // From the first variant, equal values have a mean of exactly zero, and so no spread.
+    // Values are measured from the first variant, so that equal ones have a mean of exactly zero,
+    // and so no spread.
     const double origin = series[1], value = series[0];
     double mean = 0, variance = 0;
     for (int i = 1; i <= variants; ++i) mean += series[i] - origin;

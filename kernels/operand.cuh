@@ -9,7 +9,7 @@
 struct Operand {
     void* values;
     float* scales;
-    // Elements from the high part to the low one; 0 if there is only one.
+    // The number of elements from the high part to the low one, or 0 if there is only one part.
     size_t low;
     uint32_t width;
     Element element;
@@ -27,7 +27,7 @@ struct Product {
     float scale;
 };
 
-// Not for an operand with row scales, which depend on the whole row.
+// Stores four values. It cannot serve an operand with row scales, which depend on the whole row.
 __device__ __forceinline__ void store_operand(const Operand& to, size_t row, int column,
                                               float4 values) {
     const size_t at = row * to.width + column;

@@ -19,7 +19,7 @@ struct Span {
     uint32_t pitch;
     int count;
 
-    // From the last row, so that equal rows come to exactly zero.
+    // Gives an entry less that of the last row, so that equal rows come to exactly zero.
     __device__ __forceinline__ double offset(int row, uint32_t column) const {
         return double(states[size_t{rows[row]} * pitch + column]) -
                states[size_t{rows[count - 1]} * pitch + column];
@@ -33,7 +33,7 @@ __device__ __forceinline__ double inner(const double* a, const double* b, int co
     return warp_reduce(sum, Sum());
 }
 
-// Whether the rows needed turning.
+// Rotates two rows until they are orthogonal, and returns whether they needed it.
 __device__ __forceinline__ bool turn(double* a, double* b, int count, double floor) {
     const double aa = inner(a, a, count), bb = inner(b, b, count), ab = inner(a, b, count);
     if (min(aa, bb) <= floor || ab * ab <= ORTHOGONAL * aa * bb) return false;

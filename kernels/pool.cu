@@ -6,7 +6,7 @@ namespace pooling {
 
 constexpr int THREADS = 128;
 
-// Unlike `max`, it keeps a NaN.
+// Gives the larger value. Unlike `max`, it keeps a NaN.
 __device__ __forceinline__ float larger(float kept, float value) {
     return value > kept || isnan(value) ? value : kept;
 }

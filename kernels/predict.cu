@@ -13,7 +13,7 @@ constexpr float NOISE_SPAN = 20;
 // The largest of no logits. It is finite, so that zero times it is no NaN.
 constexpr float FAR_BELOW = -1e30f;
 
-// As in src/plan/reading.rs and src/backend/probing.rs.
+// These mirror their namesakes in src/plan/reading.rs and src/backend/probing.rs.
 enum class Kind : uint32_t { GIVEN, RANKED, SAMPLED };
 
 struct Query {

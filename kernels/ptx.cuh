@@ -49,7 +49,7 @@ __device__ __forceinline__ void mma_bf16(float (&d)[4], const uint32_t (&a)[4], 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// The same from f16.
+// This is mma_bf16 for f16 factors.
 __device__ __forceinline__ void mma_f16(float (&d)[4], const uint32_t (&a)[4], uint32_t b0,
                                         uint32_t b1) {
     asm volatile(
@@ -76,7 +76,7 @@ __device__ __forceinline__ void ldmatrix_x4(uint32_t (&r)[4], const void* shared
                  : "memory");
 }
 
-// The same with each matrix transposed: r[i] = Mi[2t, 2t+1][g].
+// This is ldmatrix_x4 with each matrix transposed: r[i] = Mi[2t, 2t+1][g].
 __device__ __forceinline__ void ldmatrix_x4_trans(uint32_t (&r)[4], const void* shared_row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
@@ -117,7 +117,7 @@ __device__ __forceinline__ uint32_t pack_f16(float low, float high) {
     return pair;
 }
 
-// x is the low half.
+// Unpacks two f16 values. The result's x is the low half.
 __device__ __forceinline__ float2 unpack_f16(uint32_t pair) {
     float2 values;
     asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; "

@@ -6,7 +6,7 @@
 
 constexpr int QUAD = 4;
 
-// As in src/backend/cuda/runtime/blas.rs.
+// This mirrors Element in src/backend/cuda/runtime/blas.rs.
 enum class Element : uint32_t { BF16, F16, F32 };
 
 __device__ __forceinline__ float4 splat(float x) { return make_float4(x, x, x, x); }
@@ -34,7 +34,7 @@ __device__ __forceinline__ float reduce_magnitudes(float4 a, Combine combine) {
     return combine(combine(fabsf(a.x), fabsf(a.y)), combine(fabsf(a.z), fabsf(a.w)));
 }
 
-// Between f32 and a 16-bit element type.
+// `narrow` and `widen` convert between f32 and a 16-bit element type.
 template <Element E>
 __device__ __forceinline__ uint2 narrow(float4 a) {
     if (E == Element::F16) return make_uint2(pack_f16(a.x, a.y), pack_f16(a.z, a.w));

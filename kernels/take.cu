@@ -5,12 +5,12 @@ namespace taking {
 
 constexpr int THREADS = 256;
 
-// As in src/backend/observing.rs.
+// This mirrors Move in src/backend/observing.rs.
 struct Move {
     uint32_t from, to;
 };
 
-// As in src/backend/cuda/take.rs. Strides are in elements.
+// This mirrors ForeignView in src/backend/cuda/take.rs. Strides are in elements.
 struct Foreign {
     const void* values;
     size_t batch_stride, token_stride, head_stride, column_stride;
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Move move = moves[blockIdx.x];
     const size_t starts[2] = {first.start_of(move.from), second.start_of(move.from)};
     float* to = rows + size_t{move.to} * pitch;
-    // A row of log diagonals, with an odd number of heads.
+    // A row of log diagonals is as long as the number of heads, which need not be whole quads.
     if (pitch % QUAD) {
         for (int column = threadIdx.x; column < pitch; column += blockDim.x) {
             const float value = first.at(starts[0], column);

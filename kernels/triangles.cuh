@@ -21,7 +21,7 @@ struct Wave {
     const double* entries;
     const Span* spans;
     const uint32_t* lines;
-    // Those of the wave's first layer.
+    // The measures of the wave's first layer.
     Measures* measures;
     uint32_t entries_a_layer, measures_a_layer, layers, matrices;
 
@@ -47,7 +47,8 @@ __device__ __forceinline__ void gather(const Wave& wave, int size, double* trian
         double values[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; ++i) {
-            // Outside the triangle, the nearest entry inside: a load without a branch.
+            // Outside the triangle this reads the nearest entry inside it, so the load needs no
+            // branch.
             const int row = min(first + i, size - 1);
             values[i] = entries[lines[row] + min(column, row)];
         }

@@ -25,11 +25,11 @@ struct Shape {
     window: usize,
     head_norms: bool,
     chunk_rows: usize,
-    /// Otherwise each row attends to its whole sequence.
+    /// Whether attention is causal. Otherwise each row attends to its whole sequence.
     causal: bool,
-    /// This row is all NaN.
+    /// A row whose values are all NaN.
     poisoned: Option<usize>,
-    /// This column is always zero, but its bound is too loose for f16.
+    /// A column that is always zero, but whose bound is too loose for f16.
     loose: Option<usize>,
 }
 
@@ -54,7 +54,7 @@ const SMALL: Shape = Shape {
 };
 const SINGLE: Shape = Shape { requests: 1, heads: 2, kv_heads: 1, ..SMALL };
 
-/// More heads than one thread block of a GPU rotates, at each of its head sizes.
+/// Makes a shape with more heads than one thread block of a GPU rotates at this head size.
 const fn crowded(name: &'static str, head_width: usize) -> Shape {
     let outline = Outline { tokens: 6, common: 1, variants: 1, own: 1, span_start: 0 };
     Shape { name, outline, heads: 1024 / head_width, head_width, ..SINGLE }
@@ -111,7 +111,7 @@ impl Shape {
         (self.heads + 2 * self.kv_heads) * self.head_width
     }
 
-    /// Four times the usual, for logits that are far apart.
+    /// The scale of the logits. It is four times the usual one, so that they lie far apart.
     fn scale(self) -> f32 {
         4.0 / (self.head_width as f32).sqrt()
     }

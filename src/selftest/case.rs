@@ -10,7 +10,7 @@ pub(crate) type Repeat<'a> = &'a mut dyn FnMut(Work) -> Result<()>;
 type Body<B> = dyn Fn(&B, Repeat) -> Result<f64> + Send + Sync;
 
 pub(crate) struct Case<B> {
-    /// `operation/shape`.
+    /// The case's name, in the form `operation/shape`.
     pub name: String,
     pub tolerance: f64,
     /// Makes the inputs, hands the operation to [`Repeat`], and returns the error of its output.
@@ -63,14 +63,14 @@ pub(crate) mod testing {
         assert!(failures.is_empty(), "on {}:\n{}", backend.describe(), failures.join("\n"));
     }
 
-    /// With every instruction set that this machine has.
+    /// Runs the cases on the CPU, with every instruction set that this machine has.
     pub fn on_cpu(precision: Precision, cases: &[Case<Cpu>]) {
         for isa in Isa::available() {
             assert_passes(&Cpu::with(isa, precision), cases);
         }
     }
 
-    /// A test can call this once.
+    /// Runs the cases on the simulator. A test can call this only once.
     pub fn on_simulator(precision: Precision, cases: &[Case<Cuda>]) {
         simulate(&[], || assert_passes(&Cuda::open(0, precision).unwrap(), cases))
             .assert_finished();

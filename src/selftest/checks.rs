@@ -12,10 +12,10 @@ use crate::spec::{Device, Precision};
 pub(crate) struct Check<'a> {
     /// The hardware and the precision, for people.
     pub setting: &'a str,
-    /// `device/precision/operation/shape`.
+    /// The check's name, in the form `device/precision/operation/shape`.
     pub name: &'a str,
     pub tolerance: f64,
-    /// As [`Case::body`].
+    /// Runs the check and returns its error, as [`Case::body`] does.
     pub body: &'a dyn Fn(Repeat) -> Result<f64>,
     /// Gives the device's seconds for some work.
     #[cfg_attr(not(feature = "internals"), allow(dead_code))]
@@ -33,7 +33,8 @@ pub(crate) enum Shapes {
 }
 
 impl Shapes {
-    /// A GPU gets them all, unless `GRAMLENS_SMALL_SHAPES` is set, as it is for a simulated one.
+    /// Chooses the shapes for a device. A GPU gets them all, unless `GRAMLENS_SMALL_SHAPES` is set,
+    /// as it is for a simulated one.
     fn default_for(device: &Opened) -> Self {
         let is_fast = matches!(device, Opened::Cuda(..));
         if is_fast && std::env::var_os("GRAMLENS_SMALL_SHAPES").is_none() {
@@ -53,7 +54,8 @@ pub(crate) fn time<B: Backend>(backend: &B, work: Work) -> Result<f64> {
     backend.seconds(&start, &backend.mark()?)
 }
 
-/// The reference is the backend that the others' whole passes are compared with.
+/// Hands each check of one backend to `visit`. The reference is the backend that the others' whole
+/// passes are compared with.
 fn visit_backend<B: Backend>(
     device: &str,
     is_reference: bool,
@@ -64,7 +66,7 @@ fn visit_backend<B: Backend>(
 ) -> Result<()> {
     for precision in [Precision::Exact, Precision::Fast] {
         cases.extend(rows::cases(precision).into_iter().chain(attention::cases(precision)));
-        // The statistics and the probes are the same in both.
+        // The statistics and the probes are the same in both precisions.
         if precision == Precision::Exact {
             cases.extend(
                 [
@@ -102,7 +104,7 @@ fn visit_backend<B: Backend>(
     Ok(())
 }
 
-/// On the CPU, the checks come once for each of `sets`.
+/// Hands each check of a device to `visit`. On the CPU, the checks come once for each of `sets`.
 pub(crate) fn each_check(
     device: Device,
     sets: &[Isa],

@@ -22,7 +22,7 @@ struct Shape {
     width: usize,
     lengths: &'static [u32],
     ridge: f64,
-    /// This row of the longest span is all of this value.
+    /// A row of the longest span, and the value that fills it.
     odd: Option<(usize, f32)>,
 }
 
@@ -31,7 +31,7 @@ const SMALL: Shape =
 const SHAPES: [Shape; 6] = [
     SMALL,
     Shape { name: "longer-than-wide", width: 12, lengths: &[20, 12], ..SMALL },
-    // More tokens in all than a block of `token_attention` has threads.
+    // These spans have more tokens in all than a block of `token_attention` has threads.
     Shape { name: "many-spans", width: 12, lengths: &[12; 43], ..SMALL },
     Shape { name: "ridge", width: 12, lengths: &[20], ridge: 0.01, odd: Some((3, 0.0)) },
     Shape { name: "zero-state", lengths: &[3, 7], odd: Some((5, 0.0)), ..SMALL },

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::plan::{Dimensions, Plan, Tuning, Wanted};
 use crate::sequence::Sequence;
 
-/// Uniform between −1 and 1.
+/// Gives values that are uniform between −1 and 1.
 pub(super) fn noise(rng: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| 2.0 * rng.f32() - 1.0).collect()
 }
@@ -42,7 +42,7 @@ impl Outline {
     }
 }
 
-/// Every statistic at so many layers.
+/// Asks for every statistic at `layers` layers.
 pub(crate) fn everything(layers: usize, ridge: f64) -> Wanted {
     let blocks = (0..layers).collect();
     Wanted { blocks, hidden: true, entropy: true, attention: true, ridge, ..Wanted::default() }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::plan::{Dimensions, Plan, Tuning, Wanted};
 use crate::recorder::LongRecorder;
 
-/// Of a difference, not of a ratio: both statistics are logarithms.
+/// The tolerance of a difference, not of a ratio, because both statistics are logarithms.
 const TOLERANCE: f64 = 1e-9;
 /// A pivot that the jitter shapes is 10⁻¹² of its entry, so rounding is 10⁻⁴ of it on both sides.
 const JITTER_TOLERANCE: f64 = 1e-3;
@@ -31,7 +31,7 @@ enum Twist {
     HugeFirst,
     /// The last span's last row is this many times larger.
     OwnTimes(f32),
-    /// So is a row that all spans share.
+    /// A row that all spans share is this many times larger.
     SharedTimes(f32),
     /// Each row is a third smaller than the one before, so eigenvalues lie below all the nodes.
     Fading,
@@ -52,7 +52,7 @@ struct Shape {
     ragged: bool,
     hidden: bool,
     entropy: bool,
-    /// In matrices of the first problem's size.
+    /// The memory budget, counted in matrices of the first problem's size.
     budget: usize,
     tolerance: f64,
 }

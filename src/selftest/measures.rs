@@ -20,7 +20,7 @@ const MIXED: [Outline; 6] = [
     // One variant has no spread, and neither have variants that equal the original.
     Outline { variants: 1, ..PAPER },
     Outline { own: 0, ..PAPER },
-    // More variants than tokens to choose from, so that some of them are equal.
+    // This has more variants than tokens to choose from, so that some of them are equal.
     Outline { tokens: 5, common: 2, variants: 120, own: 1, span_start: 0 },
 ];
 
@@ -79,7 +79,7 @@ fn normalize_plainly(value: f64, variants: &[f64]) -> f64 {
     (value - mean) / (squares / variants.len() as f64).sqrt()
 }
 
-/// About `missing` of the values are NaN.
+/// Checks `normalize`. About `missing` of the values are NaN.
 fn normalize<B: Measuring>(
     backend: &B,
     outlines: &[Outline],

@@ -13,7 +13,8 @@ use crate::spec::Precision;
 
 const EPSILON: f32 = 1e-5;
 
-/// For an operation and the ways in and out together. A split operand keeps 16 bits, f16 11.
+/// The tolerance for an operation together with the ways into and out of it. A split operand keeps
+/// 16 bits, and an f16 one keeps 11.
 pub(super) fn tolerance(precision: Precision) -> f64 {
     match precision {
         Precision::Exact => 3e-5,

@@ -62,7 +62,8 @@ fn error(actual: &[Outcome], expected: &[Outcome]) -> f64 {
     errors.fold(0.0, f64::max)
 }
 
-/// The tiny model, against the portable instructions. `open` gives the backend under test.
+/// Compares a pass of the tiny model with one on the portable instructions. `open` gives the
+/// backend under test.
 pub(super) fn case<B: Backend>(
     precision: Precision,
     open: impl Fn(Precision) -> Result<B> + Send + Sync + 'static,
@@ -77,7 +78,8 @@ pub(super) fn case<B: Backend>(
     })
 }
 
-/// One block of Llama-3.1-8B on 2,000 rows, against the CPU's fastest instructions.
+/// Compares one block of Llama-3.1-8B on 2,000 rows with the same on the CPU's fastest
+/// instructions.
 pub(super) fn large_case<B: Backend>(
     precision: Precision,
     open: impl Fn(Precision) -> Result<B> + Send + Sync + 'static,
@@ -105,7 +107,8 @@ mod tests {
         let right = Outcome { values: [1.0; 3], normalized: [0.5; 3], pivot: 1.0 };
         assert_eq!(error(&[right], &[right]), 0.0);
         for at in 0..3 {
-            // The wrong sign, and a spread of six variants that was divided by 5 in place of 6.
+            // The faults are the wrong sign, and a spread of six variants that was divided by 5 in
+            // place of 6.
             for (factor, precision) in [(-1.0, Precision::Fast), (0.913, Precision::Exact)] {
                 let mut wrong = right;
                 wrong.normalized[at] *= factor;

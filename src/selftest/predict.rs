@@ -11,7 +11,7 @@ use crate::checkpoint::Element;
 use crate::error::Result;
 use crate::plan::{Query, Readings};
 
-/// The token, its log-probability and the entropy, by sorting.
+/// Finds the token, its log-probability and the entropy by sorting.
 fn predict_plainly(logits: &[f64], query: &Query) -> [f64; 3] {
     let log_total = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
     let entropy = -logits.iter().map(|x| (x - log_total).exp() * (x - log_total)).sum::<f64>();
@@ -42,7 +42,8 @@ fn predict_plainly(logits: &[f64], query: &Query) -> [f64; 3] {
     [token as f64, logits[token] - log_total, entropy]
 }
 
-/// All logits are negative, so the padding's zeros would win. One row is not finite.
+/// Checks `predict`. All logits are negative, so the padding's zeros would win. One row is not
+/// finite.
 fn predict<B: Probing>(backend: &B, vocabulary: usize, repeat: Repeat) -> Result<f64> {
     const ROWS: usize = 5;
     const SEEDS: u64 = 4;

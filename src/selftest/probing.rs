@@ -22,7 +22,8 @@ pub(super) fn upload<B: Probing>(backend: &B, rows: usize, readings: Readings) -
     backend.upload(Arc::new(plan))
 }
 
-/// From the covariance of the features, where the backends take the Gram matrix of the tokens.
+/// Finds the directions from the covariance of the features, where the backends take the Gram
+/// matrix of the tokens.
 fn directions_plainly(rows: &[&[f64]]) -> Vec<f64> {
     let (count, width) = (rows.len(), rows[0].len());
     let mean = |j: usize| rows.iter().map(|row| row[j]).sum::<f64>() / count as f64;
@@ -43,7 +44,8 @@ fn directions_plainly(rows: &[&[f64]]) -> Vec<f64> {
     (0..width).rev().take(PCA_DIRECTIONS).flat_map(direction).collect()
 }
 
-/// Without a pooling it is the softmax. The first row is all NaN, and only the last span has it.
+/// Checks `pool`, with the softmax if no pooling is given. The first row is all NaN, and only the
+/// last span has it.
 fn pool<B: Probing>(
     backend: &B,
     pooling: Option<Pooling>,
@@ -88,7 +90,7 @@ fn pool<B: Probing>(
     Ok(relative_error(&widen(&backend.read(&out, len)?), &expected))
 }
 
-/// The last row has a NaN, which a ReLU must not hide.
+/// Checks `dense`. The last row has a NaN, which a ReLU must not hide.
 fn dense<B: Probing>(backend: &B, shape: [usize; 3], relu: bool, repeat: Repeat) -> Result<f64> {
     let (rng, [rows, inputs, outputs]) = (&mut Rng::with_seed(2), shape);
     let [mut input, mut centre, weights, bias] =

@@ -21,10 +21,10 @@ struct Shape {
     rows: usize,
     width: usize,
     outputs: usize,
-    /// Of the inputs.
+    /// The scale of the inputs.
     scale: f32,
     bias: bool,
-    /// The backend makes the weights.
+    /// Whether the backend makes the weights itself, from a seed.
     random: bool,
     outlier: Option<Outlier>,
 }
@@ -68,7 +68,7 @@ const SHAPES: [Shape; 11] = [
     Shape { name: "loose-weight", bias: false, outlier: Some(Outlier::Matrix(1e12)), ..ODD },
 ];
 
-/// More units than one thread block of a GPU takes.
+/// A shape with more units than one thread block of a GPU takes.
 const MANY_UNITS: Shape = Shape { name: "many-units", rows: 2, width: 16, outputs: 2112, ..ODD };
 
 /// The MLP of Llama-3.1-8B, for a batch.

@@ -15,13 +15,13 @@ use crate::plan::{Dimensions, List, Plan, Readings, Rows, Tuning, Wanted};
 
 const BATCH: usize = 2;
 const TOKENS: usize = 37;
-/// Of each batch entry. The others are padding.
+/// The real tokens of each batch entry. The others are padding.
 const REAL: std::ops::Range<usize> = 3..TOKENS;
 
 #[derive(Clone, Copy, Debug)]
 enum Layout {
     Dense,
-    /// Heads before tokens, as a part of something wider.
+    /// The axis of heads comes before that of tokens, and the tensor is a part of a wider one.
     Transposed,
     /// No two columns are neighbours, and nothing is aligned.
     Scattered,
@@ -57,14 +57,14 @@ const SHAPES: [Shape; 6] = [
     Shape { name: "head-256", heads: 1, kv_heads: 1, columns: 256, ..PLAIN },
 ];
 
-/// On the device, where all that is not a real row's value is NaN.
+/// A tensor on the device. All of its memory but the real rows' values is NaN.
 struct Tensor<B: Observing> {
     memory: B::Array<f32>,
     element: Element,
     first: usize,
     shape: [usize; 4],
     strides: [usize; 4],
-    /// `[real row][head][column]`, as they were rounded.
+    /// The values as they were rounded, laid out as `[real row][head][column]`.
     values: Vec<f64>,
 }
 

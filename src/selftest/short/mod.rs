@@ -17,7 +17,7 @@ const UNTOUCHED: Measures = Measures { hidden: 2.0, entropy: 3.0, attention: 4.0
 /// A shape on a backend.
 struct Setup<B: ShortSpans> {
     batch: B::Batch,
-    /// For each layer, on the host and on the backend.
+    /// Each layer's states, on the host and on the backend.
     states: Vec<(Vec<f32>, B::Array<f32>)>,
     measures: B::Array<Measures>,
 }

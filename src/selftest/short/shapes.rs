@@ -6,7 +6,7 @@ use crate::selftest::inputs::Outline;
 #[derive(Clone)]
 pub(super) struct Shape {
     pub name: &'static str,
-    /// A span is cut to the backend's longest short one.
+    /// The requests. A span is cut to the backend's longest short one.
     pub outlines: Vec<Outline>,
     pub width: usize,
     pub layers: usize,
@@ -37,7 +37,8 @@ pub(super) fn small() -> Shape {
         entropy: true,
         ridge: 0.0,
         matrix_budget: usize::MAX,
-        // Rounding in a few hundred rows, and eigenvalues near 10⁻¹⁶ that each add −q log q.
+        // This allows for rounding in a few hundred rows, and for eigenvalues near 10⁻¹⁶ that each
+        // add −q log q.
         tolerance: 1e-11,
     }
 }
