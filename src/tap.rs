@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::probe::Pooling;
 
-/// A request to copy some states out of a pass. It says which ones.
+/// Which states to copy out of a pass, and how to pool them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tap {
     /// The blocks whose states are copied. The list is ascending, and not empty.

@@ -16,8 +16,8 @@ use crate::error::Result;
 use crate::plan::Plan;
 use crate::plan::long::Problem;
 
-/// The number of values of t, the *nodes*, at which the integrand is computed. A problem's are
-/// evenly spaced in log t, and reach far enough for every member.
+/// The number of values of t, the *nodes*, at which the integrand is computed. A problem's nodes
+/// are evenly spaced in log t, and reach far enough for every member.
 pub(crate) const NODES: usize = 48;
 /// How far the nodes reach below log T. A smaller shift would drown in the rounding of G.
 pub(crate) const REACH_BELOW: f64 = 26.0;

@@ -57,8 +57,8 @@ impl ObserverBuilder {
         Self { has_sums: true, ..self }
     }
 
-    /// Sets the most memory that the kept rows may take on the observer's device. The default is 4
-    /// GiB. It is taken as it is needed, and reused once sequences are removed.
+    /// Sets the most memory that the kept rows may take on the observer's device. The default is
+    /// 4 GiB. Memory is taken as it is needed, and reused once sequences are removed.
     pub fn budget(self, bytes: usize) -> Self {
         Self { budget: bytes, ..self }
     }

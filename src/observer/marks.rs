@@ -80,7 +80,7 @@ impl Observed {
         Self { answer: Some(positions), ..self }
     }
 
-    /// Gives the sequence's token ids, one for each position.
+    /// Sets the sequence's token ids, one for each position.
     /// [`Statistic::PerToken`](crate::Statistic::PerToken) needs them.
     pub fn tokens(self, tokens: impl IntoIterator<Item = u32>) -> Self {
         Self { tokens: Some(tokens.into_iter().collect()), ..self }

@@ -21,8 +21,8 @@ const THREADS: usize = 128;
 /// The number of (row, head) pairs in a tile.
 pub(super) const PAIRS: usize = 64;
 
-/// The shared memory of a thread block, as `Shape` in the kernel lays it out. It is at most 97.5
-/// KiB, which every supported chip offers.
+/// The shared memory of a thread block, as `Shape` in the kernel lays it out. It is at most
+/// 97.5 KiB, which every supported chip offers.
 fn shared_bytes(width: usize, has_values: bool) -> usize {
     let keys = (8192 / width).min(64);
     (PAIRS + keys + usize::from(has_values) * keys) * (width + 8) * size_of::<u16>()

@@ -14,8 +14,8 @@ pub(super) fn gate(
     unit_scale: Option<f32>,
     output: &mut Operand,
 ) -> Result<()> {
-    // These are the coefficients of x and x³ inside the sigmoid, by (1 + tanh y) / 2 = sigmoid(2
-    // y).
+    // These are the coefficients of x and x³ inside the sigmoid. GELU's follow from
+    // (1 + tanh y) / 2 = sigmoid(2 y).
     let coefficients = match activation {
         Activation::Silu => [1.0, 0.0],
         Activation::GeluTanh => [1.0, 0.044715].map(|it| it * 2.0 * FRAC_2_PI.sqrt()),
