@@ -30,8 +30,6 @@ mod probe;
 mod python;
 mod readout;
 mod recorder;
-#[cfg(feature = "cli")]
-mod report;
 mod request;
 mod scores;
 #[cfg(any(test, feature = "cli"))]

@@ -1,6 +1,7 @@
 //! Tables of figures, which go on a page or to a terminal.
 
-use crate::report::Cell;
+use gramlens_pages::Cell;
+
 use crate::study::auroc::Estimate;
 
 type Row = Vec<Cell>;

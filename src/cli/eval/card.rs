@@ -1,8 +1,8 @@
 //! One record as the page shows it.
 
+use gramlens_pages::{Card, Piece};
 use serde::Deserialize;
 
-use crate::report::{Card, Piece};
 use crate::request::{Record, excerpt};
 use crate::study::detectors::Evaluation;
 use crate::study::labels::flag;

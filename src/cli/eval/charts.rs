@@ -1,7 +1,8 @@
 //! The page's charts.
 
+use gramlens_pages::{Chart, Line};
+
 use crate::cli::table::figure;
-use crate::report::{Chart, Line};
 use crate::study::detectors::Evaluation;
 use crate::study::metrics::Calibration;
 

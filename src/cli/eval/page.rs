@@ -1,11 +1,11 @@
 //! The report as a page.
 
 use anyhow::Result;
+use gramlens_pages::{Chart, Page};
 
 use super::spool::Spool;
 use super::{Figures, Report, card, charts, table};
 use crate::cli::table::Table;
-use crate::report::{Chart, Page};
 use crate::study::detectors::{Evaluation, Kind};
 
 const RISKIEST: usize = 20;

@@ -1,8 +1,9 @@
 //! The report's tables, and their form for a terminal.
 
+use gramlens_pages::Cell;
+
 use super::{Figures, Report};
 use crate::cli::table::{Table, figure, row};
-use crate::report::Cell;
 use crate::study::auroc::Estimate;
 use crate::study::detectors::Evaluation;
 use crate::study::guarantee::{CONFIDENCE, Guarantee};

@@ -1,6 +1,7 @@
 //! The study's charts.
 
-use crate::report::{Chart, Line};
+use gramlens_pages::{Chart, Line};
+
 use crate::study::geometry::figures::Figures;
 use crate::study::geometry::scored::Scored;
 use crate::study::geometry::{ALL, Condition, Domain, Fault, LEVELS, MAIN, STATISTICS};

@@ -1,9 +1,10 @@
 //! report.html. Its words say how to read the figures, and never what they show.
 
+use gramlens_pages::{Cell, Page};
+
 use super::charts;
 use super::tables::{best, main_figures, reported};
 use crate::cli::table::{Table, row};
-use crate::report::{Cell, Page};
 use crate::study::geometry::figures::{Figure, Figures};
 use crate::study::geometry::scored::Scored;
 use crate::study::geometry::{Condition, DOMAINS, Fault, LEVELS, STATISTICS, paper};

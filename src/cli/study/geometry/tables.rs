@@ -1,9 +1,9 @@
 //! The figures as CSV, and the main ones for a terminal.
 
 use anyhow::Result;
+use gramlens_pages::Cell;
 
 use crate::cli::table::{Table, figure, row};
-use crate::report::Cell;
 use crate::study::geometry::figures::{Figure, Figures};
 use crate::study::geometry::{Condition, MAIN, paper};
 

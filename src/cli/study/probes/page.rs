@@ -1,9 +1,10 @@
 //! report.html. Its words say how to read the figures, and never what they show.
 
+use gramlens_pages::{Chart, Line, Page};
+
 use super::Arguments;
 use super::tables::{distinct, method, metric, pivot, set, setting};
 use crate::cli::table::{Table, row};
-use crate::report::{Chart, Line, Page};
 use crate::study::probes::figures::{Figure, Figures};
 use crate::study::probes::{ANSWER_PROBE, COMBINED, HALOSCOPE, QUESTION_PROBE, SEMANTIC_ENTROPY};
 

@@ -1,10 +1,10 @@
 //! The figures as CSV, and as tables.
 
 use anyhow::Result;
+use gramlens_pages::Cell;
 
 use crate::cli::table::{Table, figure, row};
 use crate::cli::terminal::printable;
-use crate::report::Cell;
 use crate::study::auroc::Estimate;
 use crate::study::probes::figures::{Figure, Figures, Place};
 

@@ -3,16 +3,14 @@
 //! Callers give plain text, never markup. The templates escape all of it, but for what is drawn
 //! inside a chart, which plotters escapes.
 
-mod chart;
-mod draw;
-
 use minijinja::{Environment, context};
 use serde::Serialize;
 
-pub(crate) use self::chart::{Chart, Line};
+use crate::chart::Chart;
+use crate::draw;
 
 #[derive(Serialize)]
-pub(crate) struct Page {
+pub struct Page {
     title: String,
     blocks: Vec<Block>,
 }
@@ -27,12 +25,12 @@ enum Block {
     Card(Card),
 }
 
-/// Any text converts into a plain one.
+/// A cell holds one entry of a table. Any text converts into a plain cell.
 #[derive(Clone, Serialize)]
-pub(crate) struct Cell {
+pub struct Cell {
     text: String,
     is_strong: bool,
-    /// Follows the text, smaller and fainter.
+    /// The note follows the text, smaller and fainter.
     note: String,
 }
 
@@ -52,28 +50,28 @@ impl Cell {
         Self { note: note.into(), ..self }
     }
 
-    /// For a terminal.
+    /// Returns the cell as plain text, for a terminal.
     pub fn plain(&self) -> String {
         format!("{} {}", self.text, self.note).trim_end().into()
     }
 }
 
-/// One record: its texts, and named figures under them.
+/// A card shows one record: its texts, and named figures under them.
 #[derive(Serialize)]
-pub(crate) struct Card {
+pub struct Card {
     pub title: String,
     pub badge: String,
-    /// Whether the badge is bad news.
+    /// This is true if the badge is bad news.
     pub is_alarming: bool,
     pub passages: Vec<(String, Vec<Piece>)>,
     pub facts: Vec<(String, String)>,
 }
 
-/// A run of a passage's text.
+/// A piece is a run of a passage's text that has one shade.
 #[derive(Default, Serialize)]
-pub(crate) struct Piece {
+pub struct Piece {
     pub text: String,
-    /// From 0 for none to 1 for the darkest.
+    /// The shade goes from 0 for none to 1 for the darkest.
     pub shade: f64,
     pub tooltip: String,
 }
@@ -105,7 +103,7 @@ impl Page {
         self.add(Block::Table { header, rows: rows.into_iter().collect() })
     }
 
-    /// Side by side, as far as the screen allows.
+    /// Adds charts side by side, as far as the screen allows.
     pub fn charts(&mut self, charts: impl IntoIterator<Item = Chart>) -> &mut Self {
         self.add(Block::Charts(charts.into_iter().map(|chart| chart.drawing()).collect()))
     }
@@ -121,7 +119,8 @@ impl Page {
 }
 
 impl Chart {
-    /// A file of its own. It has a background, so that it reads on a page of any colour.
+    /// Renders the chart as an SVG file of its own. It has a background, so that it reads on a page
+    /// of any colour.
     pub fn svg(&self) -> String {
         render(include_str!("chart.svg"), self.drawing())
     }
@@ -140,6 +139,7 @@ fn render(template: &str, values: impl Serialize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Line;
 
     #[test]
     fn markup_stays_text_in_every_place() {

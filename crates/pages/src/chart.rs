@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-/// An x and a y. One that is not finite leaves a gap.
-pub(super) type Point = (f64, f64);
+/// A point is an x and a y. A point that is not finite leaves a gap.
+pub(crate) type Point = (f64, f64);
 
 #[derive(Clone, Default)]
-pub(crate) struct Line {
+pub struct Line {
     /// Lines without a name are not in the legend.
-    pub(super) name: String,
-    pub(super) points: Vec<Point>,
-    /// At each x, the low and the high edge.
-    pub(super) band: Vec<(f64, [f64; 2])>,
-    pub(super) marks: Vec<Point>,
-    pub(super) colour: Option<usize>,
-    pub(super) is_dashed: bool,
+    pub(crate) name: String,
+    pub(crate) points: Vec<Point>,
+    /// The band has a low and a high edge at each x.
+    pub(crate) band: Vec<(f64, [f64; 2])>,
+    pub(crate) marks: Vec<Point>,
+    pub(crate) colour: Option<usize>,
+    pub(crate) is_dashed: bool,
 }
 
 impl Line {
@@ -47,31 +47,32 @@ impl Line {
     }
 }
 
-pub(super) fn is_finite(point: &Point) -> bool {
+pub(crate) fn is_finite(point: &Point) -> bool {
     point.0.is_finite() && point.1.is_finite()
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Chart {
-    pub(super) title: String,
-    pub(super) x_label: String,
-    pub(super) y_label: String,
-    pub(super) lines: Vec<Line>,
-    /// Grey, dashed and behind the lines. An infinite x is the chart's edge.
-    pub(super) references: Vec<(String, [Point; 2])>,
+pub struct Chart {
+    pub(crate) title: String,
+    pub(crate) x_label: String,
+    pub(crate) y_label: String,
+    pub(crate) lines: Vec<Line>,
+    /// Reference lines are grey, dashed and drawn behind the others. An infinite x is the chart's
+    /// edge.
+    pub(crate) references: Vec<(String, [Point; 2])>,
     x_range: Option<Range<f64>>,
     y_range: Option<Range<f64>>,
 }
 
 impl Chart {
-    /// How many lines can differ by colour alone.
-    pub const COLOURS: usize = super::draw::PALETTE.len();
+    /// This many lines can be told apart by colour alone.
+    pub const COLOURS: usize = crate::draw::PALETTE.len();
 
     pub fn new(title: impl Into<String>, x: impl Into<String>, y: impl Into<String>) -> Self {
         Self { title: title.into(), x_label: x.into(), y_label: y.into(), ..Self::default() }
     }
 
-    /// The outline of each group's histogram, over the same bins and as shares of the group.
+    /// Draws the outline of each group's histogram, over the same bins and as shares of the group.
     pub fn distributions(
         title: impl Into<String>,
         x: impl Into<String>,
@@ -96,18 +97,18 @@ impl Chart {
         self
     }
 
-    /// A straight line to compare with.
+    /// Adds a straight line to compare the others with.
     pub fn reference(mut self, name: impl Into<String>, ends: [Point; 2]) -> Self {
         self.references.push((name.into(), ends));
         self
     }
 
-    /// A reference across the whole chart.
+    /// Adds a horizontal reference line across the whole chart.
     pub fn level(self, name: impl Into<String>, y: f64) -> Self {
         self.reference(name, [(f64::NEG_INFINITY, y), (f64::INFINITY, y)])
     }
 
-    /// Without a range, an axis covers what is drawn.
+    /// Fixes the range of the x axis. Without a range, an axis covers what is drawn.
     pub fn x_range(self, range: Range<f64>) -> Self {
         Self { x_range: Some(range), ..self }
     }
@@ -120,7 +121,7 @@ impl Chart {
         self.lines.iter().flat_map(Line::extent).chain(self.references.iter().flat_map(|it| it.1))
     }
 
-    pub(super) fn ranges(&self) -> [Range<f64>; 2] {
+    pub(crate) fn ranges(&self) -> [Range<f64>; 2] {
         let x = self.x_range.clone().unwrap_or_else(|| covering(self.extent().map(|it| it.0)));
         let y = self.y_range.clone().unwrap_or_else(|| covering(self.extent().map(|it| it.1)));
         // The margin keeps a line that runs along an edge clear of the axis.
@@ -128,13 +129,14 @@ impl Chart {
         [x, y.start - margin..y.end + margin]
     }
 
-    /// Whether x counts something, such as layers, so that a tick between two numbers is nonsense.
-    pub(super) fn has_whole_x(&self) -> bool {
+    /// Tells whether x counts something, such as layers, so that a tick between two numbers is
+    /// nonsense.
+    pub(crate) fn has_whole_x(&self) -> bool {
         self.x_range.is_none() && self.extent().all(|(x, _)| x == x.round())
     }
 }
 
-/// The range of the finite values, widened if it is too narrow to have ticks.
+/// Returns the range of the finite values, widened if it is too narrow to have ticks.
 fn covering(values: impl Iterator<Item = f64>) -> Range<f64> {
     let values = values.filter(|value| value.is_finite()).map(|value| value.clamp(-1e100, 1e100));
     let ends = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));

@@ -6,10 +6,11 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart::{Chart, Point, is_finite};
+use crate::chart::{Chart, Point, is_finite};
 
-/// After Okabe and Ito's colours for colour-blind readers, moved to show on white and on black.
-pub(super) const PALETTE: [RGBColor; 6] = [
+/// These are Okabe and Ito's colours for colour-blind readers, adjusted to show on white and on
+/// black.
+pub(crate) const PALETTE: [RGBColor; 6] = [
     RGBColor(0x1f, 0x77, 0xc8),
     RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0x00, 0x9e, 0x73),
@@ -17,7 +18,7 @@ pub(super) const PALETTE: [RGBColor; 6] = [
     RGBColor(0xdb, 0xa5, 0x00),
     RGBColor(0x56, 0xb4, 0xe9),
 ];
-/// Becomes the colour of the text around the chart.
+/// This colour is replaced by that of the text around the chart.
 const INK: RGBColor = BLACK;
 
 // plotters rounds to whole units, so four of them make about a pixel on the screen.
@@ -32,11 +33,11 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn Error>>;
 
 #[derive(serde::Serialize)]
-pub(super) struct Drawing {
+pub(crate) struct Drawing {
     title: String,
     width: i32,
     height: i32,
-    /// The only markup that the templates take as it is.
+    /// This is the only markup that the templates take as it is.
     elements: String,
 }
 
@@ -80,7 +81,7 @@ fn tick(value: f64) -> String {
 }
 
 impl Chart {
-    pub(super) fn drawing(&self) -> Drawing {
+    pub(crate) fn drawing(&self) -> Drawing {
         let legend = self.legend();
         let height = legend.last().map_or(PLOT_HEIGHT, |(_, _, at)| at.1 + LEGEND_ROW / 2);
         let mut svg = String::new();
@@ -100,7 +101,8 @@ impl Chart {
         })
     }
 
-    /// Each name and where it starts, in rows under the plot. There is no font to measure with.
+    /// Lays out the legend in rows under the plot, and returns each name with its position. Widths
+    /// are estimated, as there is no font to measure with.
     fn legend(&self) -> Vec<(&str, Pen, (i32, i32))> {
         let references = self.references.iter().map(|it| (&it.0, Pen::of_references()));
         let entries = self.lines.iter().map(|line| &line.name).zip(self.pens()).chain(references);
@@ -183,10 +185,10 @@ impl Chart {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Line;
     use super::*;
+    use crate::Line;
 
-    /// How many strokes have the first line's colour.
+    /// Counts the strokes that have the first line's colour.
     fn strokes(ys: &[f64]) -> usize {
         let line = Line::new("", (0..).map(f64::from).zip(ys.iter().copied()));
         Chart::new("", "", "").line(line).drawing().elements.matches("#1F77C8").count()
