@@ -1,8 +1,7 @@
 //! Tables of figures, which go on a page or to a terminal.
 
+use gramlens_fit::auroc::Estimate;
 use gramlens_pages::Cell;
-
-use crate::study::auroc::Estimate;
 
 type Row = Vec<Cell>;
 

@@ -177,6 +177,7 @@ impl Plan {
         };
         let network = wanted.probe.as_ref().map(|probe| &probe.settings().network);
         let encoder = network.filter(|_| !probed.is_empty()).and_then(|it| it.encoder());
+        let encoder = encoder.map(Description::from);
         let (tapped, tapped_vectors) = match wanted.tap.as_ref().and_then(|tap| tap.pooling) {
             Some(pooling) => {
                 let (each, count) = (pooling.vectors() as u32, tapped.len() as u32);

@@ -1,8 +1,8 @@
 //! A trained probe as plain data, and its file. docs/probe-file.md defines the format.
 
 mod combination;
+mod encoder;
 mod file;
-mod network;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use combination::*;
-pub(crate) use network::*;
+pub(crate) use gramlens_probe::*;
 pub(crate) use settings::*;
 
 use crate::error::{Error, Result};

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Combination, Network};
+use super::{Calibration, Combination, Network};
 use crate::request::Opening;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,24 +51,6 @@ pub(crate) enum ProbeSpan {
     Question,
     /// From there on into the response's text.
     Answer,
-}
-
-/// The risk is the logistic function of `slope * logit + intercept`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Calibration {
-    pub slope: f64,
-    pub intercept: f64,
-}
-
-impl Calibration {
-    pub fn logit(self, logit: f64) -> f64 {
-        self.slope * logit + self.intercept
-    }
-
-    /// `added` is what the terms of a [`Combination`] come to.
-    pub fn risk(self, logit: f64, added: f64) -> f64 {
-        1.0 / (1.0 + (-self.logit(logit) - added).exp())
-    }
 }
 
 impl Settings {

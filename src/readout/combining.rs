@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::error::{Error, Result};
-use crate::probe::{Combination, Part, Probe, Score};
+use crate::probe::{Combination, Measure, Part, Probe, Score};
 use crate::scores::{Normalized, Scores, Series};
 use crate::spec::{Span, Spec};
 use crate::statistic::Statistic;
@@ -41,7 +41,7 @@ impl Spec {
             layers.extend(self.resolve_layers(blocks)?);
         }
         let statistics =
-            terms.iter().map(|term| term.score.statistic()).chain(self.statistics.clone());
+            terms.iter().map(|term| Statistic::of(term.score)).chain(self.statistics.clone());
         Ok(Self { perturb: *perturb, ..self.clone().statistics(statistics).layers(layers) })
     }
 }
@@ -51,9 +51,9 @@ impl Scores {
     pub(crate) fn value(&self, score: Score, block: Option<usize>) -> Option<f64> {
         let at_block = |values: &[Option<f64>]| values[self.layers.binary_search(&block?).ok()?];
         match score {
-            Score::Raw(statistic) => at_block(self.values(statistic)?),
-            Score::Normalized(Statistic::LogProb) => self.normalized_log_prob(),
-            Score::Normalized(statistic) => at_block(self.normalized(statistic)?),
+            Score::Raw(_) => at_block(self.values(Statistic::of(score))?),
+            Score::Normalized(Measure::LogProb) => self.normalized_log_prob(),
+            Score::Normalized(_) => at_block(self.normalized(Statistic::of(score))?),
             Score::LogProb { of_answer, part } => {
                 let it = if of_answer { self.answer_log_prob() } else { self.log_prob() }?;
                 match part {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::backend::{Dense, Memory, Pool, Probing, Queue, States};
 use crate::block::{Activations, Axis, Block, Loader, Source};
+use crate::checkpoint::Description;
 use crate::checkpoint::{Element, Tensor};
 use crate::error::Result;
 use crate::probe::{Contents, Pooling, Probe, Stack};
@@ -88,7 +89,7 @@ impl<B: Probing> LoadedProbe<B> {
             let load = |at| load_layer(&exact, contents, &stack, at, stacks.is_empty() && at == 0);
             stacks.push((0..stack.widths.len() - 1).map(load).collect::<Result<_>>()?);
         }
-        let blocks = settings.network.encoder().map(|description| {
+        let blocks = settings.network.encoder().map(Description::from).map(|description| {
             let (tensors, element) = (Some(&**contents as &dyn Source), Element::F32);
             Loader { backend: &exact, description: &description, tensors, element }.blocks()
         });

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use gramlens_fit::routing::Route;
+
 use crate::error::{Error, Result};
 use crate::request::{Record, excerpt};
 
@@ -15,6 +17,21 @@ pub(crate) fn flag(record: &Record, key: &str) -> Result<Option<bool>> {
         "false" | "0" | "0.0" => Ok(Some(false)),
         _ => Err(Error::Request(format!(
             "{key:?} must be true, false, 1 or 0, not {}",
+            excerpt(json)
+        ))),
+    }
+}
+
+/// `None` for a record that was not routed.
+pub(crate) fn answered_by(record: &Record) -> Result<Option<Route>> {
+    let Some(json) = record.get("answered_by") else { return Ok(None) };
+    match json.trim_matches('"').trim().to_lowercase().as_str() {
+        "" => Ok(None),
+        "model" => Ok(Some(Route::Model)),
+        "fallback" => Ok(Some(Route::Fallback)),
+        "none" => Ok(Some(Route::Nobody)),
+        _ => Err(Error::Request(format!(
+            r#""answered_by" must be "model", "fallback" or "none", not {}"#,
             excerpt(json)
         ))),
     }

@@ -1,10 +1,10 @@
 //! One record as the page shows it.
 
+use gramlens_fit::detectors::Evaluation;
 use gramlens_pages::{Card, Piece};
 use serde::Deserialize;
 
 use crate::request::{Record, excerpt};
-use crate::study::detectors::Evaluation;
 use crate::study::labels::flag;
 
 const MOST_CHARACTERS: usize = 2000;

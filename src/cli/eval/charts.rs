@@ -1,10 +1,10 @@
 //! The page's charts.
 
+use gramlens_fit::detectors::Evaluation;
+use gramlens_fit::metrics::Calibration;
 use gramlens_pages::{Chart, Line};
 
 use crate::cli::table::figure;
-use crate::study::detectors::Evaluation;
-use crate::study::metrics::Calibration;
 
 const DIAGONAL: [(f64, f64); 2] = [(0.0, 0.0), (1.0, 1.0)];
 

@@ -1,12 +1,12 @@
 //! The report for programs. A figure that does not exist is null.
 
+use gramlens_fit::auroc::Estimate;
+use gramlens_fit::detectors::Evaluation;
+use gramlens_fit::guarantee::{CONFIDENCE, Guarantee};
+use gramlens_fit::metrics::{Accepted, Threshold};
 use serde_json::{Value, json};
 
 use super::{Figures, Report};
-use crate::study::auroc::Estimate;
-use crate::study::detectors::Evaluation;
-use crate::study::guarantee::{CONFIDENCE, Guarantee};
-use crate::study::metrics::{Accepted, Threshold};
 
 /// Adds each figure as a plain number, and its interval under the same key with `_interval`.
 fn with<const N: usize>(mut object: Value, figures: [(&str, Estimate); N]) -> Value {

@@ -12,17 +12,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use gramlens_fit::auroc::{Estimate, Questions};
+use gramlens_fit::detectors::{Evaluation, Kind};
+use gramlens_fit::guarantee::Guarantee;
+use gramlens_fit::routing::Routing;
 
 use self::read::{Labelled, Records};
 use self::spool::Spool;
 use super::input::Input;
 use super::whole_file::WholeFile;
 use super::{SUCCESS, terminal};
-use crate::study::auroc::{Estimate, Questions};
-use crate::study::detectors::{Evaluation, Kind};
-use crate::study::guarantee::Guarantee;
 use crate::study::labels::LeftOut;
-use crate::study::routing::Routing;
 use crate::warning::Warning;
 
 /// With fewer answers of one class, resampling understates the uncertainty.
@@ -153,7 +153,7 @@ fn judge_detectors(labelled: Labelled, left_out: LeftOut, arguments: &Arguments)
 
     let (mut detectors, mut warnings) = (Vec::new(), Vec::new());
     for column in columns {
-        let (name, having) = (column.detector.name, column.len());
+        let (name, having) = (column.detector.name, column.count());
         let Some(it) = column.evaluate(&answers, &arguments.coverage, arguments.accuracy) else {
             let message = format!(
                 "{name} is not evaluated: of the {having} records that have it, too few questions \

@@ -1,12 +1,12 @@
 //! The report as a page.
 
 use anyhow::Result;
+use gramlens_fit::detectors::{Evaluation, Kind};
 use gramlens_pages::{Chart, Page};
 
 use super::spool::Spool;
 use super::{Figures, Report, card, charts, table};
 use crate::cli::table::Table;
-use crate::study::detectors::{Evaluation, Kind};
 
 const RISKIEST: usize = 20;
 

@@ -1,21 +1,21 @@
 //! Keeps of each record only its label, its question and its numbers.
 
 use anyhow::{Context, Result, bail};
+use gramlens_fit::auroc::Questions;
+use gramlens_fit::detectors::Column;
+use gramlens_fit::metrics::Answers;
+use gramlens_fit::routing::Route;
 
 use super::spool::Spool;
 use crate::cli::input::{Entry, Input};
 use crate::error::Error;
-use crate::generation::AnsweredBy;
-use crate::study::auroc::Questions;
-use crate::study::detectors::{Column, DETECTORS};
-use crate::study::labels::{LeftOut, flag, group};
-use crate::study::metrics::Answers;
-use crate::study::routing::answered_by;
+use crate::study::columns::Columns;
+use crate::study::labels::{LeftOut, answered_by, flag, group};
 
 pub(super) enum Records {
     Labelled(Labelled),
     /// Who answered each, and whether rightly.
-    Routed(Vec<(AnsweredBy, Option<bool>)>, Questions),
+    Routed(Vec<(Route, Option<bool>)>, Questions),
 }
 
 pub(super) struct Labelled {
@@ -35,10 +35,10 @@ enum Question {
 struct Reader {
     left_out: LeftOut,
     is_routed: bool,
-    routed: Vec<((AnsweredBy, Option<bool>), Question)>,
+    routed: Vec<((Route, Option<bool>), Question)>,
     /// Whether each is wrong.
     labelled: Vec<(bool, Question)>,
-    columns: Vec<Column>,
+    columns: Columns,
 }
 
 impl Reader {
@@ -47,7 +47,7 @@ impl Reader {
         let answered_by = answered_by(record)?;
         self.is_routed |= answered_by.is_some();
         // A question that went unanswered lowers the coverage, whatever the cause.
-        let is_unanswered = answered_by == Some(AnsweredBy::Nobody);
+        let is_unanswered = answered_by == Some(Route::Nobody);
         let has_error = record.get("error").is_some_and(|json| !matches!(json, r#""""# | "false"));
         if has_error && !is_unanswered {
             self.left_out.add("error");
@@ -66,7 +66,7 @@ impl Reader {
             self.routed.push(((answered_by, correct), question()));
         } else if let Some(correct) = correct {
             let index = self.labelled.len();
-            self.columns.iter_mut().try_for_each(|column| column.add(index, record))?;
+            self.columns.add(index, record)?;
             self.labelled.push((!correct, question()));
         }
         Ok(())
@@ -81,8 +81,7 @@ fn by_question<T>(records: Vec<(T, Question)>) -> (Vec<T>, Questions) {
 /// At least one record, and the count of those that were left out. The labelled ones also go to
 /// `spool`.
 pub(super) fn all(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(Records, LeftOut)> {
-    let columns = DETECTORS.iter().map(Column::new).collect();
-    let mut reader = Reader { columns, ..Reader::default() };
+    let mut reader = Reader::default();
     while let Some(entry) = input.next_entry()? {
         let count = reader.labelled.len();
         reader.add(&entry).with_context(|| format!("line {}", entry.line))?;
@@ -90,7 +89,7 @@ pub(super) fn all(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(Re
             spool.add(&entry)?;
         }
     }
-    let Reader { mut left_out, is_routed, routed, mut labelled, mut columns } = reader;
+    let Reader { mut left_out, is_routed, routed, mut labelled, columns } = reader;
     if is_routed {
         labelled.drain(..).for_each(|_| left_out.add("not_routed"));
     }
@@ -107,7 +106,7 @@ pub(super) fn all(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(Re
              `gramlens label` adds, no \"error\", and a question that the probe was not trained on"
         );
     }
-    columns.retain(|column| column.len() > 0);
+    let columns = columns.finish();
     let (wrong, questions) = by_question(labelled);
     Ok((Records::Labelled(Labelled { answers: Answers { wrong, questions }, columns }), left_out))
 }

@@ -1,14 +1,14 @@
 //! The report's tables, and their form for a terminal.
 
+use gramlens_fit::auroc::Estimate;
+use gramlens_fit::detectors::Evaluation;
+use gramlens_fit::guarantee::{CONFIDENCE, Guarantee};
+use gramlens_fit::metrics::{Accepted, Calibration};
+use gramlens_fit::routing::Routing;
 use gramlens_pages::Cell;
 
 use super::{Figures, Report};
 use crate::cli::table::{Table, figure, row};
-use crate::study::auroc::Estimate;
-use crate::study::detectors::Evaluation;
-use crate::study::guarantee::{CONFIDENCE, Guarantee};
-use crate::study::metrics::{Accepted, Calibration};
-use crate::study::routing::Routing;
 
 pub(super) const HELD_OUT: &str = "AUROC and AURAC are of layers chosen on other questions. The \
                                    best layer's own AUROC flatters it.";

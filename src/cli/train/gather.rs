@@ -3,6 +3,7 @@
 use std::vec;
 
 use anyhow::{Context, Result, bail, ensure};
+use gramlens_fit::train::{Collector, MEMORY_BUDGET, States, Table};
 use rayon::prelude::*;
 
 use super::options::ProbeArguments;
@@ -13,13 +14,13 @@ use crate::cli::states::StatesFile;
 use crate::cli::terminal::Counter;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::probe::{Identity, Network, Pooling, Score};
+use crate::probe::{Identity, Network, Pooling};
 use crate::request::Request;
 use crate::scores::Scores;
 use crate::spec::Spec;
-use crate::statistic::Perturb;
+use crate::statistic::{Perturb, Statistic};
+use crate::study::inputs::{pool, row};
 use crate::study::responder::Responder;
-use crate::study::train::{Collector, MEMORY_BUDGET, States, Table, pool};
 use crate::tap::{Tap, TapSpan};
 
 /// So many records are tokenized, or pooled on the host, at a time.
@@ -75,7 +76,7 @@ pub(super) fn from_model(
     let blocks = if options.reads_states() { options.blocks(all)? } else { vec![0] };
     let span = TapSpan::Probed { reach: options.reach(), most: network.tokens() };
     let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling() });
-    let statistics = options.scores().into_iter().map(Score::statistic);
+    let statistics = options.scores().into_iter().map(Statistic::of);
     let spec = Spec { tap, perturb, ..Spec::default().statistics(statistics) };
     let requests: Vec<Request> =
         records.labelled.iter().flat_map(|it| it.request.clone()).collect();
@@ -90,7 +91,7 @@ pub(super) fn from_model(
     let mut take = |results: Vec<Result<Scores, Error>>| -> Result<()> {
         counter.add(results.len());
         for scores in results {
-            let row = scores.as_ref().map(|scores| table.row(scores)).unwrap_or_default();
+            let row = scores.as_ref().map(|scores| row(&table, scores)).unwrap_or_default();
             if gatherer.take(scores.map(values))? {
                 table.push(row);
             }

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
+use gramlens_fit::train::{self, Examples, LEAST_QUESTIONS};
 use serde_json::json;
 
 use self::options::ProbeArguments;
@@ -26,7 +27,6 @@ use super::whole_file::WholeFile;
 use super::{SUCCESS, Usage, terminal};
 use crate::probe::{Combination, Probe, Score, Settings, Site, Term};
 use crate::request::Request;
-use crate::study::train::{self, Examples, LEAST_QUESTIONS};
 
 /// Between two lines of progress.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);

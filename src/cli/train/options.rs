@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use gramlens_fit::train::STATELESS;
 
 use crate::cli::arguments::one_of;
 use crate::cli::{Usage, terminal};
@@ -9,7 +10,6 @@ use crate::probe::{
     DEFAULT_BLOCKS, DEFAULT_HIDDEN_LAYERS, DEFAULT_POOLING, DEFAULT_WIDTH, Network, Pooling,
     ProbeSpan, Score,
 };
-use crate::study::train::STATELESS;
 
 const POOLINGS: [(&str, Pooling); 4] = [
     ("last", Pooling::Last),

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 use anyhow::{Result, anyhow, ensure};
+use gramlens_fit::auroc::Questions;
+use gramlens_fit::train::check_labels;
 
 use crate::cli::input::{Entry, Input};
 use crate::cli::terminal;
 use crate::error::Error;
 use crate::request::{Body, Opening, Request};
-use crate::study::auroc::Questions;
 use crate::study::labels::{LeftOut, flag, group};
-use crate::study::train::check_labels;
 
 /// What a record must have beside its label.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use gramlens_fit::train::{Examples, Trained};
 use serde::Serialize;
 
 use crate::probe::{Network, ProbeSpan, Settings, Term};
 use crate::study::labels::LeftOut;
-use crate::study::train::{Examples, Trained};
 
 /// With fewer held-out answers of one kind, even the interval is uncertain.
 const FEW: usize = 10;

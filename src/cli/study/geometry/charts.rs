@@ -1,10 +1,9 @@
 //! The study's charts.
 
+use gramlens_fit::geometry::figures::Figures;
+use gramlens_fit::geometry::scored::Scored;
+use gramlens_fit::geometry::{ALL, Condition, Domain, Fault, LEVELS, MAIN, STATISTICS};
 use gramlens_pages::{Chart, Line};
-
-use crate::study::geometry::figures::Figures;
-use crate::study::geometry::scored::Scored;
-use crate::study::geometry::{ALL, Condition, Domain, Fault, LEVELS, MAIN, STATISTICS};
 
 const STANDARD_UNITS: &str = "deviations of the right responses";
 const VARIANT_UNITS: &str = "deviations of the variants";

@@ -11,6 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use gramlens_fit::geometry::ALL;
+use gramlens_fit::geometry::cases::{Case, cases};
+use gramlens_fit::geometry::figures::Figures;
+use gramlens_fit::geometry::scored::Scored;
 use serde_json::json;
 
 use super::{make_folder, write};
@@ -22,10 +26,7 @@ use crate::engine::Engine;
 use crate::request::Request;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
-use crate::study::geometry::ALL;
-use crate::study::geometry::cases::{Case, cases};
-use crate::study::geometry::figures::Figures;
-use crate::study::geometry::scored::{Reader, Scored};
+use crate::study::geometry::Reader;
 
 /// Measure which faults of a response the geometric statistics detect
 #[derive(clap::Args)]
@@ -101,7 +102,7 @@ fn write_requests(path: &Path, cases: &[Case]) -> Result<Input> {
 }
 
 fn read_scores(path: &Path) -> Result<Scored> {
-    let (mut input, mut reader) = (Input::open(Some(path))?, Reader::new());
+    let (mut input, mut reader) = (Input::open(Some(path))?, Reader::default());
     while let Some(Entry { line, record, fault, .. }) = input.next_entry()? {
         let added = fault.map_or_else(|| reader.add(&record), Err);
         added.with_context(|| format!("{}, line {line}", path.display()))?;

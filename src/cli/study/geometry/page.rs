@@ -1,13 +1,13 @@
 //! report.html. Its words say how to read the figures, and never what they show.
 
+use gramlens_fit::geometry::figures::{Figure, Figures};
+use gramlens_fit::geometry::scored::Scored;
+use gramlens_fit::geometry::{Condition, DOMAINS, Fault, LEVELS, STATISTICS, paper};
 use gramlens_pages::{Cell, Page};
 
 use super::charts;
 use super::tables::{best, main_figures, reported};
 use crate::cli::table::{Table, row};
-use crate::study::geometry::figures::{Figure, Figures};
-use crate::study::geometry::scored::Scored;
-use crate::study::geometry::{Condition, DOMAINS, Fault, LEVELS, STATISTICS, paper};
 
 const CONTROLS: [&str; 3] = ["length", "log_prob.mean", "log_prob.answer_mean"];
 

@@ -1,11 +1,11 @@
 //! The figures as CSV, and the main ones for a terminal.
 
 use anyhow::Result;
+use gramlens_fit::geometry::figures::{Figure, Figures};
+use gramlens_fit::geometry::{Condition, MAIN, paper};
 use gramlens_pages::Cell;
 
 use crate::cli::table::{Table, figure, row};
-use crate::study::geometry::figures::{Figure, Figures};
-use crate::study::geometry::{Condition, MAIN, paper};
 
 /// Each row starts with its figure's labels.
 fn csv<const N: usize>(

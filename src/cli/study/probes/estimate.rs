@@ -3,18 +3,18 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gramlens_fit::probes::cost::{ModelSize, Tokens};
 use indicatif::{DecimalBytes, HumanDuration};
 
 use super::extract;
 use super::sampling::SAMPLES;
 use super::sets::Set;
-use crate::checkpoint::Description;
 use crate::engine::Engine;
 use crate::generation::Generation;
 use crate::plan::batching::rows_of;
 use crate::request::Request;
 use crate::sequence::Sequence;
-use crate::study::probes::cost::Tokens;
+use crate::study::inputs::model_size;
 use crate::tap::Tapped;
 
 /// So many questions of each set are answered and timed.
@@ -30,10 +30,10 @@ const RECORD_BYTES: f64 = 1500.0;
 pub(super) fn sentence(
     engine: &Engine,
     sets: &[Set],
-    fallback: Option<&Description>,
-    others: &[Description],
+    fallback: Option<&ModelSize>,
+    others: &[ModelSize],
 ) -> Result<String> {
-    let (model, spec) = (&engine.description, extract::spec(engine));
+    let (model, spec) = (&model_size(&engine.description), extract::spec(engine));
     let [mut flops, mut floats, mut records, mut fitting, mut timed, mut seconds] = [0.0; 6];
     for (at, set) in sets.iter().enumerate() {
         let some = set.questions.iter().step_by(set.questions.len().div_ceil(TRIED)).cloned();
@@ -47,7 +47,7 @@ pub(super) fn sentence(
         let tapped: Vec<_> = scored.into_iter().flatten().flat_map(|it| it.states).collect();
         let whole = |it: &Tapped| Sequence { tokens: it.tokens.clone(), span: 0..it.tokens.len() };
         let rows = rows_of(&Vec::from_iter(tapped.iter().map(whole)));
-        timed += rows as f64 * model.row_flops(model.blocks.len());
+        timed += rows as f64 * model.row_flops;
 
         let [all, held] =
             [set.questions.len(), set.held_out].map(|it| it as f64 / tapped.len() as f64);
@@ -61,10 +61,10 @@ pub(super) fn sentence(
             for (model, count) in [(model, all)].into_iter().chain(others) {
                 let span = if at == 0 { tokens.question.len() + tokens.response.len() } else { 0 };
                 flops += 2.0 * count * tokens.generation(model);
-                floats += count * ((2 * model.blocks.len() + span) * model.width) as f64;
+                floats += count * ((2 * model.blocks + span) * model.width) as f64;
             }
         }
-        let numbers = (set.questions.len() * model.blocks.len() * model.width) as f64;
+        let numbers = (set.questions.len() * model.blocks * model.width) as f64;
         fitting += numbers * (FITTING + if at == 0 { ABLATING } else { 0.0 });
     }
     let time = |seconds| HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default());

@@ -1,6 +1,9 @@
 //! One pass over a model's answers, which gives all that any experiment reads of them.
 
 use anyhow::{Context, Result, bail};
+use gramlens_fit::probes::cost::Tokens;
+use gramlens_fit::probes::data::{Answer, Gatherer, fixed_block};
+use gramlens_fit::train::Table;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -16,10 +19,10 @@ use crate::request::Request;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
 use crate::spec::{Device, Spec};
+use crate::statistic::Statistic;
+use crate::study::inputs::{model_size, row};
 use crate::study::labels::group;
-use crate::study::probes::cost::Tokens;
-use crate::study::probes::data::{Answer, Gatherer, fixed_block};
-use crate::study::train::Table;
+use crate::study::matching::normalized;
 use crate::tap::{Tap, TapSpan, Tapped};
 
 /// A piece of work ends when its questions and responses have so many bytes: about one batch.
@@ -55,7 +58,7 @@ pub(super) fn last_states(blocks: Vec<usize>, reach: Option<f64>) -> Spec {
 pub(super) fn spec(engine: &Engine) -> Spec {
     let span = TapSpan::Probed { reach: Some(1.0), most: usize::MAX };
     let tap = Tap { blocks: (0..engine.layer_count()).collect(), span, pooling: None };
-    Spec { tap: Some(tap), ..Spec::default().statistics(Score::all().map(Score::statistic)) }
+    Spec { tap: Some(tap), ..Spec::default().statistics(Score::all().map(Statistic::of)) }
 }
 
 /// A request's own failure is a result. Any other stops the run, so that it is not kept.
@@ -89,7 +92,7 @@ fn states(
     };
     values.extend(at_each_layer(all, all.vectors.len() - 1));
     if has_span {
-        values.extend(all.vectors(fixed_block(&engine.description)).flatten());
+        values.extend(all.vectors(fixed_block(&model_size(&engine.description))).flatten());
     }
     match values.iter().all(|value| value.is_finite()) {
         true => Ok(values),
@@ -113,7 +116,7 @@ fn pass(engine: &Engine, requests: &[Request], table: &Table, has_span: bool) ->
             let (total, variant_rows) = (scores.token_count, rows - scores.token_count);
             let tokens = Tokens { variants, variant_rows, ..Tokens::new(&tapped.marks, total) };
             values.extend(&states);
-            Ok(Extracted { tokens, row: table.row(&scores), floats: states.len() })
+            Ok(Extracted { tokens, row: row(table, &scores), floats: states.len() })
         });
         all.push(outcome(extracted)?);
         Ok(())
@@ -162,7 +165,7 @@ pub(super) fn extract(
             let answer = Answer {
                 set,
                 number,
-                question: request.question_text().unwrap_or_default(),
+                question: normalized(&request.question_text().unwrap_or_default()),
                 names: [group(&written.record).unwrap_or_default(), request.question_hash()],
                 wrong: written.wrong == Some(true),
                 digest: digest((&identity, written.digest)),

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail};
+use gramlens_fit::probes::comparison::Second;
+use gramlens_fit::probes::cost::Tokens;
 
 use super::kept::Kept;
 use super::sampling::on_threads;
 use super::sets::Written;
 use crate::engine::Engine;
+use crate::study::inputs::model_size;
 use crate::study::judge::{Against, Case, Judge, Label};
-use crate::study::probes::comparison::Second;
-use crate::study::probes::cost::Tokens;
 use crate::study::responder::Responder;
 
 /// By each question's number, those that have a label.
@@ -22,7 +23,8 @@ pub(super) fn local(engine: &Engine, written: &[Written]) -> Result<Seconds> {
     for (number, it) in written.iter().enumerate() {
         let Some(wrong) = it.wrong else { continue };
         let flops = engine.encoder.whole(&it.record.exchange()?).map(|whole| {
-            Tokens::new(&whole.marks, whole.tokens.len()).generation(&engine.description)
+            Tokens::new(&whole.marks, whole.tokens.len())
+                .generation(&model_size(&engine.description))
         });
         seconds.extend(flops.ok().map(|flops| (number, Second { wrong, flops })));
     }

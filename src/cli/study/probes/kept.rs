@@ -6,6 +6,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use gramlens_fit::probes::Memory;
+use gramlens_fit::probes::learner::Fit;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,8 +15,6 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::cli::whole_file::WholeFile;
-use crate::study::probes::Memory;
-use crate::study::probes::learner::Fit;
 
 /// Raise it when a piece would come out otherwise, so that the old ones are not found.
 const VERSION: u64 = 1;

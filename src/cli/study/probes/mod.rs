@@ -15,6 +15,11 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use gramlens_fit::probes::Study;
+use gramlens_fit::probes::ablations::Ablations;
+use gramlens_fit::probes::comparison::{Methods, Sampled};
+use gramlens_fit::probes::data::{Data, Gatherer};
+use gramlens_fit::probes::figures::{Figures, Place};
 
 use self::kept::Kept;
 pub(super) use self::options::Arguments;
@@ -25,12 +30,8 @@ use crate::cli::generate::Answering;
 use crate::cli::whole_file::WholeFile;
 use crate::cli::{FAILURE, SUCCESS, terminal};
 use crate::engine::{Engine, EngineBuilder};
+use crate::study::inputs::{model_size, pool};
 use crate::study::judge::Judge;
-use crate::study::probes::Study;
-use crate::study::probes::ablations::Ablations;
-use crate::study::probes::comparison::{Methods, Sampled};
-use crate::study::probes::data::{Data, Gatherer};
-use crate::study::probes::figures::{Figures, Place};
 use crate::study::responder::Responder;
 
 const OUTPUTS: [&str; 2] = ["results.csv", "report.html"];
@@ -189,7 +190,8 @@ impl Run<'_> {
 
     /// All that needs this model, which is then freed.
     fn read_first_model(&mut self, engine: Engine) -> Result<(Data, Vec<Vec<Sampled>>)> {
-        let (mut gatherer, model) = (Gatherer::new(&engine.description), self.answering(engine));
+        let (mut gatherer, model) =
+            (Gatherer::new(model_size(&engine.description), pool), self.answering(engine));
         for (at, set) in self.sets.iter().enumerate() {
             let written = self.answer(&model, set, "answers", set.questions.len())?;
             let place = Place::new("labels", &set.name);
@@ -263,7 +265,7 @@ impl Run<'_> {
                 let kind =
                     if is_fallback { "fallback".into() } else { format!("model-{}", at + 1) };
                 let written = self.answer(&model, set, &kind, set.held_out)?;
-                let mut gatherer = Gatherer::new(&model.engine.description);
+                let mut gatherer = Gatherer::new(model_size(&model.engine.description), pool);
                 self.extract(&model, 0, &written, &mut gatherer)?;
                 &gatherer.finish().context(extract::NO_ROOM)?
             };

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{ArgAction, ArgMatches, Command};
+use gramlens_fit::probes::cost::ModelSize;
 
 use crate::checkpoint::{Description, Files};
 use crate::cli::arguments::ModelArguments;
 use crate::cli::generate::FALLBACK;
 use crate::cli::judging::{JudgeArguments, Role};
+use crate::study::inputs::model_size;
 use crate::study::responder::Responder;
 
 /// Compare probes and the combined risk with the baselines, on a model's own answers
@@ -87,8 +89,8 @@ impl clap::Args for Models {
     }
 }
 
-fn describe(model: &str, revision: Option<&str>) -> Result<Description> {
-    Ok(Description::read(&Files::open(model, revision, None)?)?)
+fn describe(model: &str, revision: Option<&str>) -> Result<ModelSize> {
+    Ok(model_size(&Description::read(&Files::open(model, revision, None)?)?))
 }
 
 impl Arguments {
@@ -99,7 +101,7 @@ impl Arguments {
 
     /// The shapes of a local fallback and of the further models. They are loaded late, one at a
     /// time, so this is where a wrong name is found.
-    pub(super) fn later_models(&self) -> Result<(Option<Description>, Vec<Description>)> {
+    pub(super) fn later_models(&self) -> Result<(Option<ModelSize>, Vec<ModelSize>)> {
         let fallback = match &self.fallback {
             Some(name) if Role::is_url(name) || self.fallback_model.is_some() => {
                 self.open_fallback(name).map(|_| None)?

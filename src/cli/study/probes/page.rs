@@ -1,12 +1,12 @@
 //! report.html. Its words say how to read the figures, and never what they show.
 
+use gramlens_fit::probes::figures::{Figure, Figures};
+use gramlens_fit::probes::{ANSWER_PROBE, COMBINED, HALOSCOPE, QUESTION_PROBE, SEMANTIC_ENTROPY};
 use gramlens_pages::{Chart, Line, Page};
 
 use super::Arguments;
 use super::tables::{distinct, method, metric, pivot, set, setting};
 use crate::cli::table::{Table, row};
-use crate::study::probes::figures::{Figure, Figures};
-use crate::study::probes::{ANSWER_PROBE, COMBINED, HALOSCOPE, QUESTION_PROBE, SEMANTIC_ENTROPY};
 
 const READING: &str = "AUROC is the chance that a wrong answer scores above a right one. AURAC is \
     the mean accuracy of the least risky answers, over every number of them. Whatever learns from \

@@ -3,14 +3,15 @@
 use std::thread;
 
 use anyhow::{Result, anyhow};
+use gramlens_fit::probes::comparison::Sampled;
 
 use super::extract::{last_states, outcome};
 use super::kept::Kept;
 use super::sets::Written;
 use crate::cli::generate::Answering;
 use crate::cli::terminal::Counter;
-use crate::study::baselines::{eigen_score, semantic_entropy};
-use crate::study::probes::comparison::Sampled;
+use crate::study::eigen_score::eigen_score;
+use crate::study::semantic_entropy::semantic_entropy;
 
 pub(super) const SAMPLES: usize = 10;
 /// So many questions are one piece of work.

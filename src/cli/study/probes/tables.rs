@@ -1,12 +1,12 @@
 //! The figures as CSV, and as tables.
 
 use anyhow::Result;
+use gramlens_fit::auroc::Estimate;
+use gramlens_fit::probes::figures::{Figure, Figures, Place};
 use gramlens_pages::Cell;
 
 use crate::cli::table::{Table, figure, row};
 use crate::cli::terminal::printable;
-use crate::study::auroc::Estimate;
-use crate::study::probes::figures::{Figure, Figures, Place};
 
 pub(super) fn csv(figures: &Figures) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
