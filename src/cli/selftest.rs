@@ -25,14 +25,15 @@ pub(super) struct Arguments {
     shapes: Option<Shapes>,
 }
 
+/// Runs and prints checks, and counts those that pass.
 #[derive(Default)]
-struct Tally {
+struct Checklist {
     checks: usize,
     passed: usize,
     setting: String,
 }
 
-impl Tally {
+impl Checklist {
     fn run(&mut self, Check { setting, name, tolerance, body, .. }: Check) -> io::Result<()> {
         if setting != self.setting {
             self.setting = setting.into();
@@ -48,14 +49,14 @@ impl Tally {
 }
 
 pub(super) fn run(Arguments { filter, device, shapes }: &Arguments) -> Result<u8> {
-    let (mut tally, mut written) = (Tally::default(), Ok(()));
+    let (mut checklist, mut written) = (Checklist::default(), Ok(()));
     each_check(*device, &Isa::available(), *shapes, &mut |check| {
         if written.is_ok() && check.name.contains(filter) {
-            written = tally.run(check);
+            written = checklist.run(check);
         }
     })?;
     written?;
-    let Tally { checks, passed, .. } = tally;
+    let Checklist { checks, passed, .. } = checklist;
     ensure!(checks > 0, Usage(format!("no check has {filter:?} in its name")));
     writeln!(io::stdout(), "{passed} of {checks} checks passed")?;
     Ok(if passed == checks { SUCCESS } else { FAILURE })

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use super::{Measure, Score, Term};
 use crate::statistic::{Perturb, Statistic};
 
-/// Its statistics are over the whole sequence, without a ridge.
+/// A combination adds statistics to a probe's logit. They are computed over the whole sequence,
+/// without a ridge.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Combination {
-    /// How the variants were made in training.
+    /// This says how the variants were made in training.
     pub perturb: Option<Perturb>,
-    /// Whether a language model found the answers.
+    /// This is true if a language model located the answers in training.
     pub located: bool,
     pub terms: Vec<Term>,
 }
@@ -28,7 +29,7 @@ impl Statistic {
 }
 
 impl Combination {
-    /// Whether it has terms that exist only for a request with an answer.
+    /// Tells whether it has terms that exist only for a request with an answer.
     pub fn needs_answer(&self) -> bool {
         let is_of_answer = |term: &Term| {
             !matches!(term.score, Score::Raw(_) | Score::LogProb { of_answer: false, .. })

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::{Contents, Probe, Settings};
 
-/// The one key of the metadata. Several would be written in a random order.
+/// This is the only key of the metadata, as several would be written in a random order.
 const KEY: &str = "gramlens_probe";
-/// Raise it when an older reader would misread a file, and go on reading the old ones. A file
-/// gets the lowest version that can hold it: 2 only adds the combination.
+/// Raise the version when an older reader would misread a file, and go on reading the old ones. A
+/// file gets the lowest version that can hold it: 2 only adds the combination.
 const VERSION: u64 = 2;
 
 const CURE: &str = "give a file that `gramlens train` wrote";

@@ -25,7 +25,7 @@ pub struct Probe(pub(crate) Arc<Contents>);
 
 pub(crate) struct Contents {
     pub settings: Settings,
-    /// Exactly those of [`Network::tensors`], row-major.
+    /// These are exactly the tensors that [`Network::tensors`] lists, in row-major order.
     pub tensors: BTreeMap<String, Vec<f32>>,
 }
 
@@ -40,7 +40,7 @@ impl Probe {
         file::read(path).map_err(|cause| Error::Probe(format!("{}: {cause}", path.display())))
     }
 
-    /// Whether it reads the response too, and so can judge only a finished answer.
+    /// Tells whether the probe reads the response too, and so can judge only a finished answer.
     pub fn reads_answer(&self) -> bool {
         self.settings().span == ProbeSpan::Answer
     }
@@ -101,7 +101,7 @@ impl Probe {
         file::parse(bytes).map_err(Error::Probe)
     }
 
-    /// The bytes of its file. Equal probes give equal bytes.
+    /// Returns the bytes of its file. Equal probes give equal bytes.
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         file::write(&self.0)
     }

@@ -12,34 +12,37 @@ use crate::request::Opening;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub model: Identity,
-    /// [`Encoder::fingerprint`](crate::text::Encoder::fingerprint), if it is known.
+    /// This is the chat template's [fingerprint](crate::text::Encoder::fingerprint), if it is
+    /// known.
     pub template: Option<String>,
-    /// What came before most training questions, if they had that in common.
+    /// This is what came before most training questions, if they had that in common.
     pub opening: Option<Opening>,
     pub site: Site,
     pub span: ProbeSpan,
-    /// The share of the response's tokens that an answer probe reads, rounded up.
+    /// An answer probe reads this share of the response's tokens, rounded up.
     pub answer_fraction: f64,
     pub network: Network,
     pub calibration: Calibration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub combination: Option<Combination>,
-    /// [`Request::question_hash`](crate::Request::question_hash) of each training record.
+    /// This has the [`Request::question_hash`](crate::Request::question_hash) of each training
+    /// record.
     pub questions: BTreeSet<String>,
 }
 
-/// The model that a probe was trained on.
+/// This identifies the model that a probe was trained on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    /// For people.
+    /// The name is only for messages.
     pub name: Option<String>,
-    /// Of its weights and config. States from elsewhere may come without one.
+    /// The fingerprint covers the weights and the config. States from elsewhere may come without
+    /// one.
     pub fingerprint: Option<String>,
     pub width: usize,
     pub layers: Option<usize>,
 }
 
-/// The residual stream after this block, written `block:N`.
+/// A site is the residual stream after one block, and is written `block:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct Site(pub usize);
@@ -47,14 +50,15 @@ pub(crate) struct Site(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ProbeSpan {
-    /// From the question's first token to the end of the prompt, as rendered for generation.
+    /// The probe reads from the question's first token to the end of the prompt, as rendered for
+    /// generation.
     Question,
-    /// From there on into the response's text.
+    /// The probe reads the question and goes on into the response's text.
     Answer,
 }
 
 impl Settings {
-    /// The share of the response that it reads; `None` for a question probe.
+    /// Returns the share of the response that the probe reads, or `None` for a question probe.
     pub fn reach(&self) -> Option<f64> {
         (self.span == ProbeSpan::Answer).then_some(self.answer_fraction)
     }

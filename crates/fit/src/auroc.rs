@@ -7,25 +7,26 @@ use rayon::prelude::*;
 
 const RESAMPLES: u64 = 1000;
 
-/// A figure with its 95 % interval. What the data cannot give is NaN.
+/// An estimate is a figure with its 95 % interval. What the data cannot give is NaN.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
     pub interval: [f64; 2],
 }
 
-/// Answers by rising score, in runs of equal scores. Sorted once, they serve every resample.
+/// A ranking orders answers by rising score, in runs of equal scores. Sorted once, they serve every
+/// resample.
 pub struct Ranking {
-    /// Each answer's index, and whether it is wrong.
+    /// This has each answer's index, and whether it is wrong.
     order: Vec<(usize, bool)>,
-    /// Where each run ends in `order`.
+    /// This says where each run ends in `order`.
     ends: Vec<usize>,
-    /// The score of each run.
+    /// Each run has one score.
     pub scores: Vec<f64>,
 }
 
 impl Ranking {
-    /// A higher score means "wrong". Answers whose score is NaN are left out.
+    /// Ranks the answers. A higher score means "wrong". Answers whose score is NaN are left out.
     pub fn new(scores: &[f64], wrong: &[bool]) -> Self {
         let mut sorted: Vec<(f64, usize)> = scores.iter().copied().zip(0..).collect();
         sorted.retain(|(score, _)| !score.is_nan());
@@ -43,7 +44,8 @@ impl Ranking {
         starts.zip(&self.ends).map(|(start, &end)| &self.order[start..end])
     }
 
-    /// Each answer's index, and the share of the answers that score below it; ties count half.
+    /// Returns each answer's index, and the share of the answers that score below it; ties count
+    /// half.
     pub fn quantiles(&self) -> impl Iterator<Item = (usize, f64)> {
         self.members().zip(&self.ends).flat_map(|(run, &end)| {
             let quantile = (end as f64 - run.len() as f64 / 2.0) / self.order.len() as f64;
@@ -51,7 +53,7 @@ impl Ranking {
         })
     }
 
-    /// The right and the wrong answers of each run, with answer i counted `weight(i)` times.
+    /// Counts the right and the wrong answers of each run, with answer i counted `weight(i)` times.
     pub fn runs(&self, weight: impl Fn(usize) -> f64) -> impl Iterator<Item = [f64; 2]> {
         self.members().map(move |run| {
             run.iter().fold([0.0; 2], |[rights, wrongs], &(at, wrong)| {
@@ -61,7 +63,8 @@ impl Ranking {
         })
     }
 
-    /// The chance that a wrong answer scores above a right one; ties count half. NaN with one class.
+    /// Returns the chance that a wrong answer scores above a right one, where ties count half. It
+    /// is NaN if all answers are right, or all wrong.
     pub fn auroc(&self, weight: impl Fn(usize) -> f64) -> f64 {
         let (mut rights, mut wrongs, mut pairs) = (0.0, 0.0, 0.0);
         for [right, wrong] in self.runs(weight) {
@@ -72,10 +75,11 @@ impl Ranking {
     }
 }
 
-/// Which question each answer belongs to.
+/// This says which question each answer belongs to.
 #[derive(Clone)]
 pub struct Questions {
-    /// For each answer; numbered from 0 in the order of their first answers.
+    /// This has each answer's question. Questions are numbered from 0 in the order of their first
+    /// answers.
     pub of: Vec<usize>,
     pub count: usize,
 }
@@ -91,28 +95,29 @@ impl Questions {
         Self { of, count: numbers.len() }
     }
 
-    /// Each answer's fold. A question's answers share one, and the folds are alike in size and in
-    /// their share of wrong answers.
+    /// Assigns each answer to a fold. A question's answers share one, and the folds are alike in
+    /// size and in their share of wrong answers.
     pub fn folds(&self, wrong: &[bool], folds: usize, seed: u64) -> Vec<usize> {
-        let mut tallies = vec![[0.0f64; 2]; self.count];
+        let mut counts = vec![[0.0f64; 2]; self.count];
         for (&question, &wrong) in self.of.iter().zip(wrong) {
-            tallies[question][usize::from(wrong)] += 1.0;
+            counts[question][usize::from(wrong)] += 1.0;
         }
         let mut order: Vec<usize> = (0..self.count).collect();
         fastrand::Rng::with_seed(seed).shuffle(&mut order);
-        let share = |question: usize| tallies[question][1] / tallies[question].iter().sum::<f64>();
+        let share = |question: usize| counts[question][1] / counts[question].iter().sum::<f64>();
         order.sort_by(|&a, &b| share(a).total_cmp(&share(b)));
         let mut fold_of = vec![0; self.count];
         order.into_iter().enumerate().for_each(|(at, question)| fold_of[question] = at % folds);
         self.of.iter().map(|&question| fold_of[question]).collect()
     }
 
-    /// `figure` is given how often each answer counts. Resamples in which it is NaN are passed over.
+    /// Computes a figure and its interval, by the bootstrap over questions. `figure` is told how
+    /// often each answer counts. Resamples in which it is NaN are passed over.
     pub fn estimate(&self, figure: impl Fn(&dyn Fn(usize) -> f64) -> f64 + Sync) -> Estimate {
         self.estimates(|weights| vec![figure(&|answer| weights[answer])])[0]
     }
 
-    /// The same for several figures that share their work.
+    /// Does the same as [`Self::estimate`] for several figures that share their work.
     pub fn estimates(&self, figures: impl Fn(&[f64]) -> Vec<f64> + Sync) -> Vec<Estimate> {
         self.bootstrap(&figures)
     }
@@ -137,7 +142,8 @@ impl Questions {
         figures(&vec![1.0; self.of.len()]).into_iter().enumerate().map(estimate).collect()
     }
 
-    /// The share of the answers for which `holds` is true, among those for which it is not `None`.
+    /// Estimates the share of the answers for which `holds` is true, among those for which it is
+    /// not `None`.
     pub fn share(&self, holds: impl Fn(usize) -> Option<bool>) -> Estimate {
         let known: Vec<_> = (0..self.of.len()).filter_map(|at| Some((at, holds(at)?))).collect();
         self.estimates(|weights| {

@@ -7,7 +7,7 @@ use super::auroc::Ranking;
 
 const BINS: usize = 10;
 
-/// Totals over the answers whose score is at most `threshold`.
+/// A step holds the totals over the answers whose score is at most `threshold`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Step {
     pub threshold: f64,
@@ -21,7 +21,7 @@ impl Step {
         (self.answers - self.wrong) / self.answers
     }
 
-    /// The totals on the way to `next`, where they reach so many answers.
+    /// Interpolates the totals on the way to `next`, where they reach so many answers.
     fn towards(&self, next: &Self, answers: f64) -> Self {
         let (more, run) = (answers - self.answers, next.answers - self.answers);
         let wrong = self.wrong + more * (next.wrong - self.wrong) / run;
@@ -29,7 +29,7 @@ impl Step {
     }
 }
 
-/// A point of the calibration curve.
+/// A bin is a point of the calibration curve.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Bin {
     pub records: usize,
@@ -38,12 +38,13 @@ pub struct Bin {
 }
 
 pub struct Curve {
-    /// One of no answers, then one for each score. They are the corners of the ROC curve too.
+    /// The first step has no answers, and then there is one for each score. They are the corners of
+    /// the ROC curve too.
     pub steps: Vec<Step>,
 }
 
 impl Curve {
-    /// Answer i counts `weight(i)` times, which is a whole number.
+    /// Makes the curve. Answer i counts `weight(i)` times, which is a whole number.
     pub fn new(ranking: &Ranking, weight: impl Fn(usize) -> f64) -> Self {
         let mut steps = Vec::with_capacity(ranking.scores.len() + 1);
         let mut step = Step::default();
@@ -66,7 +67,7 @@ impl Curve {
         self.steps[self.steps.len() - 1]
     }
 
-    /// The totals of so many answers, the least risky ones.
+    /// Returns the totals of so many answers, the least risky ones.
     fn first(&self, answers: f64) -> Step {
         match self.steps.partition_point(|step| step.answers < answers) {
             0 => self.steps[0],
@@ -75,14 +76,15 @@ impl Curve {
         }
     }
 
-    /// At each threshold, the shares of the right and of the wrong answers that lie above it.
+    /// Returns, for each threshold, the shares of the right and of the wrong answers that lie above
+    /// it.
     pub fn roc(&self) -> impl Iterator<Item = (f64, f64)> {
         let (total, right) = (self.total(), |step: &Step| step.answers - step.wrong);
         (self.steps.iter())
             .map(move |step| (1.0 - right(step) / right(&total), 1.0 - step.wrong / total.wrong))
     }
 
-    /// The accuracy of the k least risky answers, for k from 1 to all.
+    /// Returns the accuracy of the k least risky answers, for k from 1 to all.
     pub fn rejection(&self) -> impl Iterator<Item = f64> {
         self.steps.array_windows().flat_map(|[step, next]| {
             let counts = step.answers as u64..next.answers as u64;
@@ -94,17 +96,19 @@ impl Curve {
         self.rejection().sum::<f64>() / self.total().answers
     }
 
-    /// The accuracy of this share of the answers, to the nearest answer and of one at least.
+    /// Returns the accuracy of this share of the answers, the least risky ones. The share is
+    /// rounded to whole answers, and to one at least.
     pub fn accuracy_at(&self, coverage: f64) -> f64 {
         self.first((coverage * self.total().answers).round().max(1.0)).accuracy()
     }
 
-    /// The highest score such that the answers up to it have at least this accuracy.
+    /// Finds the highest score such that the answers up to it have at least this accuracy.
     pub fn threshold(&self, accuracy: f64) -> Option<f64> {
         self.steps[1..].iter().rfind(|step| step.accuracy() >= accuracy).map(|step| step.threshold)
     }
 
-    /// Ten bins whose counts differ by one at most, or one for each answer if there are fewer.
+    /// Returns ten bins whose counts differ by one at most, or one for each answer if there are
+    /// fewer.
     pub fn bins(&self) -> impl Iterator<Item = Bin> {
         let edge = |bin| self.first((bin * self.total().answers as usize / BINS) as f64);
         (0..BINS).filter_map(move |bin| {
@@ -131,7 +135,7 @@ impl Curve {
         squares.sum::<f64>() / self.total().answers
     }
 
-    /// The Brier score of giving every answer the error rate of all as its risk.
+    /// Returns the Brier score of giving every answer the error rate of all as its risk.
     pub fn base_rate_brier(&self) -> f64 {
         let accuracy = self.total().accuracy();
         accuracy * (1.0 - accuracy)
@@ -147,8 +151,8 @@ mod tests {
         values.iter().sum::<f64>() / values.len() as f64
     }
 
-    /// Curves of weighted answers with many ties or none, each with its answers written out by
-    /// rising risk, as pairs of the risk and 1 for a wrong answer.
+    /// Makes curves of weighted answers with many ties or none, each with its answers written out
+    /// by rising risk, as pairs of the risk and 1 for a wrong answer.
     fn cases() -> impl Iterator<Item = (Curve, Vec<(f64, f64)>)> {
         [(3, 1e9), (57, 1e9), (57, 6.0), (40, 1.0)].into_iter().map(|(count, levels)| {
             let mut rng = fastrand::Rng::with_seed(count as u64);
@@ -161,7 +165,7 @@ mod tests {
         })
     }
 
-    /// For each place, the chance that it holds a wrong answer when ties are shuffled.
+    /// Returns, for each place, the chance that it holds a wrong answer when ties are shuffled.
     fn errors(answers: &[(f64, f64)]) -> Vec<f64> {
         let of = |risk| mean(answers.iter().filter(|it| it.0 == risk).map(|it| it.1));
         answers.iter().map(|it| of(it.0)).collect()

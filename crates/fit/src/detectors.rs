@@ -14,9 +14,10 @@ pub enum Kind {
 
 pub struct Detector {
     pub name: &'static str,
-    /// A key, or two with a dot between them.
+    /// The path is a record's key, or two keys with a dot between them.
     pub path: &'static str,
-    /// 1 if a higher value means "wrong", −1 if a lower one does. Data never chooses it.
+    /// The direction is 1 if a higher value means "wrong", and −1 if a lower one does. Data never
+    /// chooses it.
     pub direction: f64,
     pub kind: Kind,
 }
@@ -44,20 +45,21 @@ pub const DETECTORS: &[Detector] = &[
 ];
 
 impl Detector {
-    /// Whether it is only there for the others to be compared with.
+    /// Tells whether it is only there for the others to be compared with.
     pub fn is_control(&self) -> bool {
         self.name == "length"
     }
 }
 
-/// A detector's values, for the answers that have any.
+/// A column holds a detector's values, for the answers that have any.
 pub struct Column {
     pub detector: &'static Detector,
-    /// Their indices among all answers.
+    /// These are the indices of those answers among all answers.
     indices: Vec<usize>,
-    /// The block that each series belongs to.
+    /// This names the block that each series belongs to.
     pub layers: Vec<usize>,
-    /// `series[layer][answer]`, higher for "wrong" and NaN for null. A plain number has one series.
+    /// `series[layer][answer]` is higher for "wrong" and NaN for null. A plain number has one
+    /// series.
     series: Vec<Vec<f64>>,
 }
 
@@ -70,7 +72,7 @@ impl Column {
         self.indices.len()
     }
 
-    /// Its series over all `count` answers, with NaN for those that have no values.
+    /// Spreads its series over all `count` answers, with NaN for those that have no values.
     pub fn among(self, count: usize) -> Vec<Vec<f64>> {
         let spread = |series: Vec<f64>| {
             let mut all = vec![f64::NAN; count];
@@ -89,7 +91,8 @@ impl Column {
         self.indices.push(index);
     }
 
-    /// `None` if too few of the answers that have a value are right, or too few are wrong.
+    /// Measures the detector. The result is `None` if too few of the answers that have a value are
+    /// right, or too few are wrong.
     pub fn evaluate(self, all: &Answers, coverages: &[f64], accuracy: f64) -> Option<Evaluation> {
         let Self { detector, indices, layers, series } = self;
         let answers = all.only(&indices);
@@ -113,41 +116,43 @@ impl Column {
 pub struct Evaluation {
     pub detector: &'static Detector,
     pub metrics: Metrics,
-    /// The block that each of the choice's layers is.
+    /// This names the block for each of the choice's layers.
     pub layers: Vec<usize>,
     pub choice: Option<LayerChoice>,
-    /// Of a probability whose values are all from 0 to 1.
+    /// Only a probability whose values are all from 0 to 1 has a calibration.
     pub calibration: Option<Calibration>,
-    /// Answers' indices, rising, and their scores at the best layer, higher for "wrong".
+    /// These are the answers' indices in rising order, with their scores at the best layer, which
+    /// are higher for "wrong".
     scores: Vec<(usize, f64)>,
 }
 
 impl Evaluation {
-    /// How many answers the metrics are of.
+    /// Returns how many answers the metrics rest on.
     pub fn count(&self) -> usize {
         self.metrics.curve.total().answers as usize
     }
 
-    /// The detector's name, with its best layer if it has layers.
+    /// Returns the detector's name, with its best layer if it has layers.
     pub fn name_at_best_layer(&self) -> String {
         let layer = self.choice.as_ref().map(|it| format!(" at layer {}", self.layers[it.best]));
         format!("{}{}", self.detector.name, layer.unwrap_or_default())
     }
 
-    /// What the record of the answer with this index says, at the best layer.
+    /// Returns the value of the answer with this index, as its record has it, at the best layer.
     pub fn value(&self, index: usize) -> Option<f64> {
         let at = self.scores.binary_search_by_key(&index, |it| it.0).ok()?;
         Some(self.scores[at].1 * self.detector.direction)
     }
 
-    /// Of a probability, on those of `all` that have it.
+    /// Searches for a threshold with a guarantee, on those of `all` that have a value. The result
+    /// is `None` unless the detector is a probability.
     pub fn guarantee(&self, all: &Answers, max_error: f64) -> Option<Guarantee> {
         self.calibration.as_ref()?;
         let (indices, risks): (Vec<_>, Vec<_>) = self.scores.iter().copied().unzip();
         Some(Guarantee::new(&risks, &all.only(&indices), max_error))
     }
 
-    /// The indices of at most so many answers, the riskiest first. Ties keep their order.
+    /// Returns the indices of at most so many answers, the riskiest first. Ties keep their order.
     pub fn riskiest(&self, count: usize) -> Vec<usize> {
         let mut scores = self.scores.clone();
         scores.sort_by(|a, b| b.1.total_cmp(&a.1));

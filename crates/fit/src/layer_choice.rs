@@ -5,23 +5,24 @@ use rayon::prelude::*;
 use super::auroc::Ranking;
 use super::metrics::{Answers, FOLDS};
 
-/// Layers are named by their index in the series.
+/// This is the choice of a statistic's layer. Layers are named by their index in the series.
 pub struct LayerChoice {
-    /// Each layer's AUROC on all answers.
+    /// This has each layer's AUROC on all answers.
     pub aurocs: Vec<f64>,
-    /// The best layer on all answers. It is the one to use on new ones, but its AUROC here is too
-    /// high, having been picked for being high.
+    /// This is the best layer on all answers. It is the one to use on new ones, but its AUROC here
+    /// is too high, having been picked for being high.
     pub best: usize,
-    /// For each fold, the best layer on the others. `None` if they have one class only.
+    /// This has, for each fold, the best layer on the others, or `None` if they have one class
+    /// only.
     pub chosen: [Option<usize>; FOLDS],
-    /// Each answer's quantile among all values of its fold's layer, or NaN. Quantiles put the
-    /// layers on one scale and use no label. If all folds agree, they rank as that layer does.
+    /// This has each answer's quantile among all values of its fold's layer, or NaN. Quantiles put
+    /// the layers on one scale and use no label. If all folds agree, they rank as that layer does.
     pub scores: Vec<f64>,
 }
 
 impl LayerChoice {
-    /// `series[layer][answer]` is higher for "wrong", and NaN where there is no value. `None` if no
-    /// layer has values for both classes.
+    /// Chooses the layers. `series[layer][answer]` is higher for "wrong", and NaN where there is no
+    /// value. The result is `None` if no layer has values for both classes.
     pub fn new(series: &[Vec<f64>], answers: &Answers) -> Option<Self> {
         let (folds, wrong) = (answers.folds(), &answers.wrong);
         let judge = |values: &Vec<f64>| {
@@ -48,15 +49,16 @@ impl LayerChoice {
     }
 }
 
-/// The pairs of a right and a wrong answer that a layer orders well, beyond half. This orders layers
-/// as AUROC does, except that one with few values cannot win by luck. NaN with one class.
+/// Counts the pairs of a right and a wrong answer that a layer orders well, less half of all pairs.
+/// This orders layers as AUROC does, except that one with few values cannot win by luck. It is NaN
+/// with one class.
 fn lead(ranking: &Ranking, weight: impl Fn(usize) -> f64 + Copy) -> f64 {
     let [rights, wrongs] =
         ranking.runs(weight).fold([0.0; 2], |sum, run| [sum[0] + run[0], sum[1] + run[1]]);
     (ranking.auroc(weight) - 0.5) * rights * wrongs
 }
 
-/// The first index of the highest value that is not NaN.
+/// Returns the first index of the highest value that is not NaN.
 fn highest(values: impl Iterator<Item = f64>) -> Option<usize> {
     let numbers = values.enumerate().filter(|(_, value)| !value.is_nan());
     numbers.min_by(|a, b| b.1.total_cmp(&a.1)).map(|(at, _)| at)
@@ -67,8 +69,8 @@ mod tests {
     use super::super::auroc::Questions;
     use super::*;
 
-    /// Random labels, and 32 layers of noise that differ in scale and offset. Each question has
-    /// `samples` equal answers.
+    /// Makes random labels, and 32 layers of noise that differ in scale and offset. Each question
+    /// has `samples` equal answers.
     fn noise(seed: u64, questions: usize, samples: usize) -> (Vec<Vec<f64>>, Answers) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let wrong = Vec::from_iter((0..questions).map(|_| rng.f64() < 0.7)).repeat(samples);

@@ -6,14 +6,14 @@ use super::curve::{Bin, Curve};
 /// Whatever is chosen from labels is chosen on all folds but the one that it is judged on.
 pub const FOLDS: usize = 5;
 
-/// Labelled answers. Their scores come apart from them, in the same order.
+/// These are the labels of some answers. Their scores are passed separately, in the same order.
 pub struct Answers {
     pub wrong: Vec<bool>,
     pub questions: Questions,
 }
 
 impl Answers {
-    /// Those at these indices.
+    /// Returns the answers at these indices.
     pub fn only(&self, indices: &[usize]) -> Self {
         Self {
             wrong: indices.iter().map(|&at| self.wrong[at]).collect(),
@@ -29,25 +29,25 @@ impl Answers {
         self.questions.share(|at| Some(!self.wrong[at]))
     }
 
-    /// Each answer's fold.
+    /// Returns each answer's fold.
     pub fn folds(&self) -> Vec<usize> {
         self.questions.folds(&self.wrong, FOLDS, 0)
     }
 }
 
-/// What any score has.
+/// These figures can be computed for any score.
 pub struct Metrics {
-    /// Of the answers that have the score.
+    /// The curve covers only the answers that have the score.
     pub curve: Curve,
     pub auroc: Estimate,
     pub aurac: Estimate,
-    /// Pairs of a coverage and the accuracy at it.
+    /// These are pairs of a coverage and the accuracy at it.
     pub accuracy_at: Vec<(f64, Estimate)>,
 }
 
 impl Metrics {
-    /// A higher score means "wrong", and NaN is no score. `None` unless some right and some wrong
-    /// answer have one.
+    /// Measures a score. A higher one means "wrong", and NaN stands for none. The result is `None`
+    /// unless some right and some wrong answer have one.
     pub fn new(scores: &[f64], answers: &Answers, coverages: &[f64]) -> Option<Self> {
         let ranking = Ranking::new(scores, &answers.wrong);
         if ranking.auroc(|_| 1.0).is_nan() {
@@ -67,18 +67,18 @@ impl Metrics {
     }
 }
 
-/// What a probability has besides.
+/// These further figures apply to a score that is a probability.
 pub struct Calibration {
     pub error: Estimate,
     pub brier: Estimate,
     pub base_rate_brier: Estimate,
     pub bins: Vec<Bin>,
-    /// `None` if no threshold meets the wanted accuracy.
+    /// This is `None` if no threshold meets the wanted accuracy.
     pub threshold: Option<Threshold>,
 }
 
 impl Calibration {
-    /// `None` unless every risk is from 0 to 1.
+    /// Returns `None` unless every risk is from 0 to 1.
     pub fn new(risks: &[f64], answers: &Answers, wanted_accuracy: f64) -> Option<Self> {
         if !risks.iter().all(|risk| (0.0..=1.0).contains(risk)) {
             return None;
@@ -108,13 +108,13 @@ impl Calibration {
 
 pub struct Threshold {
     pub max_risk: f64,
-    /// On the answers that chose it, which flatters it.
+    /// This is its effect on the answers that chose it, which flatters it.
     pub here: Accepted,
-    /// With each fold under the threshold that the others choose.
+    /// This is the effect when each fold gets the threshold that the others choose.
     pub held_out: Accepted,
 }
 
-/// The answers that a threshold lets through.
+/// This describes the answers that a threshold lets through.
 pub struct Accepted {
     pub coverage: Estimate,
     pub accuracy: Estimate,

@@ -11,19 +11,20 @@ pub enum Route {
 }
 
 pub struct Routing {
-    /// How many records the model, the fallback and nobody answered.
+    /// This counts the records that the model, the fallback and nobody answered.
     pub counts: [usize; 3],
-    /// Among the answers that have a label.
+    /// The accuracies are among the answers that have a label.
     pub accuracy: Estimate,
     pub model_accuracy: Estimate,
     pub fallback_accuracy: Estimate,
-    /// Shares of all records, labelled or not.
+    /// This and the fallback's share are shares of all records, labelled or not.
     pub coverage: Estimate,
     pub fallback_share: Estimate,
 }
 
 impl Routing {
-    /// For each record, who answered and whether rightly.
+    /// Measures a router. Each record says who answered and, if it has a label, whether the answer
+    /// was right.
     pub fn new(records: &[(Route, Option<bool>)], questions: &Questions) -> Self {
         use Route::{Fallback, Model, Nobody};
         let is_by = |who: &[Route], at: usize| who.contains(&records[at].0);

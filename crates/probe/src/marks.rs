@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-/// Where a question and its response lie among a sequence's tokens.
+/// Marks say where a question and its response lie among a sequence's tokens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marks {
-    /// The positions from the question's first token to the end of the prompt. The range is never
-    /// empty.
+    /// These are the positions from the question's first token to the end of the prompt. The range
+    /// is never empty.
     pub question: Range<usize>,
-    /// The positions of the response's text, without an end-of-turn marker. It may be empty.
+    /// These are the positions of the response's text, without an end-of-turn marker. It may be
+    /// empty.
     pub response: Range<usize>,
 }
 
@@ -19,8 +20,8 @@ impl Marks {
         Self { question: start.max(1).min(end - 1)..end, response }
     }
 
-    /// The positions that a probe reads: the question and, with a `reach`, that share of the
-    /// response. Only the last `most` of them are kept.
+    /// Returns the positions that a probe reads: the question and, with a `reach`, that share of
+    /// the response. Only the last `most` of them are kept.
     pub fn probed(&self, reach: Option<f64>, most: usize) -> Range<usize> {
         let end = match reach {
             Some(share) if !self.response.is_empty() => {

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// The directions that [`Pooling::Pca`] joins.
+/// [`Pooling::Pca`] joins so many principal directions.
 pub const PCA_DIRECTIONS: usize = 4;
-/// It reads so many of a span's last tokens, whose Gram matrix fits any GPU's shared memory.
+/// [`Pooling::Pca`] reads so many of a span's last tokens, whose Gram matrix fits any GPU's shared
+/// memory.
 pub const PCA_TOKENS: usize = 96;
-/// A direction with no more than this share of the first one's variance is zeros.
+/// A direction with no more than this share of the first one's variance is set to zero.
 pub const PCA_FLOOR: f64 = 1e-9;
 
 /// A transformer reads so many of a span's last tokens.
@@ -19,37 +20,37 @@ pub const TRANSFORMER_TOKENS: usize = 512;
 pub const HEAD_WIDTH: usize = 64;
 pub const ROPE_BASE: f32 = 10_000.0;
 pub const NORM_EPSILON: f32 = 1e-5;
-/// The hidden units of the MLP that scores each token for softmax pooling.
+/// The MLP that scores each token for softmax pooling has so many hidden units.
 pub const SCORER_WIDTH: usize = 64;
 
 pub const DEFAULT_POOLING: Pooling = Pooling::Last;
 pub const DEFAULT_WIDTH: usize = 256;
-/// With the logit's, that makes the four layers of the HALT paper.
+/// Together with the output layer, these make the four layers of the HALT paper.
 pub const DEFAULT_HIDDEN_LAYERS: usize = 3;
 pub const DEFAULT_BLOCKS: usize = 4;
 
 const MOST_WIDTH: usize = 8192;
 const MOST_LAYERS: usize = 32;
 
-/// How a span's states become one vector.
+/// Pooling is how a span's states become one vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pooling {
     Last,
     Mean,
     Max,
-    /// The top principal directions of the centred states, end to end. Each is a unit vector,
-    /// signed so that the last token lies on its positive side.
+    /// This joins the top principal directions of the centred states, end to end. Each is a unit
+    /// vector, signed so that the last token lies on its positive side.
     Pca,
 }
 
 impl Pooling {
-    /// The vectors that it leaves, each as wide as a state.
+    /// Returns how many vectors it leaves, each as wide as a state.
     pub fn vectors(self) -> usize {
         if self == Self::Pca { PCA_DIRECTIONS } else { 1 }
     }
 
-    /// It reads at most so many of a span's last tokens.
+    /// Returns how many of a span's last tokens it reads at most.
     pub fn tokens(self) -> usize {
         match self {
             Self::Last => 1,
@@ -62,19 +63,20 @@ impl Pooling {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "architecture", rename_all = "lowercase")]
 pub enum Network {
-    /// `head.0`, on the pooled states.
+    /// One dense layer, `head.0`, reads the pooled states.
     Linear { pooling: Pooling },
-    /// `head.0` and on, with these hidden widths.
+    /// Dense layers from `head.0` on, with these hidden widths, read the pooled states.
     Mlp { pooling: Pooling, hidden: Vec<usize> },
-    /// `project.0` on each token; Llama's blocks, attending to the whole span, with positions from 0;
-    /// `scorer.0` and `scorer.1` on each token; their softmax as the weights of a sum; `head.0`.
+    /// `project.0` maps each token's state, and Llama's blocks then attend to the whole span, with
+    /// positions from 0. `scorer.0` and `scorer.1` score each token, the softmax of the scores
+    /// weighs a sum of the tokens, and `head.0` reads that sum.
     Transformer { width: usize, layers: usize },
 }
 
-/// A stack of dense layers, named `{name}.0` and on.
+/// A stack is a run of dense layers, which are named `{name}.0` and on.
 pub struct Stack {
     pub name: &'static str,
-    /// The input's, then each layer's.
+    /// The input's width comes first, and then that of each layer's output.
     pub widths: Vec<usize>,
 }
 
@@ -93,7 +95,7 @@ pub struct Encoder {
 }
 
 impl Network {
-    /// One of each architecture.
+    /// Returns the default network of each architecture.
     pub fn defaults() -> [Self; 3] {
         let (pooling, width) = (DEFAULT_POOLING, DEFAULT_WIDTH);
         [
@@ -111,8 +113,8 @@ impl Network {
         }
     }
 
-    /// The multiplications and additions of its products and its pooling, over so many tokens.
-    /// The eigenvectors of `pca` count as ten sweeps.
+    /// Counts the multiplications and additions of its products and its pooling, over so many
+    /// tokens. The eigenvectors of `pca` count as ten sweeps.
     pub fn flops(&self, states: usize, tokens: usize) -> f64 {
         let matrices = self.tensors(states).into_values().filter(|shape| shape.len() == 2);
         let row = 2 * matrices.map(|shape| shape[0] * shape[1]).sum::<usize>();
@@ -125,7 +127,7 @@ impl Network {
         }) as f64
     }
 
-    /// It reads at most so many of a span's last tokens.
+    /// Returns how many of a span's last tokens it reads at most.
     pub fn tokens(&self) -> usize {
         self.pooling().map_or(TRANSFORMER_TOKENS, Pooling::tokens)
     }
@@ -137,7 +139,7 @@ impl Network {
         }
     }
 
-    /// Its dense layers in the order in which they run, on states of this width.
+    /// Returns its dense layers in the order in which they run, on states of this width.
     pub fn stacks(&self, states: usize) -> Vec<Stack> {
         let stack = |name, widths: &[usize]| Stack { name, widths: widths.into() };
         match self {
@@ -153,7 +155,7 @@ impl Network {
         }
     }
 
-    /// A transformer's blocks.
+    /// Describes a transformer's blocks. Other networks have none.
     pub fn encoder(&self) -> Option<Encoder> {
         let &Self::Transformer { width, layers } = self else { return None };
         let frequency = |pair| ROPE_BASE.powf(-2.0 * pair as f32 / HEAD_WIDTH as f32);
@@ -169,7 +171,7 @@ impl Network {
         })
     }
 
-    /// Each tensor's shape, on states of this width.
+    /// Returns each tensor's shape, on states of this width.
     pub fn tensors(&self, states: usize) -> BTreeMap<String, Vec<usize>> {
         let stacks = self.stacks(states);
         let mut shapes = BTreeMap::new();

@@ -16,18 +16,19 @@ impl Calibration {
         self.slope * logit + self.intercept
     }
 
-    /// `added` is what the terms of a combined risk come to.
+    /// Returns the probability of a wrong answer. `added` is what the terms of a combined risk come
+    /// to.
     pub fn risk(self, logit: f64, added: f64) -> f64 {
         1.0 / (1.0 + (-self.logit(logit) - added).exp())
     }
 }
 
-/// Adds `weight * (value - centre)` to the logit, with the value held to its range. A value that is
-/// missing adds nothing.
+/// A term adds `weight * (value - centre)` to the logit, with the value clamped to its range. A
+/// value that is missing adds nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Term {
     pub score: Score,
-    /// The block, for a score that has a value at each.
+    /// This names the block, for a score that has a value at each.
     pub layer: Option<usize>,
     pub range: [f64; 2],
     pub centre: f64,

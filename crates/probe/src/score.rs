@@ -26,13 +26,13 @@ impl Measure {
     }
 }
 
-/// A number of a result, named by its path there.
+/// A score is one number of a result, named by its path there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Score {
     Raw(Measure),
     Normalized(Measure),
-    /// Of the response, or of the answer.
+    /// This is a figure of the log-probabilities of the whole response, or of its answer alone.
     LogProb {
         of_answer: bool,
         part: Part,
@@ -57,7 +57,7 @@ impl Score {
         raw.chain(compared.map(Self::Normalized))
     }
 
-    /// What must be computed for it.
+    /// Returns what must be computed for a result to have this score.
     pub fn measure(self) -> Measure {
         match self {
             Self::Raw(measure) | Self::Normalized(measure) => measure,

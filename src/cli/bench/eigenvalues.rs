@@ -13,14 +13,14 @@ use crate::selftest::{eigenvalue_case, time};
 use crate::spec::{Device, Precision};
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(super) struct SolverSpeed {
     device: String,
     size: usize,
     matrices: usize,
     matrices_per_second: f64,
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for SolverSpeed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { device, size, matrices, matrices_per_second: rate } = self;
         writeln!(
@@ -35,7 +35,7 @@ fn measure_on<B: Backend>(
     size: usize,
     matrices: usize,
     seconds: f64,
-) -> Result<Report> {
+) -> Result<SolverSpeed> {
     let (case, mut median) = (eigenvalue_case::<B>(size, matrices), [0.0]);
     let error = (case.body)(backend, &mut |solve| {
         solve()?;
@@ -45,7 +45,7 @@ fn measure_on<B: Backend>(
     })?;
     ensure!(error <= case.tolerance, "the eigenvalues are wrong: an entropy is off by {error:.1e}");
     let matrices_per_second = matrices as f64 / median[0];
-    Ok(Report { device: backend.describe(), size, matrices, matrices_per_second })
+    Ok(SolverSpeed { device: backend.describe(), size, matrices, matrices_per_second })
 }
 
 pub(super) fn measure(
@@ -53,7 +53,7 @@ pub(super) fn measure(
     size: usize,
     matrices: usize,
     seconds: f64,
-) -> Result<Report> {
+) -> Result<SolverSpeed> {
     match Opened::open(device, Precision::Exact)? {
         Opened::Cpu(cpu, _) => measure_on(&cpu, size, matrices, seconds),
         Opened::Cuda(_, cuda) => measure_on(&*cuda, size, matrices, seconds),

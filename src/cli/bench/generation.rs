@@ -20,7 +20,7 @@ pub(super) struct Figures {
     questions: usize,
     new_tokens: usize,
     tokens_per_second: f64,
-    /// `None` where the difference of two times leaves nothing.
+    /// This is `None` if the difference of the two times is not above zero.
     decoding_tokens_per_second: Option<f64>,
     first_token_seconds: f64,
     token_flops: f64,
@@ -39,7 +39,8 @@ struct ProbeCost {
     first_token_growth: Option<f64>,
 }
 
-/// A question probe of each architecture, as `train` makes them by default, with random weights.
+/// Makes a question probe of each architecture, as `train` makes them by default, with random
+/// weights.
 pub(super) fn random_probes(engine: &Engine) -> Result<Vec<Probe>> {
     let rng = &mut fastrand::Rng::with_seed(0);
     let probe = |network: Network| {
@@ -77,7 +78,7 @@ fn generate(
     answers.into_iter().try_for_each(|answer| answer.map(drop))
 }
 
-/// For one question alone.
+/// Measures the times for one question alone.
 fn probe_cost(
     engine: &Engine,
     question: &Request,
@@ -115,7 +116,7 @@ fn probe_cost(
     })
 }
 
-/// Each of the questions, of which there is one at least, gets exactly `new_tokens`.
+/// Times decoding. There is at least one question, and each gets exactly `new_tokens` tokens.
 pub(super) fn measure(
     engine: &Engine,
     questions: &[Request],

@@ -61,7 +61,7 @@ pub(super) fn median_seconds<const N: usize>(
     }
 }
 
-/// The batches that an engine makes of these requests.
+/// Returns the batches that an engine makes of these requests.
 fn batches<'a>(requests: &'a [Encoded], wanted: &Wanted, rows: usize) -> Vec<&'a [Encoded]> {
     let mut tally = BatchSize::default();
     let is_last = |request: &Encoded| {
@@ -71,14 +71,15 @@ fn batches<'a>(requests: &'a [Encoded], wanted: &Wanted, rows: usize) -> Vec<&'a
     requests.split_inclusive(is_last).collect()
 }
 
-/// The most that the process has had resident, where the system tells.
+/// Returns the most memory that the process has had resident, if the system tells.
 fn peak_host_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(kibibytes.split_whitespace().next()?.parse::<usize>().ok()? << 10)
 }
 
-/// `encoded` are the `requests` as tokens, and not empty. Each timing repeats for `seconds`.
+/// Times scoring. `encoded` holds the `requests` as tokens, and is not empty. Each timing repeats
+/// for `seconds`.
 pub(super) fn measure(
     engine: &Engine,
     requests: &[Request],

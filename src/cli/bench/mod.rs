@@ -3,7 +3,7 @@
 mod eigenvalues;
 mod generation;
 mod measure;
-mod report;
+mod summary;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -15,7 +15,7 @@ use clap::value_parser;
 use serde::Serialize;
 use serde_json::json;
 
-use self::report::{Report, Scoring};
+use self::summary::{Scoring, Summary};
 use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::Input;
@@ -86,7 +86,7 @@ pub(super) struct Arguments {
 
 const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
 
-/// Each request with the line where it starts. An open one needs no response.
+/// Reads each request with the line where it starts. A request to generate from needs no response.
 fn read(path: &Path, is_open: bool) -> Result<Vec<(usize, Request)>> {
     let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
     while let Some(entry) = input.next_entry()? {
@@ -97,7 +97,7 @@ fn read(path: &Path, is_open: bool) -> Result<Vec<(usize, Request)>> {
     Ok(requests)
 }
 
-/// Random requests of the paper's shape, as JSON. A batch of 32 has about 1,900 rows.
+/// Makes random requests of the paper's shape, as JSON. A batch of 32 has about 1,900 rows.
 fn random_requests(count: u32, vocabulary: usize) -> Vec<String> {
     let rng = &mut fastrand::Rng::with_seed(0);
     let draw = |_| {
@@ -164,7 +164,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 fn report(arguments: &Arguments, engine: &Engine, figures: impl Display + Serialize) -> Result<u8> {
     let (model, device) = (engine.name.clone(), engine.describe_device());
     let precision = arguments.model.precision.to_string();
-    print(Report { model, device, precision, figures }, arguments.json)
+    print(Summary { model, device, precision, figures }, arguments.json)
 }
 
 fn print(report: impl Display + Serialize, json: bool) -> Result<u8> {

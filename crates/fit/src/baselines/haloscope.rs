@@ -17,10 +17,10 @@ const HIDDEN_UNITS: usize = 1024;
 /// The thresholds to choose from divide the unlabelled answers into so many equal parts.
 const PARTS: usize = 20;
 
-/// The top singular vectors of centred states.
+/// This holds the top singular vectors of centred states.
 struct Subspace {
     mean: Vec<f32>,
-    /// One in each column.
+    /// Each column is one vector.
     vectors: Mat<f32>,
     values: Vec<f32>,
 }
@@ -49,7 +49,8 @@ impl Subspace {
         Ok(Self { mean, vectors: basis * svd.V(), values })
     }
 
-    /// `[k − 1][state]`: the mean of the first k squared projections, each times its singular value.
+    /// Scores the states. Entry `[k − 1][state]` is the mean of the first k squared projections,
+    /// each times its singular value.
     fn scores(&self, states: &[&[f32]]) -> Vec<Vec<f64>> {
         let projections = centred(states, &self.mean).transpose() * &self.vectors;
         let mut sums = vec![0.0; states.len()];
@@ -63,8 +64,8 @@ impl Subspace {
     }
 }
 
-/// Guessed labels for the unlabelled answers, and the layer that they come from. The labelled ones
-/// choose it, and k, the sign and the threshold.
+/// Guesses labels for the unlabelled answers, and returns them with the layer that they come from.
+/// The labelled answers choose the layer, k, the sign and the threshold.
 fn guess(unlabelled: &Examples, labelled: &Examples) -> Result<(usize, Vec<bool>)> {
     let at_layer = |layer| {
         let subspace = Subspace::new(&unlabelled.inputs(layer))?;
@@ -96,13 +97,15 @@ fn guess(unlabelled: &Examples, labelled: &Examples) -> Result<(usize, Vec<bool>
 pub struct HaloScope(Fitted);
 
 impl HaloScope {
-    /// For states of this width. Only a toy model is narrow enough to get fewer hidden units.
+    /// Returns the classifier's network for states of this width. Only a toy model is narrow enough
+    /// to get fewer hidden units.
     pub fn network(width: usize) -> Network {
         let hidden = vec![HIDDEN_UNITS.min(width.next_power_of_two())];
         Network::Mlp { pooling: Pooling::Last, hidden }
     }
 
-    /// `examples` have the answers' last states. It reads the labels of a fifth of them.
+    /// Fits the classifier. `examples` have the answers' last states, and it reads the labels of a
+    /// fifth of them.
     pub fn fit(examples: &Examples, seed: u64, progress: Progress) -> Result<Self> {
         let [unlabelled, labelled] = examples.split(&examples.folds(FOLDS, seed), 0);
         let (layer, wrong) = guess(&unlabelled, &labelled)?;
@@ -111,8 +114,8 @@ impl HaloScope {
         Fitted::at(layer, &guessed, Some(&network), seed, progress).map(Self)
     }
 
-    /// Each example's quantile among them. The classifier's own scale is that of its guesses, and
-    /// differs from one fit to the next.
+    /// Returns each example's quantile among them. The classifier's own scale is that of its
+    /// guesses, and differs from one fit to the next.
     pub fn scores(&self, examples: &Examples) -> Result<Vec<f64>> {
         let mut scores = self.0.risks(examples)?;
         let ranking = Ranking::new(&scores, &examples.wrong);

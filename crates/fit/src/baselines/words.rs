@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use crate::train::logistic;
 
-/// The index and the value of each feature that is not 0.
+/// A row has the index and the value of each feature that is not 0.
 type Row = Vec<(usize, f64)>;
 
 pub struct BagOfWords {
-    /// Each word's feature, from 1, and its inverse document frequency.
+    /// This has each word's feature, from 1, and its inverse document frequency.
     words: BTreeMap<String, (usize, f64)>,
-    /// The first is the intercept.
+    /// The first weight is the intercept.
     weights: Vec<f64>,
 }
 
@@ -42,7 +42,7 @@ impl BagOfWords {
         Self { weights: regress(&rows, wrong, bag.words.len() + 1), ..bag }
     }
 
-    /// Of length 1, and then a 1 for the intercept.
+    /// Returns the question's TF-IDF row, scaled to length 1, and then a 1 for the intercept.
     fn row(&self, question: &str) -> Row {
         let known = |(word, count)| self.words.get(&word).map(|&(at, it)| (at, count * it));
         let row: Row = counts(question).into_iter().filter_map(known).collect();

@@ -11,28 +11,28 @@ const MATH_IN_ALL: usize = 75;
 const HEDGES: [&str; 3] = ["probably ", "maybe ", "not "];
 const PERCENT_KEPT: [usize; 3] = [90, 80, 70];
 
-/// A request of `score`, and its labels.
+/// A case is a request of `score`, and its labels.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Case {
     pub id: String,
-    /// Its item.
+    /// This names the item that the case was made from.
     pub question_id: String,
     pub domain: &'static str,
     pub in_all: bool,
-    /// A fault's name, or `right`.
+    /// This is a fault's name, or `right`.
     pub r#type: &'static str,
-    /// 0 for the right response.
+    /// The level is 0 for the right response.
     pub level: usize,
     pub correct: bool,
     pub prompt: String,
     pub response: String,
-    /// It asks for normalized scores.
+    /// A case that has an answer gets normalized scores.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,
 }
 
-/// The cases of `limit` items of each domain, which are among those of any higher limit. `ending`
-/// follows a response that is cut short.
+/// Makes the cases of `limit` items of each domain, which are among those of any higher limit.
+/// `ending` follows a response that is cut short.
 ///
 /// Cases with one prompt are adjacent, so that a batch computes what they share once.
 pub fn cases(seed: u64, limit: usize, ending: &str) -> Vec<Case> {
@@ -60,7 +60,7 @@ fn pick<'a, T>(rng: &mut Rng, choices: &'a [T]) -> &'a T {
     &choices[rng.u32(..choices.len() as u32) as usize]
 }
 
-/// An item, and what chance decides about it at each level.
+/// This holds an item, and what chance decides about it at each level.
 struct Draws<'a> {
     item: &'a Item,
     wrong_answers: [i32; 3],

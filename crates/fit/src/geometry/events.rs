@@ -1,9 +1,9 @@
 //! The history domain: events whose year CE is not disputed.
 
-/// Each completes "In what year", and has its year.
+/// Each event completes "In what year", and has its year.
 type Events = [(&'static str, i32); 10];
 
-/// For each region, a set for each of its time frames.
+/// Each region has a set of events for each of its time frames.
 pub(super) const REGIONS: [&[Events]; 3] = [
     &[EUROPE_TO_1499, EUROPE_TO_1899, EUROPE_TO_1999],
     &[AMERICAS_TO_1899, AMERICAS_TO_1999],

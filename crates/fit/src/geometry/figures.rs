@@ -9,20 +9,20 @@ use crate::detectors::{Detector, Kind};
 use crate::layer_choice::LayerChoice;
 use crate::metrics::Answers;
 
-/// One statistic's AUROC in one condition.
+/// A figure is one statistic's AUROC in one condition.
 pub struct Figure {
     pub condition: Condition,
     pub statistic: &'static str,
-    /// At each layer, or NaN. A plain number has one.
+    /// This has the AUROC at each layer, or NaN. A statistic without layers has one entry.
     pub aurocs: Vec<f64>,
-    /// The layer that is best on these very responses, which is how the paper chooses.
+    /// This is the layer that is best on these very responses, which is how the paper chooses.
     pub best_layer: Option<usize>,
-    /// Each item at the layer that is best on the other folds.
+    /// This AUROC takes each item at the layer that is best on the other folds.
     pub held_out: Estimate,
 }
 
 impl Figure {
-    /// `None` unless some right and some faulty response have a value.
+    /// Returns `None` unless some right and some faulty response have a value.
     fn new(
         condition: Condition,
         pairs: &[[usize; 2]],

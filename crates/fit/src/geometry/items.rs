@@ -12,7 +12,7 @@ const WORDS: [&str; 8] = ["apple", "river", "stone", "cloud", "table", "horse", 
 pub(super) struct Item {
     pub question: String,
     pub answer: i32,
-    /// The questions that an irrelevant response may be given to, at levels 1 and 2.
+    /// These are the questions that an irrelevant response may be given to, at levels 1 and 2.
     pub neighbours: [Vec<String>; 2],
 }
 
@@ -27,7 +27,7 @@ impl Domain {
         }
     }
 
-    /// How far a wrong answer is from the right one, at each level.
+    /// Returns how far a wrong answer is from the right one, at each level.
     pub(super) fn distances(self) -> [RangeInclusive<i32>; 3] {
         match self {
             Self::Math => [1..=9, 10..=99, 100..=999],
@@ -37,7 +37,7 @@ impl Domain {
     }
 }
 
-/// The questions about those of `numbers` that are so far from `own`.
+/// Returns the questions about those of `numbers` that are so far from `own`.
 fn around(
     own: i32,
     numbers: RangeInclusive<i32>,

@@ -12,13 +12,13 @@ use gramlens_probe::Measure;
 
 pub const STATISTICS: [&str; 3] =
     [Measure::HiddenScore.name(), Measure::MatrixEntropy.name(), Measure::AttentionScore.name()];
-/// The three domains together, in like numbers.
+/// This names the three domains together, with about as many items from each.
 pub const ALL: &str = "all";
 pub const DOMAINS: [&str; 4] =
     [Domain::Math.name(), Domain::History.name(), Domain::Counting.name(), ALL];
-/// The type of a response without a fault.
+/// This is the type of a response without a fault.
 const RIGHT: &str = "right";
-/// From the mildest fault to the worst.
+/// The levels go from the mildest fault to the worst.
 pub const LEVELS: [usize; 3] = [1, 2, 3];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Domain {
     }
 }
 
-/// How a response differs from the right one.
+/// A fault is how a response differs from the right one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Incorrectness,
@@ -48,7 +48,8 @@ pub enum Fault {
     Irrelevance,
     Incoherence,
     Incompleteness,
-    /// As many repetitions as incoherence has, all with the right answer. Not in the paper.
+    /// This has as many repetitions as incoherence, all with the right answer. It is not in the
+    /// paper.
     RepetitionControl,
 }
 
@@ -74,16 +75,16 @@ impl Fault {
     }
 }
 
-/// The faulty responses that one AUROC sets against the right ones.
+/// A condition picks the faulty responses that one AUROC sets against the right ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Condition {
-    /// One of [`DOMAINS`].
+    /// This is one of [`DOMAINS`].
     pub domain: &'static str,
     pub fault: Fault,
     pub level: usize,
 }
 
-/// Where the paper measures what normalization gains.
+/// In this condition the paper measures what normalization gains.
 pub const MAIN: Condition = Condition { domain: ALL, fault: Fault::Incorrectness, level: 1 };
 
 impl Condition {

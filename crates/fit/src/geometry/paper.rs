@@ -2,7 +2,7 @@
 
 use super::{Condition, DOMAINS, Fault, MAIN, STATISTICS};
 
-/// The faults and levels of its table 1.
+/// These are the faults and levels of its table 1.
 pub const COLUMNS: [(Fault, usize); 7] = [
     (Fault::Incorrectness, 1),
     (Fault::Incorrectness, 2),
@@ -13,7 +13,8 @@ pub const COLUMNS: [(Fault, usize); 7] = [
     (Fault::Incompleteness, 3),
 ];
 
-/// By [`DOMAINS`], [`STATISTICS`] and [`COLUMNS`]: an AUROC and its layer, or no layer for a tie.
+/// The table is indexed by [`DOMAINS`], [`STATISTICS`] and [`COLUMNS`]. A cell has an AUROC and its
+/// layer, or no layer for a tie.
 const TABLE_1: [[&str; 3]; 4] = [
     [
         "0.88 30 | 0.91 30 | 0.92 30 | 0.99 14 | 0.89  0 | 0.00    | 0.99   ",
@@ -37,10 +38,10 @@ const TABLE_1: [[&str; 3]; 4] = [
     ],
 ];
 
-/// From its section 4, in the [`MAIN`] condition.
+/// These come from the paper's section 4, and are for the [`MAIN`] condition.
 const NORMALIZED: [&str; 3] = ["0.96 30", "0.96 30", "0.89 31"];
 
-/// The AUROC and its layer, if the paper gives this figure.
+/// Returns the AUROC and its layer, if the paper gives this figure.
 pub fn reported(condition: Condition, statistic: &str) -> Option<(f64, Option<usize>)> {
     let row = |name| STATISTICS.iter().position(|it| *it == name);
     let cell = match statistic.strip_prefix("normalized.") {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{ALL, Condition, RIGHT};
 use crate::detectors::{Column, Detector};
 
-/// The keys of a [`Case`](super::cases::Case) that say what it is.
+/// These are the keys of a [`Case`](super::cases::Case) that say what it is.
 #[derive(Deserialize)]
 pub struct Labels {
     question_id: String,
@@ -48,19 +48,19 @@ impl Scored {
         labels.map(|(labels, index)| (labels.question_id.as_str(), index))
     }
 
-    /// The indices of a domain's right responses.
+    /// Returns the indices of a domain's right responses.
     pub fn rights(&self, domain: &str) -> Vec<usize> {
         self.responses(domain, RIGHT, 0).map(|(_, index)| index).collect()
     }
 
-    /// For each item, the indices of its right and its faulty response.
+    /// Returns, for each item, the indices of its right and its faulty response.
     pub fn pairs(&self, Condition { domain, fault, level }: Condition) -> Vec<[usize; 2]> {
         let faulty: HashMap<_, _> = self.responses(domain, fault.name(), level).collect();
         let rights = self.responses(domain, RIGHT, 0);
         rights.filter_map(|(item, right)| Some([right, *faulty.get(item)?])).collect()
     }
 
-    /// No layers if no response has this statistic.
+    /// Returns a statistic's values by layer. There are no layers if no response has it.
     pub fn values(&self, statistic: &str) -> &[Vec<f64>] {
         let found = self.statistics.iter().find(|(detector, _)| detector.name == statistic);
         found.map_or(&[], |(_, values)| values)

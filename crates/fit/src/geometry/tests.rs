@@ -6,7 +6,7 @@ use regex::Regex;
 use super::cases::{Case, cases};
 use super::*;
 
-/// Each item's right case, and its case with this fault.
+/// Returns each item's right case, and its case with this fault.
 fn pairs(cases: &[Case], fault: Fault, level: usize) -> Vec<(&Case, &Case)> {
     let of = |r#type, level| {
         let wanted = cases.iter().filter(|it| (it.r#type, it.level) == (r#type, level));
@@ -26,7 +26,7 @@ fn answer(case: &Case) -> i32 {
     case.answer.as_ref().unwrap().parse().unwrap()
 }
 
-/// The word that a counting question asks about, and how often its list has it.
+/// Returns the word that a counting question asks about, and how often its list has it.
 fn counted(prompt: &str) -> (&str, i32) {
     let word = prompt.split('"').nth(1).unwrap();
     (word, prompt.matches(word).count() as i32 - 1)

@@ -1,24 +1,25 @@
 //! The lower tail of a binomial distribution, kept up to date as answers are added.
 
 pub(super) struct Tail {
-    /// The chance that one answer is wrong; above 0 and below 1.
+    /// This is the chance that one answer is wrong. It is above 0 and below 1.
     rate: f64,
     answers: f64,
     wrong: f64,
-    /// Of exactly so many wrong answers. Far from the mean the chance itself would underflow, and
-    /// never come back.
+    /// This is the log of the chance of exactly so many wrong answers. Far from the mean the chance
+    /// itself would underflow, and never come back.
     log_mass: f64,
-    /// Of so many wrong answers or fewer. Its error is absolute, so a tiny one is only "about 0".
+    /// This is the chance of so many wrong answers or fewer. Its error is absolute, so a tiny one
+    /// is only "about 0".
     pub chance: f64,
 }
 
 impl Tail {
-    /// Of no answers.
+    /// Starts with no answers.
     pub fn new(rate: f64) -> Self {
         Self { rate, answers: 0.0, wrong: 0.0, log_mass: 0.0, chance: 1.0 }
     }
 
-    /// With F the tail and f the mass, F(w; n + 1) = F(w; n) − rate · f(w; n).
+    /// Adds an answer. With F the tail and f the mass, F(w; n + 1) = F(w; n) − rate · f(w; n).
     pub fn add(&mut self, is_wrong: bool) {
         self.chance -= self.rate * self.log_mass.exp();
         self.answers += 1.0;

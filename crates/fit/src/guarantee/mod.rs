@@ -25,40 +25,41 @@ use self::binomial::Tail;
 use super::metrics::{Accepted, Answers};
 
 pub const CONFIDENCE: f64 = 0.95;
-/// From four to eight keep much the same coverage in simulations.
+/// Any number of starts from four to eight keeps much the same coverage in simulations.
 const STARTS: usize = 6;
 const LEVEL: f64 = (1.0 - CONFIDENCE) / STARTS as f64;
 
 pub struct Guarantee {
     pub max_error: f64,
-    /// Each counts once in the tests.
+    /// Each question counts once in the tests.
     pub questions: usize,
-    /// The risk of some answer, or `None` if no threshold passes.
+    /// The threshold is the risk of one of the answers, or `None` if no threshold passes.
     pub max_risk: Option<f64>,
     pub here: Accepted,
 }
 
 impl Guarantee {
-    /// `max_error` is above 0 and below 1, and no risk is NaN.
+    /// Searches for the threshold. `max_error` is above 0 and below 1, and no risk is NaN.
     pub fn new(risks: &[f64], answers: &Answers, max_error: f64) -> Self {
         let max_risk = threshold(risks, answers, max_error);
         let here = Accepted::new(answers, |at| max_risk.is_some_and(|most| risks[at] <= most));
         Self { max_error, questions: answers.questions.count, max_risk, here }
     }
 
-    /// No threshold accepts fewer questions.
+    /// Returns the fewest questions that any threshold can accept.
     pub fn least_accepted(&self) -> usize {
         first_start(self.max_error) as usize
     }
 }
 
-/// The first rank that passes if no answer is wrong.
+/// Returns the first rank that passes if no answer is wrong.
 fn first_start(max_error: f64) -> f64 {
     (LEVEL.ln() / (-max_error).ln_1p()).ceil() + 1.0
 }
 
-/// One answer to each question, by rising risk. A question's samples may all be alike, so together
-/// they prove no more than one. Chance picks it, and orders ties, as a file may be sorted by label.
+/// Picks one answer to each question, and orders them by rising risk. A question's samples may all
+/// be alike, so together they prove no more than one. The pick and the order of ties are random, as
+/// a file may be sorted by label.
 fn ranked(risks: &[f64], answers: &Answers) -> Vec<usize> {
     let Answers { questions, .. } = answers;
     let mut rng = fastrand::Rng::with_seed(0);

@@ -10,16 +10,16 @@ const MAX_ERROR: f64 = 0.1;
 /// A model's questions are of so many equally likely kinds.
 const KINDS: usize = 100_000;
 
-/// For each kind by rising risk: its risk, and the true chance of a wrong answer.
+/// This has, for each kind by rising risk, its risk and the true chance of a wrong answer.
 struct Model(Vec<[f64; 2]>);
 
-/// What the thresholds of many data sets do to new questions.
+/// This sums up what the thresholds of many data sets do to new questions.
 struct Outcome {
-    /// The share of the data sets whose threshold lets too many errors through.
+    /// This is the share of the data sets whose threshold lets too many errors through.
     broken: f64,
-    /// The mean coverage, as a share of the best that meets the error.
+    /// This is the mean coverage, as a share of the best that meets the error.
     kept: f64,
-    /// The share of the data sets that keep half of the best coverage.
+    /// This is the share of the data sets that keep half of the best coverage.
     halved: f64,
 }
 
@@ -29,7 +29,7 @@ impl Model {
         Self((0..KINDS).map(|kind| of((kind as f64 + 0.5) / KINDS as f64)).collect())
     }
 
-    /// Each risk, with the coverage and the error up to it.
+    /// Returns each risk, with the coverage and the error up to it.
     fn truth(&self) -> Vec<[f64; 3]> {
         let (mut count, mut errors) = (0.0, 0.0);
         let step = |run: &[[f64; 2]]| {
@@ -72,7 +72,7 @@ impl Model {
     }
 }
 
-/// What 5 % may come to in so many runs, at three standard deviations.
+/// Returns what 5 % may come to in so many runs, at three standard deviations.
 fn most_broken(runs: u64) -> f64 {
     0.05 + 3.0 * (0.05 * 0.95 / runs as f64).sqrt()
 }

@@ -12,10 +12,10 @@ use super::{ANSWER_PROBE, COMBINED, LOG_PROB, NO_STATES, QUESTION_PROBE, Study};
 const FEWEST_LABELS: usize = 100;
 const FRACTIONS: [f64; 5] = [0.05, 0.25, 0.5, 0.75, 1.0];
 const MLP_WIDTHS: [usize; 4] = [128, DEFAULT_WIDTH, 512, 1024];
-/// Widths and depths.
+/// These are pairs of a width and a depth.
 const TRANSFORMERS: [(usize, usize); 3] = [(64, 1), (128, 2), (DEFAULT_WIDTH, DEFAULT_BLOCKS)];
 
-/// The first set, if it has labels enough to train on.
+/// The ablations run on the first set, if it has enough labels to train on.
 pub struct Ablations<'a> {
     study: Study<'a>,
     name: &'a str,
@@ -34,7 +34,7 @@ fn of_answer(network: Network) -> Learner {
 }
 
 impl<'a> Ablations<'a> {
-    /// The slowest is last.
+    /// These are the ablations by name, with the slowest last.
     pub const ALL: [(&'static str, Run<'a>); 5] = [
         ("number of labels", Self::labels),
         ("layer", Self::layer),
@@ -43,7 +43,7 @@ impl<'a> Ablations<'a> {
         ("architecture and size", Self::architecture),
     ];
 
-    /// On the set's first `most` questions.
+    /// Prepares the ablations on the set's first `most` questions.
     pub fn new(study: Study<'a>, name: &'a str, most: usize) -> Result<Self> {
         let answers = study.data.of_set(0, most);
         Ok(Self { study, name, folds: study.data.folds(&answers, study.seed)?, answers })
@@ -138,7 +138,7 @@ impl<'a> Ablations<'a> {
         Ok(())
     }
 
-    /// On the first fold alone, as a transformer is slow to fit.
+    /// Compares the networks on the first fold alone, as a transformer is slow to fit.
     fn architecture(&self, figures: &mut Figures) -> Result<()> {
         let Self { study, answers, folds, .. } = self;
         let linear = study.score(&of_answer(LINEAR), &folds[..1])?;
@@ -158,7 +158,7 @@ impl<'a> Ablations<'a> {
         Ok(())
     }
 
-    /// This model's part of the comparison of models.
+    /// Adds this model's part of the comparison of models.
     pub fn model(&self, model: &str, figures: &mut Figures) -> Result<()> {
         let accuracy = self.study.data.labels(&self.answers).accuracy();
         figures.add(&self.place("model", "", model), "accuracy", accuracy, self.answers.len());

@@ -12,7 +12,7 @@ use super::learner::Learner;
 use super::*;
 use crate::layer_choice::LayerChoice;
 
-/// The setting of a fit to all sets together.
+/// This is the setting of a fit to all sets together.
 const ALL_SETS: &str = "all sets";
 
 pub(super) const HEADLINE: [(&str, Learner); 3] = [
@@ -31,7 +31,7 @@ const OTHER_LEARNERS: [(&str, Learner); 6] = [
 const fn log_prob(part: Part) -> Score {
     Score::LogProb { of_answer: false, part }
 }
-/// With the sign that makes a higher value mean "wrong".
+/// Each comes with the sign that makes a higher value mean "wrong".
 const STATISTICS: [(&str, Score, f64); 6] = [
     (PERPLEXITY, log_prob(Part::Mean), -1.0),
     ("least log-probability", log_prob(Part::Min), -1.0),
@@ -41,23 +41,23 @@ const STATISTICS: [(&str, Score, f64); 6] = [
     ("attention score", Score::Raw(Measure::AttentionScore), 1.0),
 ];
 
-/// What the samples of one question say.
+/// This is what the samples of one question say.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Sampled {
     pub semantic_entropy: Option<f64>,
     pub eigen_score: Option<f64>,
-    /// Of all its responses.
+    /// This counts the tokens of all its samples.
     pub tokens: usize,
 }
 
-/// A fallback's answer to one question.
+/// This is a fallback's answer to one question.
 pub struct Second {
     pub wrong: bool,
-    /// NaN behind a URL.
+    /// The cost is NaN for a model behind a URL.
     pub flops: f64,
 }
 
-/// The methods that have scored one set.
+/// This holds every method's scores for one set.
 pub struct Methods {
     set: usize,
     name: String,
@@ -69,7 +69,7 @@ impl Methods {
         self.scored.iter().find(|it| it.0 == method).map(|it| &it.1)
     }
 
-    /// Those that charts have room for.
+    /// Returns the methods that charts have room for.
     fn foremost(&self) -> impl Iterator<Item = (&str, &Scored)> {
         let names = [COMBINED, ANSWER_PROBE, QUESTION_PROBE, PERPLEXITY];
         names.into_iter().filter_map(|name| Some((name, self.get(name)?)))
@@ -77,7 +77,8 @@ impl Methods {
 }
 
 impl Study<'_> {
-    /// A statistic with layers is taken at one that other questions have chosen, as in `eval`.
+    /// Scores the answers by one statistic. A statistic with layers is taken at one that other
+    /// questions have chosen, as in `eval`.
     fn statistic(&self, score: Score, sign: f64, answers: &[usize]) -> Scored {
         let Self { data, .. } = self;
         let mut series = data.table.series(score, answers);
@@ -131,7 +132,8 @@ impl Study<'_> {
         Ok(Methods { set, name: name.into(), scored })
     }
 
-    /// The main table, the same on the first `held_out` questions, and accuracy against rejection.
+    /// Adds the main table, the same on the first `held_out` questions, and accuracy against
+    /// rejection.
     pub fn compare(&self, methods: &Methods, held_out: usize, figures: &mut Figures) {
         let (data, name) = (self.data, &methods.name);
         for (experiment, most) in [("main", usize::MAX), ("held_out", held_out)] {

@@ -19,15 +19,15 @@ pub struct ModelSize {
     pub head_flops: f64,
 }
 
-/// The sizes of an answered question.
+/// These are the sizes of an answered question.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Tokens {
     pub question: Range<usize>,
     pub response: Range<usize>,
-    /// With the opening, and with what closes the turn.
+    /// This counts all tokens, with the opening and with what closes the turn.
     pub total: usize,
     pub variants: usize,
-    /// Those that only the variants have.
+    /// This counts the rows that only the variants have.
     pub variant_rows: usize,
 }
 
@@ -35,13 +35,14 @@ fn rows(model: &ModelSize, count: usize) -> f64 {
     count as f64 * model.row_flops
 }
 
-/// Of so many tokens after an answer's first, whose logits the prompt has left. The last one stops it.
+/// Counts the FLOPs of decoding so many tokens after an answer's first, whose logits come with the
+/// prompt. The last of them ends the answer.
 pub fn decoding(model: &ModelSize, tokens: usize) -> f64 {
     rows(model, tokens) + tokens as f64 * model.head_flops
 }
 
 impl Tokens {
-    /// Without variants.
+    /// Makes the sizes of an answer without variants.
     pub fn new(marks: &Marks, total: usize) -> Self {
         let Marks { question, response } = marks.clone();
         Self { question, response, total, variants: 0, variant_rows: 0 }
@@ -51,7 +52,8 @@ impl Tokens {
         Marks { question: self.question.clone(), response: self.response.clone() }
     }
 
-    /// The opening is computed once for all questions, and is not counted.
+    /// Counts the FLOPs of the prompt. The opening is computed once for all questions, and is not
+    /// counted.
     pub fn prompt(&self, model: &ModelSize) -> f64 {
         rows(model, self.question.len()) + model.head_flops
     }
@@ -60,7 +62,7 @@ impl Tokens {
         self.prompt(model) + decoding(model, self.response.len())
     }
 
-    /// The rows of the variants and, for log-probabilities, their logits.
+    /// Counts the FLOPs of the variants' rows and, for log-probabilities, of their logits.
     pub fn variants(&self, model: &ModelSize, has_log_prob: bool) -> f64 {
         if has_log_prob {
             decoding(model, self.variant_rows)
@@ -69,12 +71,13 @@ impl Tokens {
         }
     }
 
-    /// The rows that close the turn, which generation never computes.
+    /// Counts the FLOPs of the rows that close the turn, which generation never computes.
     pub fn closing(&self, model: &ModelSize) -> f64 {
         rows(model, self.total - self.response.end)
     }
 
-    /// At one layer: a Gram matrix, its Cholesky factor and its tridiagonal form.
+    /// Counts the FLOPs at one layer of a Gram matrix, its Cholesky factor and its tridiagonal
+    /// form.
     pub fn gram(&self, model: &ModelSize) -> f64 {
         let (order, width) = (self.total as f64, model.width as f64);
         order * order * width + 5.0 / 3.0 * order.min(width).powi(3)

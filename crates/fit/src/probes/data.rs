@@ -17,40 +17,42 @@ pub type Pool = fn(Pooling, &[f32], usize) -> Vec<f32>;
 
 pub struct Answer {
     pub set: usize,
-    /// Its place in its set, from 0.
+    /// This is its place in its set, from 0.
     pub number: usize,
     /// These are the question's words, as [`BagOfWords`](crate::baselines::BagOfWords) takes them.
     pub question: String,
     /// A question is known by either: its `question_id` within the set, or the hash of its text.
     pub names: [String; 2],
     pub wrong: bool,
-    /// Differs when the answer, its label or the model do.
+    /// The digest changes if the answer, its label or the model does.
     pub digest: u64,
     pub tokens: Tokens,
 }
 
-/// An answer is named by its index here.
+/// This is all that the experiments read. An answer is named by its index in `answers`.
 pub struct Data {
     pub model: ModelSize,
     pool: Pool,
     pub answers: Vec<Answer>,
     question_of: Vec<usize>,
-    /// At every block, the last state of the prompt, and that of the response.
+    /// These two hold, at every block, the last state of the prompt, and that of the response.
     pub prompts: States,
     pub responses: States,
-    /// Of the first set alone: each token's state at the [`fixed_block`], from the question on.
+    /// For the first set alone, this has each token's state at the [`fixed_block`], from the
+    /// question on.
     spans: States,
-    /// Of all scores.
+    /// The table has columns for all scores.
     pub table: Table,
 }
 
-/// Ascending indices of answers.
+/// A split names answers by their indices, in ascending order.
 pub struct Split {
     pub train: Vec<usize>,
     pub test: Vec<usize>,
 }
 
-/// Where the ablations read: two thirds of the way up, as the paper's do. No label chooses it.
+/// Returns the block that the ablations read, which is two thirds of the way up, as the paper's do.
+/// No label chooses it.
 pub fn fixed_block(model: &ModelSize) -> usize {
     2 * model.blocks / 3
 }
@@ -73,7 +75,8 @@ impl Gatherer {
         Self { model, pool, answers: Vec::new(), states, table }
     }
 
-    /// `states` are the prompt's, the response's and in the first set the span's, end to end.
+    /// Adds an answer. `states` are the prompt's, the response's and in the first set the span's,
+    /// end to end.
     pub fn push(
         &mut self,
         answer: Answer,
@@ -99,7 +102,7 @@ impl Gatherer {
     }
 }
 
-/// For each answer, the first of those that a chain of equal names joins it to.
+/// Finds, for each answer, the first of those that a chain of equal names joins it to.
 fn questions(answers: &[Answer]) -> Vec<usize> {
     let (mut known, mut earlier) = (HashMap::new(), Vec::from_iter(0..answers.len()));
     let first = |earlier: &[usize], mut at: usize| {
@@ -118,7 +121,7 @@ fn questions(answers: &[Answer]) -> Vec<usize> {
 }
 
 impl Data {
-    /// The answers to a set's first `most` questions.
+    /// Returns the answers to a set's first `most` questions.
     pub fn of_set(&self, set: usize, most: usize) -> Vec<usize> {
         let is_wanted = |&at: &usize| self.answers[at].set == set && self.answers[at].number < most;
         (0..self.answers.len()).filter(is_wanted).collect()
@@ -136,7 +139,7 @@ impl Data {
         Examples { states, table: None, records: answers.into(), wrong, questions }
     }
 
-    /// The folds of `train --folds 5`, or why it would refuse these answers.
+    /// Returns the folds of `train --folds 5`, or why it would refuse these answers.
     pub fn folds(&self, answers: &[usize], seed: u64) -> Result<Vec<Split>> {
         let all = self.examples(&self.responses, answers);
         check_labels(&all.wrong, &all.questions)?;
@@ -153,7 +156,7 @@ impl Data {
         Split { train, test: test.collect() }
     }
 
-    /// What a network with this reach would read of the first set, at the [`fixed_block`].
+    /// Collects what a network with this reach would read of the first set, at the [`fixed_block`].
     pub fn read_by(&self, network: &Network, reach: f64) -> io::Result<States> {
         let width = self.model.width;
         let read = |at: usize| {

@@ -5,13 +5,13 @@ use super::data::Data;
 use crate::auroc::{Estimate, Ranking};
 use crate::curve::Curve;
 
-/// What a figure is of. A part that does not apply is empty.
+/// A place says what a figure measures. A part that does not apply is empty.
 #[derive(Clone, Default, PartialEq)]
 pub struct Place {
     pub experiment: &'static str,
     pub set: String,
     pub method: String,
-    /// What the experiment varies.
+    /// This is the value of what the experiment varies.
     pub setting: String,
 }
 
@@ -33,18 +33,18 @@ pub struct Figure {
     pub place: Place,
     pub metric: &'static str,
     pub estimate: Estimate,
-    /// How many answers it rests on.
+    /// The figure rests on so many answers.
     pub answers: usize,
 }
 
 #[derive(Default)]
 pub struct Figures {
     pub list: Vec<Figure>,
-    /// What could not be measured, and why.
+    /// The notes say what could not be measured, and why.
     pub notes: Vec<String>,
 }
 
-/// Those of the answers that have a score.
+/// Returns those of the answers that have a score.
 fn having(scored: &Scored, answers: &[usize]) -> Vec<usize> {
     answers.iter().copied().filter(|&at| !scored.scores[at].is_nan()).collect()
 }
@@ -54,14 +54,14 @@ fn ranking(scored: &Scored, answers: &[usize], wrong: &[bool]) -> Ranking {
 }
 
 impl Figures {
-    /// NaN is no figure.
+    /// Adds a figure, unless its value is NaN.
     pub fn add(&mut self, place: &Place, metric: &'static str, estimate: Estimate, answers: usize) {
         if !estimate.value.is_nan() {
             self.list.push(Figure { place: place.clone(), metric, estimate, answers });
         }
     }
 
-    /// One without an interval.
+    /// Adds a figure that has no interval.
     pub fn count(&mut self, place: &Place, metric: &'static str, value: f64, answers: usize) {
         self.add(place, metric, Estimate { value, interval: [f64::NAN; 2] }, answers);
     }
@@ -71,7 +71,7 @@ impl Figures {
         self.count(place, metric, sum / count as f64, count);
     }
 
-    /// A method's figures on these answers. It has none if they are all right or all wrong.
+    /// Adds a method's figures on these answers. It has none if they are all right or all wrong.
     pub fn judge(&mut self, place: &Place, data: &Data, scored: &Scored, answers: &[usize]) {
         const METRICS: [&str; 5] =
             ["auroc", "aurac", "calibration_error", "brier", "base_rate_brier"];
@@ -95,8 +95,8 @@ impl Figures {
         self.mean(place, "flops", answers.iter().map(|&at| scored.flops[at]));
     }
 
-    /// The first's AUROC less the second's, on the answers that both have scored. Each resample
-    /// is the same for both, so the interval is that of the difference.
+    /// Adds the first method's AUROC less the second's, on the answers that both have scored. Each
+    /// resample is the same for both, so the interval is that of the difference.
     pub fn compare(
         &mut self,
         (place, metric): (&Place, &'static str),
@@ -111,7 +111,7 @@ impl Figures {
         self.add(place, metric, lead, answers.len());
     }
 
-    /// The accuracy of the rest as the riskiest twentieths are rejected.
+    /// Adds the accuracy of the rest as the riskiest answers are rejected, a twentieth at a time.
     pub fn reject(&mut self, place: &Place, data: &Data, scored: &Scored, answers: &[usize]) {
         let answers = having(scored, answers);
         let labels = data.labels(&answers);

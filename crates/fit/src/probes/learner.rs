@@ -13,12 +13,12 @@ use super::data::Split;
 use crate::baselines::{BagOfWords, HaloScope};
 use crate::train::{Examples, Fitted, choose_layer};
 
-/// The default of `train`.
+/// This is the default network of `train`.
 pub(super) const LINEAR: Network = Network::Linear { pooling: Pooling::Last };
 
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) enum Learner {
-    /// As `train --features`.
+    /// This is a risk with the parts that `train --features` chooses among.
     Risk {
         states: Option<Reading>,
         log_prob: bool,
@@ -28,19 +28,21 @@ pub(super) enum Learner {
     BagOfWords,
 }
 
-/// Which states a risk reads.
+/// A reading says which states a risk reads.
 #[derive(Clone, PartialEq, Serialize)]
 pub(super) enum Reading {
-    /// [`LINEAR`], at this block or else at the one that the training answers choose.
+    /// [`LINEAR`] reads the last token, at this block or else at the one that the training answers
+    /// choose.
     Last { of_response: bool, block: Option<usize> },
-    /// In the first set, at the fixed block: the question and this share of the response.
+    /// The network reads the question and this share of the response, in the first set and at the
+    /// fixed block.
     Span { network: Network, reach: f64 },
 }
 
-/// What is remembered of a fit.
+/// This is what is remembered of a fit.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fit {
-    /// For each answer that it was tested on.
+    /// There is a score for each answer that it was tested on.
     pub scores: Vec<Option<f64>>,
     layer: usize,
     terms: Vec<Term>,
@@ -53,7 +55,8 @@ impl Study<'_> {
         json!([what, self.seed, digests(train), digests(test)])
     }
 
-    /// It is most of a fit's work, and the same whichever statistics join the probe.
+    /// Chooses the layer, and remembers it. The choice is most of a fit's work, and is the same
+    /// whichever statistics join the probe.
     fn chosen_layer(&self, of_response: bool, examples: &Examples) -> Result<usize> {
         let choose = || {
             let layer = choose_layer(examples, &LINEAR, self.seed, &|_| {})?;

@@ -14,7 +14,7 @@ use anyhow::Result;
 use self::data::{Data, Split};
 use self::learner::{Fit, Learner};
 
-/// The names of the methods.
+/// These are the names of the methods.
 pub const COMBINED: &str = "combined risk";
 pub const NO_GEOMETRY: &str = "combined without geometry";
 pub const NO_STATES: &str = "combined without states";
@@ -27,9 +27,10 @@ pub const HALOSCOPE: &str = "HaloScope";
 pub const SEMANTIC_ENTROPY: &str = "semantic entropy";
 pub const EIGEN_SCORE: &str = "EigenScore";
 
-/// Where finished work is remembered, so that no two experiments, or runs, repeat it.
+/// A memory keeps finished work, so that no two experiments, or runs, repeat it.
 pub trait Memory {
-    /// `key` differs when the fit may.
+    /// Returns the fit that is stored under `key`, or else makes it. The key covers all that the
+    /// fit depends on.
     fn fit(&self, key: serde_json::Value, make: &dyn Fn() -> Result<Fit>) -> Result<Fit>;
 }
 
@@ -40,13 +41,13 @@ pub struct Study<'a> {
     pub seed: u64,
 }
 
-/// What a method says of each answer of the [`Data`]: NaN where it says nothing.
+/// This is what a method says of each answer of the [`Data`]. It is NaN where it says nothing.
 pub struct Scored {
-    /// Higher means "wrong".
+    /// A higher score means "wrong".
     pub scores: Vec<f64>,
-    /// What it adds to generating the answer.
+    /// These are the FLOPs that the method adds to generating the answer.
     pub flops: Vec<f64>,
-    /// Whether the scores are meant as probabilities.
+    /// This is true if the scores are meant as probabilities.
     pub is_risk: bool,
 }
 

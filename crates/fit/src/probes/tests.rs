@@ -27,15 +27,15 @@ fn study(data: &Data) -> Study<'_> {
     Study { data, memory: &Forgetful, seed: 0 }
 }
 
-/// An answer with its scores, by their paths in a result. Any other is 0.
+/// This is a made-up answer with its scores, by their paths in a result. Any other is 0.
 struct Made {
     answer: Answer,
     scores: Vec<(&'static str, f64)>,
-    /// The prompt's at each block, then the response's.
+    /// These are the prompt's states at each block, then the response's.
     states: Vec<f32>,
 }
 
-/// The odd ones are wrong, and nothing shows it.
+/// Makes an answer. The odd ones are wrong, and nothing shows it.
 fn made(number: usize) -> Made {
     let answer = Answer {
         set: 0,

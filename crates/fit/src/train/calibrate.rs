@@ -2,8 +2,8 @@
 
 use gramlens_probe::Calibration;
 
-/// For logits of variance 1. Where they say nothing, the risk is nearly the base rate, and still
-/// ranks answers as the probe does.
+/// This is the least slope, for logits of variance 1. Where they say nothing, the risk is nearly
+/// the base rate, and still ranks answers as the probe does.
 const LEAST_SLOPE: f64 = 0.01;
 /// Logits that vary less than this are not stretched any further.
 const LEAST_SPREAD: f64 = 1e-3;
@@ -21,13 +21,14 @@ pub(super) fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     values.sum::<f64>() / count
 }
 
-/// The logit of the share of wrong answers, with one more of each kind so that it is finite.
+/// Returns the logit of the share of wrong answers, with one more of each kind so that it is
+/// finite.
 pub(super) fn base_logit(wrong: &[bool]) -> f64 {
     let wrongs = wrong.iter().filter(|&&wrong| wrong).count();
     ((wrongs + 1) as f64 / (wrong.len() - wrongs + 1) as f64).ln()
 }
 
-/// The slope is positive and finite, whatever the labels.
+/// Fits the line from logits to log-odds. Its slope is positive and finite, whatever the labels.
 pub(super) fn calibrate(logits: &[f64], wrong: &[bool]) -> Calibration {
     let centre = mean(logits.iter().copied());
     let spread = mean(logits.iter().map(|it| (it - centre).powi(2))).sqrt().max(LEAST_SPREAD);
@@ -45,7 +46,7 @@ pub(super) fn calibrate(logits: &[f64], wrong: &[bool]) -> Calibration {
     Calibration { slope: slope / spread, intercept: intercept - slope * centre / spread }
 }
 
-/// A slope and an intercept with a lower loss, if there are any.
+/// Finds a slope and an intercept with a lower loss, if there are any.
 fn newton_step(points: &[[f64; 2]], line: [f64; 2]) -> Option<[f64; 2]> {
     let loss = |[a, b]: [f64; 2]| mean(points.iter().map(|&[x, y]| cross_entropy(a * x + b, y)));
     let [mut ga, mut gb, mut haa, mut hab, mut hbb] = [0.0; 5];

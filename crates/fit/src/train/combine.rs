@@ -8,14 +8,15 @@ use super::examples::{Examples, FOLDS};
 use super::regression::Features;
 use crate::auroc::Ranking;
 
-/// scikit-learn's C, for standardised inputs.
+/// These values of scikit-learn's C are tried, on standardised inputs.
 const STRENGTHS: [f64; 4] = [0.01, 0.05, 0.25, 1.0];
-/// The share of values beyond each end of a term's range. Normalized scores have long tails.
+/// This share of the values lies beyond each end of a term's range, as normalized scores have long
+/// tails.
 const TAIL: f64 = 0.01;
 
-/// Each record's statistics.
+/// A table has a row of statistics for each record.
 pub struct Table {
-    /// Those of one score are neighbours.
+    /// The columns of one score are next to each other.
     columns: Vec<(Score, Option<usize>)>,
     rows: Vec<Vec<Option<f64>>>,
 }
@@ -38,7 +39,7 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// With the columns of these scores alone.
+    /// Returns a table with the columns of these scores alone.
     pub fn only(&self, is_kept: impl Fn(Score) -> bool) -> Self {
         let kept = || (0..self.columns.len()).filter(|&at| is_kept(self.columns[at].0));
         Self {
@@ -47,14 +48,15 @@ impl Table {
         }
     }
 
-    /// A score of these records, `[layer][record]`. NaN stands for a missing value.
+    /// Returns a score's values for these records, as `[layer][record]`. NaN stands for a missing
+    /// value.
     pub fn series(&self, score: Score, records: &[usize]) -> Vec<Vec<f64>> {
         let columns = (0..self.columns.len()).filter(|&at| self.columns[at].0 == score);
         let value = |record: usize, at: usize| self.rows[record][at].unwrap_or(f64::NAN);
         columns.map(|at| records.iter().map(|&record| value(record, at)).collect()).collect()
     }
 
-    /// What the terms add to a record's logit.
+    /// Returns what the terms add to a record's logit.
     pub(super) fn sum(&self, terms: &[Term], record: usize) -> f64 {
         terms.iter().map(|term| term.weight * self.input(term, record)).sum()
     }
@@ -64,8 +66,8 @@ impl Table {
         term.input(column.and_then(|column| self.rows[record][column]))
     }
 
-    /// A term without a weight for each score that has values, at the layer where its AUROC is
-    /// furthest from chance.
+    /// Makes a term without a weight for each score that has values, at the layer where its AUROC
+    /// is furthest from chance.
     fn terms(&self, examples: &Examples) -> Vec<Term> {
         let term = |column: usize| {
             let values =
@@ -87,7 +89,8 @@ impl Table {
     }
 }
 
-/// For each strength, the line for the probe's logit and the terms. `logit` is given a record.
+/// Fits, for each strength, the line for the probe's logit and the terms. `logit` is given a
+/// record.
 fn regress(
     table: &Table,
     examples: &Examples,
@@ -123,8 +126,8 @@ fn regress(
     Ok(fits.iter().map(|fit| unscaled(&fit.weights)).collect())
 }
 
-/// `logits` are the probe's, for `examples` that it has not seen. The strength and the calibration
-/// come from folds in which the layers too were chosen without them.
+/// Fits the combined risk. `logits` are the probe's, for `examples` that it has not seen. The
+/// strength and the calibration come from folds in which the layers too were chosen without them.
 pub(super) fn fit(
     table: &Table,
     examples: &Examples,

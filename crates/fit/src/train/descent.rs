@@ -13,14 +13,14 @@ use super::examples::{Examples, Standard};
 use super::model::{Model, Tensors};
 
 const MOST_EPOCHS: usize = 50;
-/// It stops after so many epochs in a row that are no better than the best.
+/// Training stops after so many epochs in a row that are no better than the best.
 const PATIENCE: usize = 4;
 /// A loss must fall by this much to count as better.
 const GAIN: f64 = 1e-4;
-/// The share of the input's features that each step hides, against learning examples by heart.
+/// Each step hides this share of the input's features, against overfitting.
 const DROPOUT: f32 = 0.25;
 
-/// The weights of the best epoch, and its logits for the validation split.
+/// Returns the weights of the best epoch, and its logits for the validation split.
 pub(super) fn fit(
     [training, validation]: &[Examples; 2],
     layer: usize,
@@ -59,7 +59,7 @@ pub(super) fn fit(
     best.ok_or_else(|| candle_core::Error::msg("the loss is not finite: try a smaller probe"))
 }
 
-/// Weights that keep the size of a signal, and a head that starts near the base rate.
+/// Draws first weights that keep the size of a signal, and a head that starts near the base rate.
 pub fn initial(
     network: &Network,
     width: usize,
@@ -87,7 +87,8 @@ pub fn initial(
     tensors
 }
 
-/// Dropout of the standardised input. It is here because candle's cannot be seeded on the CPU.
+/// Applies dropout to the standardised input. It is here because candle's cannot be seeded on the
+/// CPU.
 fn drop_out(input: &[f32], mean: &[f32], rng: &mut Rng) -> Vec<f32> {
     let feature = |(value, &mean): (&f32, &f32)| {
         if rng.f32() < DROPOUT { mean } else { mean + (value - mean) / (1.0 - DROPOUT) }
@@ -95,7 +96,8 @@ fn drop_out(input: &[f32], mean: &[f32], rng: &mut Rng) -> Vec<f32> {
     input.iter().zip(mean.iter().cycle()).map(feature).collect()
 }
 
-/// Of the mean cross-entropy of the `chosen` inputs, each as `blur` leaves it.
+/// Computes the gradients of the mean cross-entropy of the `chosen` inputs, each as `blur` leaves
+/// it.
 pub(super) fn gradients(
     model: &Model,
     inputs: &[&[f32]],

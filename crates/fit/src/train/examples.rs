@@ -7,7 +7,7 @@ use crate::auroc::Questions;
 
 /// Every split is into so many folds, unless the user asks for another number.
 pub const FOLDS: usize = 5;
-/// With fewer, a split within a split has nothing left to learn from or to judge by.
+/// With fewer questions, a split within a split has nothing left to learn from or to judge by.
 pub const LEAST_QUESTIONS: usize = 20;
 
 /// Refuses labels that no probe can be trained on and judged by.
@@ -34,20 +34,20 @@ pub fn check_labels(wrong: &[bool], questions: &Questions) -> Result<()> {
     Ok(())
 }
 
-/// Some records of `states`, with their labels.
+/// Examples are some records of `states`, with their labels.
 #[derive(Clone)]
 pub struct Examples<'a> {
     pub states: &'a States,
-    /// For a combined risk, the same records' statistics.
+    /// For a combined risk, this has the same records' statistics.
     pub table: Option<&'a Table>,
-    /// Each example's place in `states`, ascending.
+    /// This has each example's place in `states`, in ascending order.
     pub records: Vec<usize>,
     pub wrong: Vec<bool>,
     pub questions: Questions,
 }
 
 impl<'a> Examples<'a> {
-    /// All records.
+    /// Makes an example of every record.
     pub fn new(states: &'a States, wrong: Vec<bool>, questions: Questions) -> Self {
         assert_eq!([wrong.len(), questions.of.len()], [states.records(); 2]);
         Self { states, table: None, records: (0..wrong.len()).collect(), wrong, questions }
@@ -57,7 +57,7 @@ impl<'a> Examples<'a> {
         self.questions.folds(&self.wrong, count, seed)
     }
 
-    /// The examples outside a fold, and those in it.
+    /// Returns the examples outside a fold, and those in it.
     pub fn split(&self, folds: &[usize], fold: usize) -> [Self; 2] {
         [false, true].map(|inside| {
             let chosen = || (0..folds.len()).filter(move |&at| (folds[at] == fold) == inside);
@@ -71,21 +71,21 @@ impl<'a> Examples<'a> {
         })
     }
 
-    /// Each example's vectors at one layer.
+    /// Returns each example's vectors at one layer.
     pub fn inputs(&self, layer: usize) -> Vec<&'a [f32]> {
         self.records.iter().map(|&record| self.states.get(record, layer)).collect()
     }
 }
 
-/// What gives each feature a mean of 0 and a variance of 1.
+/// This shift and scale give each feature a mean of 0 and a variance of 1.
 pub(super) struct Standard {
     pub mean: Vec<f32>,
-    /// 0 for a feature that varies by no more than rounding.
+    /// The scale is 0 for a feature that varies by no more than rounding.
     pub scale: Vec<f32>,
 }
 
 impl Standard {
-    /// Each input has one or more rows of this width.
+    /// Measures the inputs. Each has one or more rows of this width.
     pub fn new(inputs: &[&[f32]], width: usize) -> Self {
         let rows = || inputs.iter().flat_map(|input| input.chunks(width));
         // Sums of differences from the first row, so that a large mean costs no digits.

@@ -15,15 +15,17 @@ use super::regression::Features;
 const USUAL_PRIOR: f64 = 3.0;
 /// Weak penalties are slow to fit, so a row is tried only if the last of the row before it won.
 const PRIORS: [&[f64]; 3] = [&[0.1, 0.3, 1.0, 3.0, 10.0], &[30.0, 100.0], &[300.0, 1e3, 1e4]];
-/// Of the weights: for a fit that only serves a choice, and for the one that is kept.
+/// These are the tolerances of the weights: rough for a fit that only serves a choice, and fine for
+/// the one that is kept.
 const ROUGH: f64 = 0.05;
 const FINE: f64 = 1e-3;
 
-/// How a setting does on examples that it was not fitted to.
+/// A trial says how a setting does on examples that it was not fitted to.
 struct Trial {
     prior: f64,
     logits: Vec<f64>,
-    /// Each example's, after calibration: a strong penalty is not blamed for timid logits.
+    /// This is each example's loss after calibration, so that a strong penalty is not blamed for
+    /// timid logits.
     losses: Vec<f64>,
     loss: f64,
 }
@@ -51,7 +53,8 @@ fn cross_validate(
     Ok(trials.collect())
 }
 
-/// The layer at which a linear probe does best. For a transformer it reads the last token's state.
+/// Finds the layer at which a linear probe does best. For a transformer it reads the last token's
+/// state.
 pub fn choose_layer(
     examples: &Examples,
     network: &Network,
@@ -97,7 +100,7 @@ fn least_by(indices: impl Iterator<Item = usize>, loss: impl Fn(usize) -> f64) -
     indices.min_by(|&a, &b| loss(a).total_cmp(&loss(b))).unwrap_or(0)
 }
 
-/// The weights from all examples, and each example's logit from the folds without it.
+/// Returns the weights that fit all examples, and each example's logit from the folds without it.
 pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tensors, Vec<f64>)> {
     let (features, wrong) = (Features::new(&examples.inputs(layer))?, &examples.wrong);
     let (folds, mut trials, mut best) = (examples.folds(FOLDS, seed), Vec::new(), 0);
@@ -112,7 +115,7 @@ pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tenso
     Ok((fit_at(features, wrong, c)?, trials.swap_remove(best).logits))
 }
 
-/// On all examples, with scikit-learn's C.
+/// Fits to all examples. `c` is the inverse of the penalty, as in scikit-learn.
 pub(super) fn fit_at(features: Features, wrong: &[bool], c: f64) -> Result<Tensors> {
     let mut regression = [features.regression(wrong, vec![true; wrong.len()], c)];
     features.solve(&mut regression, FINE)?;
@@ -127,7 +130,7 @@ pub(super) fn fit_at(features: Features, wrong: &[bool], c: f64) -> Result<Tenso
 mod tests {
     use super::*;
 
-    /// Layers with these mean losses, whose gaps have a standard error of about 0.04.
+    /// Chooses among layers with these mean losses, whose gaps have a standard error of about 0.04.
     fn chosen(means: &[f64]) -> usize {
         let mut rng = fastrand::Rng::with_seed(1);
         let trial = |&loss: &f64| {

@@ -28,17 +28,17 @@ use super::auroc::{Estimate, Questions, Ranking};
 /// A risk without states has this network, with weights of zero.
 pub const STATELESS: Network = Network::Linear { pooling: Pooling::Last };
 
-/// Is told what is being done.
+/// Training calls this to say which step it is at.
 pub type Progress<'a> = &'a dyn Fn(fmt::Arguments);
 
-/// A probe's numbers.
+/// These are the numbers that training finds for a probe.
 pub struct Fitted {
     pub network: Network,
-    /// An index into the blocks of the states.
+    /// This is an index into the blocks of the states.
     pub layer: usize,
     pub tensors: Tensors,
     pub calibration: Calibration,
-    /// Of a combined risk.
+    /// Only a combined risk has terms.
     pub terms: Vec<Term>,
 }
 
@@ -54,7 +54,7 @@ impl Fitted {
         Self::at(layer, examples, network, seed, progress)
     }
 
-    /// The same for a layer that is chosen already.
+    /// Fits a probe at a layer that is chosen already.
     pub fn at(
         layer: usize,
         examples: &Examples,
@@ -93,9 +93,9 @@ impl Fitted {
 
 pub struct Trained {
     pub fitted: Fitted,
-    /// The records that `fitted` has seen.
+    /// These are the records that `fitted` has seen.
     pub seen: Vec<usize>,
-    /// The records that the AUROC is of.
+    /// These are the records that the AUROC was measured on.
     pub held_out: Vec<usize>,
     pub auroc: Estimate,
 }

@@ -13,10 +13,10 @@ use gramlens_probe::{Encoder, Network};
 
 use super::examples::Standard;
 
-/// As in a probe file.
+/// These are a probe's tensors by name, as its file has them.
 pub type Tensors = BTreeMap<String, Vec<f32>>;
 
-/// Tensors that are not learned. A softmax ignores the last, as it is added to every score.
+/// These tensors are not learned. A softmax ignores the last, as it is added to every score.
 pub(super) const CONSTANTS: [&str; 3] = ["input.mean", "input.scale", "scorer.1.bias"];
 /// One pass takes at most so many rows, padding included, which bounds its memory.
 const PASS_ROWS: usize = 1024;
@@ -29,15 +29,15 @@ impl From<Standard> for Tensors {
 
 pub(super) struct Model {
     encoder: Option<Encoder>,
-    /// Of a pooled vector, or of a token's state.
+    /// This is the width of a pooled vector, or of a token's state.
     row_width: usize,
     tensors: BTreeMap<String, Tensor>,
-    /// They share their memory with `tensors`.
+    /// The parameters share their memory with `tensors`.
     pub parameters: BTreeMap<String, Var>,
 }
 
 impl Model {
-    /// `width` is that of a state.
+    /// Builds the network from its tensors. `width` is that of a state.
     pub fn new(network: &Network, width: usize, values: &Tensors) -> Result<Self> {
         let (mut tensors, mut parameters) = (BTreeMap::new(), BTreeMap::new());
         for (name, shape) in network.tensors(width) {
@@ -59,7 +59,7 @@ impl Model {
         self.tensors.iter().map(values).collect()
     }
 
-    /// The logit of each input, which is one pooled row or a row for each token.
+    /// Returns the logit of each input, which is one pooled row or a row for each token.
     pub fn predict(&self, inputs: &[&[f32]]) -> Result<Vec<f64>> {
         let mut logits = vec![0.0; inputs.len()];
         for pass in self.passes(inputs, (0..inputs.len()).collect()) {
@@ -82,7 +82,7 @@ impl Model {
         passes
     }
 
-    /// One pass.
+    /// Computes the logits of these inputs in one pass.
     pub fn logits(&self, inputs: &[impl AsRef<[f32]>]) -> Result<Tensor> {
         let rows = |input: &[f32]| input.len() / self.row_width;
         let length = inputs.iter().map(|input| rows(input.as_ref())).max().unwrap_or(0);
@@ -115,7 +115,8 @@ impl Model {
             .try_fold(self.dense(&format!("{name}.0"), x)?, |x, it| self.dense(&it, &x.relu()?))
     }
 
-    /// From `[input × token, state]` to `[input, width]`. The mask is `[input, 1, token]`.
+    /// Runs the transformer, which maps `[input × token, state]` to `[input, width]`. The mask is
+    /// `[input, 1, token]`.
     fn encode(&self, encoder: &Encoder, x: &Tensor, mask: &Tensor) -> Result<Tensor> {
         let (inputs, _, length) = mask.dims3()?;
         let positions = Tensor::arange(0.0, length as f32, &Device::Cpu)?.unsqueeze(1)?;

@@ -12,15 +12,15 @@ use rayon::prelude::*;
 use super::calibrate::{base_logit, logistic};
 use super::examples::Standard;
 
-/// The steps that L-BFGS remembers.
+/// L-BFGS remembers so many steps.
 const HISTORY: usize = 10;
 const MOST_ITERATIONS: usize = 400;
 
-/// Standardised features, and a last one that is 1.
+/// This holds the standardised features, and a last one that is always 1.
 pub(super) struct Features {
     pub standard: Standard,
     by_example: Tensor,
-    /// The same transposed, as a product is fastest along rows.
+    /// This is the same matrix transposed, as a product is fastest along rows.
     by_feature: Tensor,
 }
 
@@ -34,7 +34,7 @@ impl Features {
         Ok(Self { standard, by_feature: by_example.t()?.contiguous()?, by_example })
     }
 
-    /// A regression that is still to be solved, on the examples that are `used`.
+    /// Sets up a regression that is still to be solved, on the examples that are `used`.
     pub fn regression<'a>(&self, wrong: &'a [bool], used: Vec<bool>, c: f64) -> Regression<'a> {
         let (mut weights, intercept) = (vec![0.0; self.standard.mean.len()], base_logit(wrong));
         weights.push(intercept);
@@ -74,7 +74,7 @@ fn add(sum: &mut [f64], factor: f64, term: &[f64]) {
     sum.iter_mut().zip(term).for_each(|(sum, term)| *sum += factor * term);
 }
 
-/// All but the intercept.
+/// Returns all the weights but the intercept.
 fn penalised(weights: &[f64]) -> &[f64] {
     &weights[..weights.len() - 1]
 }
@@ -83,14 +83,15 @@ pub(super) struct Regression<'a> {
     wrong: &'a [bool],
     used: Vec<bool>,
     c: f64,
-    /// The last is the intercept.
+    /// The last weight is the intercept.
     pub weights: Vec<f64>,
-    /// Of every example, used or not.
+    /// Every example has a logit, whether it is used or not.
     pub logits: Vec<f64>,
     gradient: Vec<f64>,
-    /// The direction of the next step, or once it is taken the step itself.
+    /// This is the direction of the next step, or once it is taken the step itself.
     step: Vec<f64>,
-    /// Steps, the change of the gradient over each, and the dot product of the two. Newest first.
+    /// Each entry has a step, the change of the gradient over it, and the dot product of the two.
+    /// The newest comes first.
     history: VecDeque<(Vec<f64>, Vec<f64>, f64)>,
 }
 
@@ -152,7 +153,8 @@ impl Regression<'_> {
     }
 }
 
-/// Where a convex function is about least, from 0 up: Newton's method, kept within a bracket.
+/// Finds about where a convex function is least, from 0 up, by Newton's method, kept within a
+/// bracket.
 fn least(derivatives: impl Fn(f64) -> [f64; 2]) -> f64 {
     let (mut at, mut low, mut high) = (0.0, 0.0, f64::INFINITY);
     let [mut slope, mut curvature] = derivatives(at);

@@ -14,7 +14,7 @@ pub struct Collector {
     width: usize,
     budget: usize,
     offsets: Vec<usize>,
-    /// Those that are not in the file.
+    /// These are the values that are not in the file.
     values: Vec<f32>,
     file: Option<File>,
 }
@@ -47,14 +47,14 @@ impl Collector {
     }
 }
 
-/// Some layers' states for each of some records. All are finite.
+/// This holds the states of some layers for each record. All values are finite.
 pub struct States {
-    /// The model's block for each layer, ascending.
+    /// This names the model's block for each layer, in ascending order.
     pub blocks: Vec<usize>,
     pub width: usize,
     offsets: Vec<usize>,
     values: Vec<f32>,
-    /// In the place of `values`.
+    /// States that went to a file are here, and `values` is empty.
     map: Option<Mmap>,
 }
 
@@ -63,7 +63,7 @@ impl States {
         self.offsets.len() - 1
     }
 
-    /// A record's vectors at one layer, end to end.
+    /// Returns a record's vectors at one layer, end to end.
     pub fn get(&self, record: usize, layer: usize) -> &[f32] {
         let all = self.map.as_deref().map_or(&self.values[..], bytemuck::cast_slice);
         let layers = &all[self.offsets[record]..self.offsets[record + 1]];

@@ -16,7 +16,7 @@ fn mlp() -> Network {
     Network::Mlp { pooling: Pooling::Last, hidden: vec![8, 8] }
 }
 
-/// Of variance 1.
+/// Draws nearly normal noise of variance 1.
 fn noise(rng: &mut Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| (0..12).map(|_| rng.f32()).sum::<f32>() - 6.0).collect()
 }

@@ -9,7 +9,7 @@ use super::measure::Figures;
 use crate::cli::terminal::printable;
 
 #[derive(Serialize)]
-pub(super) struct Report<T> {
+pub(super) struct Summary<T> {
     pub model: String,
     pub device: String,
     pub precision: String,
@@ -17,7 +17,7 @@ pub(super) struct Report<T> {
     pub figures: T,
 }
 
-impl<T: fmt::Display> fmt::Display for Report<T> {
+impl<T: fmt::Display> fmt::Display for Summary<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { model, device, precision, figures } = self;
         write!(f, "{:<20}{}, {precision}, on {device}\n{figures}", "model", printable(model))
@@ -28,7 +28,7 @@ impl<T: fmt::Display> fmt::Display for Report<T> {
 pub(super) struct Scoring {
     #[serde(flatten)]
     pub figures: Figures,
-    /// Of the CPU's f32 multiply-adds, from registers alone.
+    /// This is the CPU's best rate of f32 multiply-adds, from registers alone.
     pub peak_flops_per_second: Option<f64>,
 }
 
