@@ -22,6 +22,10 @@ pub enum Fault {
     Cut,
     /// Downloads bring an error page.
     ErrorPage,
+    /// Downloads bring a long error page with the status 200, as from some proxies.
+    PageAsFile,
+    /// Downloads are accepted and never answered.
+    Stalled,
     /// A missing file gets a 404 with no headers, as from some mirrors.
     BareNotFound,
     /// Connections are closed at once.
@@ -36,6 +40,10 @@ pub struct State {
     /// With a token here, the repository is gated.
     pub token: Option<&'static str>,
     pub fault: Fault,
+    /// With an address here, requests for files are redirected to it.
+    pub storage: Option<String>,
+    /// How many requests so far have carried a token.
+    pub tokens_seen: usize,
     /// Method and path of every request so far.
     pub requests: Vec<String>,
     unanswered: Vec<TcpStream>,
@@ -74,9 +82,11 @@ impl State {
         let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else { return };
         self.requests.push(format!("{method} {path}"));
         let token = head.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
+        self.tokens_seen += usize::from(token.is_some());
         let (status, headers, body) = match (self.fault, method) {
             (Fault::Down, _) => return,
-            (Fault::Silent, _) => return self.unanswered.push(stream),
+            (Fault::Silent, _) | (Fault::Stalled, "GET") => return self.unanswered.push(stream),
+            (Fault::PageAsFile, "GET") => (200, String::new(), b"<html>".repeat(20_000)),
             (Fault::ErrorPage, "GET") => (403, String::new(), b"denied".into()),
             _ => self.route(path, token),
         };
@@ -98,6 +108,9 @@ impl State {
             let files: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();
             return (200, String::new(), json!({"id": ID, "siblings": files}).to_string().into());
         }
+        if let Some(moved) = path.strip_prefix("/owner/old-name/") {
+            return (307, format!("Location: /{ID}/{moved}\r\n"), Vec::new());
+        }
         let place = path.strip_prefix(&format!("/{ID}/resolve/"));
         let Some((revision, name)) = place.and_then(|place| place.split_once('/')) else {
             return refuse(if token.is_some() { 404 } else { 401 }, "RepoNotFound");
@@ -111,6 +124,11 @@ impl State {
             _ => return refuse(404, "RevisionNotFound"),
         };
         let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{commit}{name}\"\r\n");
+        if let Some((storage, bytes)) = self.storage.as_ref().zip(self.files.get(name)) {
+            let size = bytes.len() + ending.len();
+            let link = format!("Location: {storage}{path}\r\nX-Linked-Size: {size}\r\n");
+            return (302, headers + &link, b"Found".into());
+        }
         match self.files.get(name) {
             Some(bytes) => (200, headers, [bytes, ending.as_bytes()].concat()),
             None if self.fault == Fault::BareNotFound => (404, String::new(), Vec::new()),

@@ -1,4 +1,7 @@
-use std::sync::Mutex;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -158,14 +161,93 @@ fn cached_model_opens_while_the_network_is_down() {
 
 #[test]
 fn interrupted_download_leaves_nothing_that_passes_for_the_file() {
-    for fault in [Fault::Cut, Fault::ErrorPage] {
-        let setup = Setup::new();
+    for fault in [Fault::Cut, Fault::ErrorPage, Fault::PageAsFile, Fault::Stalled] {
+        let mut setup = Setup::new();
         setup.open().unwrap();
         setup.hub.state().fault = fault;
+        setup
+            .variables
+            .extend((fault == Fault::Stalled).then_some(("HF_HUB_DOWNLOAD_TIMEOUT", "1")));
         assert_refused(setup.read(LARGE), &[LARGE, "was interrupted", "run again"]);
+        let blobs = fs::read_dir(setup.cache.path().join("models--owner--model/blobs")).unwrap();
+        assert_eq!(blobs.count(), 1, "only the config is stored");
         setup.hub.state().fault = Fault::None;
+        setup.variables.clear();
         assert_eq!(setup.read(LARGE).unwrap(), [7; 100_000]);
     }
+}
+
+#[test]
+fn error_page_in_the_cache_is_replaced_or_else_refused() {
+    let mut setup = Setup::new();
+    for (name, size) in [(LARGE, 100_000), (CONFIG, 2)] {
+        let path = setup.open().unwrap().required(name).unwrap();
+        fs::write(path, "<!DOCTYPE html><h1>503</h1>").unwrap();
+        setup.variables.push(("HF_HUB_OFFLINE", "1"));
+        assert_refused(setup.open().unwrap().optional(name), &[name, "is an error page"]);
+        setup.variables.clear();
+        assert_eq!(setup.read(name).unwrap().len(), size);
+    }
+}
+
+#[test]
+fn token_follows_a_redirect_within_the_hub_but_not_to_another_server() {
+    let (mut setup, storage) = (Setup::new(), Setup::new().hub);
+    setup.variables.push(("HF_TOKEN", "secret"));
+    setup.hub.state().token = Some("secret");
+    setup.hub.state().storage = Some(storage.endpoint.clone());
+    let files = setup.open_at("owner/old-name", None).unwrap();
+    assert_eq!(fs::read(files.required(LARGE).unwrap()).unwrap(), [7; 100_000]);
+    let downloads = [CONFIG, LARGE].map(|name| format!("GET /{ID}/resolve/{MAIN}/{name}"));
+    assert_eq!(storage.state().requests, downloads);
+    assert_eq!(storage.state().tokens_seen, 0);
+}
+
+#[test]
+fn download_waits_for_the_holder_of_the_lock_and_takes_its_file() {
+    let setup = Setup::new();
+    let files = setup.open().unwrap();
+    let (cache, etag) = (setup.cache.path(), format!("{MAIN}{LARGE}"));
+    let lock =
+        File::create(cache.join(format!(".locks/models--owner--model/{etag}.lock"))).unwrap();
+    lock.lock().unwrap();
+    let waiting = std::thread::spawn(move || files.required(LARGE));
+    std::thread::sleep(Duration::from_millis(300));
+    assert!(!waiting.is_finished());
+    fs::write(cache.join("models--owner--model/blobs").join(etag), [8; 100_000]).unwrap();
+    drop(lock);
+    assert_eq!(fs::read(waiting.join().unwrap().unwrap()).unwrap(), [8; 100_000]);
+}
+
+#[test]
+#[cfg(unix)]
+fn file_in_a_subfolder_links_to_its_blob_by_a_relative_path() {
+    let setup = Setup::with(&[(CONFIG, b"{}"), ("text/a.json", b"[]")]);
+    let path = setup.open().unwrap().required("text/a.json").unwrap();
+    assert_eq!(fs::read(&path).unwrap(), b"[]");
+    assert!(fs::read_link(path).unwrap().starts_with("../../../blobs"));
+}
+
+#[test]
+fn variables_place_the_cache_and_the_saved_token() {
+    let home = TempDir::new().unwrap();
+    let settings = |variables: &[(&str, &str)]| {
+        let all = [variables, &[("HOME", home.path().to_str().unwrap())]].concat();
+        Settings::from_variables(|name| all.iter().find(|it| it.0 == name).map(|it| it.1.into()))
+    };
+    let cache = |variables| settings(variables).cache;
+    assert_eq!(cache(&[]), home.path().join(".cache/huggingface/hub"));
+    assert_eq!(cache(&[("XDG_CACHE_HOME", "/x")]), Path::new("/x/huggingface/hub"));
+    assert_eq!(cache(&[("HF_HOME", "~/x")]), home.path().join("x/hub"));
+    assert_eq!(cache(&[("HF_HOME", "/y"), ("HF_HUB_CACHE", "~/x")]), home.path().join("x"));
+
+    fs::write(home.path().join("token"), "saved\n").unwrap();
+    fs::write(home.path().join("other"), "other").unwrap();
+    let token = |variable| settings(&[("HF_HOME", "~"), variable]).token;
+    assert_eq!(token(("HF_TOKEN", "")).unwrap(), "saved");
+    assert_eq!(token(("HF_TOKEN", "given")).unwrap(), "given");
+    assert_eq!(token(("HF_TOKEN_PATH", "~/other")).unwrap(), "other");
+    assert_eq!(token(("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")), None);
 }
 
 #[test]
