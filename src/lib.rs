@@ -24,6 +24,8 @@ pub mod internals;
 mod interop;
 mod limits;
 mod observer;
+#[cfg(feature = "cli")]
+mod pipeline;
 mod plan;
 mod probe;
 #[cfg(feature = "python")]
@@ -40,6 +42,8 @@ mod statistic;
 #[cfg(feature = "cli")]
 mod study;
 mod tap;
+#[cfg(feature = "cli")]
+mod terminal;
 mod text;
 mod warning;
 

@@ -14,8 +14,6 @@ const DETAILED_TOKENS: usize = 4096;
 /// The most positions of an observed sequence, of which at most [`TOKENS`] are kept. An f32 holds
 /// every integer up to it.
 pub(crate) const POSITIONS: usize = 1 << 24;
-/// The most bytes in one record of an input file.
-pub(crate) const RECORD_BYTES: usize = 16 << 20;
 
 pub(crate) fn check_detailed(tokens: usize) -> Result<()> {
     if tokens > DETAILED_TOKENS {

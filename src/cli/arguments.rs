@@ -8,17 +8,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use gramlens_records::input;
 
-use super::{Usage, input, terminal};
+use super::Usage;
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
+use crate::pipeline::choices::{PRECISIONS, SPANS};
 use crate::spec::{Device, Precision, Span, Spec};
 use crate::statistic::Statistic;
+use crate::terminal;
 
-pub(crate) const PRECISIONS: [(&str, Precision); 2] =
-    [("exact", Precision::Exact), ("fast", Precision::Fast)];
-pub(crate) const SPANS: [(&str, Span); 2] = [("all", Span::All), ("response", Span::Response)];
-/// How the names of a checkpoint's files begin.
+/// The names of a checkpoint's files begin with one of these.
 const CHECKPOINT_FILES: [&str; 6] =
     ["config.", "generation_config.", "model.", "model-0", "tokenizer", "chat_template."];
 
@@ -51,7 +51,7 @@ impl ModelArguments {
         self.load_with(self.model.as_deref().unwrap_or_default(), EngineBuilder::load)
     }
 
-    /// The user's files that loading may read, and so no output may replace.
+    /// Lists the user's files that loading may read, and that no output may therefore replace.
     pub fn files(&self) -> Vec<PathBuf> {
         let entries = self.model.iter().flat_map(fs::read_dir).flatten().flatten();
         let is_read = |entry: &fs::DirEntry| {
@@ -62,7 +62,7 @@ impl ModelArguments {
         entries.filter(is_read).map(|entry| entry.path()).chain(self.template.clone()).collect()
     }
 
-    /// Tells of downloads, and of the device that `auto` chose.
+    /// Loads a model, and tells of downloads and of the device that `auto` chose.
     pub fn load_with(
         &self,
         model: &str,
@@ -118,7 +118,7 @@ pub(super) struct SpecArguments {
 }
 
 impl SpecArguments {
-    /// The spec, checked against a model with so many layers.
+    /// Gives the spec, checked against a model with so many layers.
     pub fn spec(&self, layer_count: usize) -> Result<Spec> {
         let mut spec = Spec::default().span(self.span).ridge(self.ridge);
         if !self.statistics.is_empty() {
@@ -138,7 +138,7 @@ impl SpecArguments {
     }
 }
 
-/// A choice by name, for types that know nothing of clap.
+/// Parses a choice by its name, for types that know nothing of clap.
 pub(super) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(&'static str, T); N],
 ) -> impl TypedValueParser<Value = T> {

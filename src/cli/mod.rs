@@ -1,32 +1,31 @@
 //! The `gramlens` command: arguments and all printing, one module for each subcommand.
 
-pub(crate) mod arguments;
+mod arguments;
 mod bench;
 mod eval;
-pub(crate) mod generate;
-pub(crate) mod input;
+mod generate;
 mod judging;
 mod label;
-pub(crate) mod ordered;
-pub(crate) mod perturbing;
-mod results;
-pub(crate) mod score;
+mod perturbing;
+mod score;
 mod selftest;
 mod states;
 mod study;
 mod table;
-pub(crate) mod terminal;
 mod train;
-mod whole_file;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::{Parser, Subcommand};
+use gramlens_records::results::{self, Results, Settings};
+use gramlens_records::{Usage, input, whole_file};
 
 use crate::backend::cuda::ARCHITECTURES;
 use crate::error::Error;
+use crate::terminal;
 
 const SUCCESS: u8 = 0;
 /// Some requests were not scored, or the run failed.
@@ -60,10 +59,10 @@ enum Command {
     Selftest(selftest::Arguments),
 }
 
-/// A mistake in the command line that its parser cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
+/// Opens a command's output, which tells the user if its settings cannot be saved.
+fn open_results(path: Option<&Path>, resume: bool, settings: Settings) -> anyhow::Result<Results> {
+    Results::open(path, resume, settings, |warning| terminal::say(warning))
+}
 
 /// Runs a command line, whose first word is the program, and gives the exit status.
 #[doc(hidden)]

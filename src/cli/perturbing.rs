@@ -6,17 +6,10 @@ use anyhow::Result;
 
 use super::arguments::{ModelArguments, one_of};
 use super::judging::{Role, seconds};
-use crate::engine::Engine;
-use crate::error::Error;
-use crate::request::Request;
-use crate::sequence::Encoded;
-use crate::spec::Spec;
+use crate::pipeline::choices::PERTURBS;
+use crate::pipeline::responder::Responder;
 use crate::statistic::Perturb;
-use crate::study::locate::locate;
-use crate::study::responder::Responder;
 
-pub(crate) const PERTURBS: [(&str, Perturb); 2] =
-    [("numbers", Perturb::Numbers), ("model", Perturb::Model)];
 const LOCATOR: Role = Role { option: "--locate", key_variable: "GRAMLENS_LOCATE_API_KEY" };
 
 #[derive(clap::Args)]
@@ -54,17 +47,4 @@ impl PerturbArguments {
         let open = |name: &String| LOCATOR.open(name, behind, self.timeout, *device, *precision);
         self.locate.as_ref().map(open).transpose()
     }
-}
-
-/// Finds the requests' answers and alternatives, as asked, and tokenizes them.
-pub(super) fn encode_all(
-    engine: &Engine,
-    spec: &Spec,
-    locator: Option<&Responder>,
-    mut requests: Vec<Result<Request, Error>>,
-) -> Result<Vec<Result<Encoded, Error>>> {
-    if let Some(locator) = locator {
-        locate(locator, &mut Vec::from_iter(&mut requests));
-    }
-    Ok(engine.encode_all(requests, spec)?)
 }

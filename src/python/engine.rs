@@ -6,11 +6,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::{background, generate, options, score};
-use crate::cli::arguments::PRECISIONS;
-use crate::cli::score::Scorer;
-use crate::cli::terminal::download_progress;
 use crate::engine::Engine;
+use crate::pipeline::choices::PRECISIONS;
+use crate::pipeline::generate::Sampler;
+use crate::pipeline::score::Scorer;
 use crate::statistic::Statistic;
+use crate::terminal::download_progress;
 
 #[pyclass(name = "Engine", module = "gramlens._native", frozen)]
 pub(super) struct PyEngine(Arc<Engine>);
@@ -58,7 +59,7 @@ impl PyEngine {
         self.0.layer_count()
     }
 
-    /// Why `auto` took the CPU on a machine with an NVIDIA driver.
+    /// Says why `auto` took the CPU on a machine with an NVIDIA driver.
     #[getter]
     fn passed_over(&self) -> Option<String> {
         self.0.passed_over.as_ref().map(ToString::to_string)
@@ -73,7 +74,7 @@ impl PyEngine {
         score::score(self.scorer(options)?, encoded)
     }
 
-    /// Which of the keys that depend on the options a result may have.
+    /// Lists which of the keys that depend on the options a result may have.
     #[pyo3(signature = (**options))]
     fn optional_keys(&self, options: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<&'static str>> {
         let scorer = self.scorer(options)?;
@@ -89,6 +90,8 @@ impl PyEngine {
         fallback: Option<&Bound<'py, PyAny>>,
         options: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
-        generate::generate(self.0.clone(), encoded, options::generation(options)?, fallback)
+        let (generation, samples) = options::generation(options)?;
+        let sampler = Sampler { engine: self.0.clone(), generation, samples };
+        generate::generate(sampler, encoded, fallback)
     }
 }

@@ -3,72 +3,54 @@
 
 use std::sync::Arc;
 
+use gramlens_judge::Judge;
+use gramlens_records::ordered::GROUP;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::background::Background;
 use super::records;
-use crate::cli::generate::question::Question;
-use crate::cli::ordered::GROUP;
-use crate::engine::{Engine, pass_on, with_reply};
+use crate::engine::{pass_on, with_reply};
 use crate::error::Result;
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::study::judge::Judge;
+use crate::pipeline::generate::{Question, Sample, Sampler};
 
-/// One record for each sample of each question, in order.
+/// Gives one record for each sample of each question, in order.
 pub(super) fn generate<'py>(
-    engine: Arc<Engine>,
+    sampler: Sampler,
     encoded: &Bound<'py, PyAny>,
-    (generation, samples): (Generation, u64),
     fallback: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
-    if let Some(refusal) = engine.encoder.text_refusal() {
-        return Err(crate::Error::Model(refusal.to_string()).into());
-    }
     let read =
         records::read(encoded)?.map(|it| it.map(|(dict, entry)| (dict, Question::new(&entry))));
     let (given, questions): (Vec<_>, Vec<_>) = read.collect::<PyResult<_>>()?;
-    let questions = Arc::new(questions);
+    let samples = Arc::new(sampler.expand(questions, 0));
+    let (generation, per_question) = (sampler.generation.clone(), sampler.samples as usize);
 
-    let (asked, how) = (questions.clone(), generation.clone());
+    let asked = samples.clone();
     let decoding = Background::start(move |ready| {
-        let mut jobs = Vec::new();
-        for (at, question) in asked.iter().enumerate() {
-            for sample in 0..samples {
-                match &question.task {
-                    Ok(task) => jobs.push(((at, sample), (&task.request, sample))),
-                    Err(error) => _ = ready.send(((at, sample), Err(error.clone()))),
-                }
-            }
-        }
-        // Even without questions, the probe is checked.
-        engine.generate(&[], &how)?;
-        for group in jobs.chunks(GROUP) {
-            let (places, group): (Vec<_>, Vec<_>) = group.iter().copied().unzip();
-            let mut is_wanted = true;
-            engine.decode(&group, &how, &mut |index, answer| {
-                let flow = pass_on(ready, (places[index], answer));
-                is_wanted = flow.is_continue();
-                flow
-            })?;
-            if !is_wanted {
+        // The model and the probe are checked even if there are no questions.
+        sampler.check()?;
+        for (group, first) in asked.chunks(GROUP).zip((0..).step_by(GROUP)) {
+            let mut deliver = |index: usize, answer| pass_on(ready, (first + index, answer));
+            if sampler.answer(group, &mut deliver)?.is_break() {
                 break;
             }
         }
         Result::<()>::Ok(())
     })?;
 
-    let mut results = vec![None; given.len() * samples as usize];
-    decoding.finish(encoded.py(), |((at, sample), answer)| {
+    let mut results = vec![None; samples.len()];
+    decoding.finish(encoded.py(), |(at, answer): (usize, _)| {
         let answer = match (answer, fallback) {
             (Ok(answer), Some(fallback)) if answer.answered_by == AnsweredBy::Nobody => {
                 Ok(ask(fallback, answer)?)
             }
             (answer, _) => answer,
         };
-        let record = record(&given[at], &questions[at], sample, answer, &generation)?;
-        results[at * samples as usize + sample as usize] = Some(record);
+        let record = record(&given[at / per_question], &samples[at], answer, &generation)?;
+        results[at] = Some(record);
         Ok(())
     })??;
     Ok(results)
@@ -87,19 +69,13 @@ fn ask(fallback: &Bound<'_, PyAny>, withheld: Answer) -> PyResult<Answer> {
 
 fn record<'py>(
     given: &Bound<'py, PyDict>,
-    question: &Question,
-    sample: u64,
+    Sample { question, number }: &Sample,
     answer: Result<Answer>,
     generation: &Generation,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let line = match &answer {
-        Ok(answer) => {
-            let (line, case) = question.answered(sample, answer, generation);
-            let labels = Judge::Match.label(case.as_slice());
-            labels.into_iter().fold(line, |line, label| line.label(label, &Judge::Match))
-        }
-        Err(error) => question.failed(sample, error),
-    };
+    let (line, case) = question.record(*number, &answer, generation);
+    let labels = Judge::Match.label(case.as_slice());
+    let line = labels.into_iter().fold(line, |line, label| Judge::Match.mark(line, label));
     let record = loads(given.py(), &line.end())?.cast_into::<PyDict>()?;
     records::copy(given, question.copied().map(|(key, _)| key), &record)?;
     // The JSON has only stand-ins for the ids.

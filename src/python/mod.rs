@@ -1,6 +1,6 @@
 //! `gramlens._native`, the extension module behind the package in `python/gramlens`.
 //!
-//! Records are read and written by the command's own code, so that both keep one contract.
+//! Records are read and written by the pipeline that the command uses, so both keep one contract.
 
 mod background;
 mod dlpack;
@@ -21,7 +21,7 @@ use std::path::{self, PathBuf};
 
 use pyo3::prelude::*;
 
-/// The exit status of a Rust program that has panicked.
+/// A Rust program that has panicked ends with this status.
 const PANICKED: u8 = 101;
 
 /// Runs a command line, whose first word is the program, and gives the exit status.
@@ -35,8 +35,8 @@ fn run(py: Python<'_>, words: Vec<OsString>) -> u8 {
     })
 }
 
-/// Where pip may have put NVIDIA's libraries. Not by importing `nvidia`, which some of their wheels
-/// make an ordinary package that hides those in other directories.
+/// Lists where pip may have put NVIDIA's libraries. It does not import `nvidia`, which some of their
+/// wheels make an ordinary package that hides those in other directories.
 fn nvidia_directories(py: Python<'_>) -> PyResult<Vec<PathBuf>> {
     let entries = py.import("sys")?.getattr("path")?.try_iter()?;
     let directories = entries.filter_map(|entry| entry.ok()?.extract::<PathBuf>().ok());

@@ -2,21 +2,21 @@
 
 use std::path::PathBuf;
 
+use gramlens_records::ordered::GROUP;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use super::probe::PyProbe;
-use crate::cli::arguments::SPANS;
-use crate::cli::ordered::GROUP;
-use crate::cli::perturbing::PERTURBS;
 use crate::error::{Error, Result};
 use crate::generation::Generation;
+use crate::pipeline::choices::{PERTURBS, SPANS};
+use crate::pipeline::generate::default_temperature;
 use crate::probe::Probe;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
 
-/// More layers than any model has. An absurd range is refused without being counted out.
+/// This is more layers than any model has. An absurd range is refused without being counted out.
 const MOST_MEMBERS: usize = 1 << 16;
 
 /// Reads `statistics`, `layers`, `span`, `ridge`, `perturb` and `probe`, and refuses other keys.
@@ -43,7 +43,7 @@ pub(super) fn spec(options: Option<&Bound<'_, PyDict>>) -> PyResult<Spec> {
     Ok(spec)
 }
 
-/// With the number of samples of each question.
+/// Reads the options of `generate`, and the number of samples of each question.
 pub(super) fn generation(options: Option<&Bound<'_, PyDict>>) -> PyResult<(Generation, u64)> {
     let (mut generation, mut samples, mut temperature) = (Generation::default(), 1, None);
     for (name, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
@@ -63,12 +63,12 @@ pub(super) fn generation(options: Option<&Bound<'_, PyDict>>) -> PyResult<(Gener
     if !(1..=GROUP as u64).contains(&samples) {
         Err(Error::Spec(format!("samples is {samples}; it must be from 1 to {GROUP}")))?;
     }
-    generation.temperature = temperature.unwrap_or(if samples > 1 { 1.0 } else { 0.0 });
+    generation.temperature = temperature.unwrap_or(default_temperature(samples));
     generation.check()?;
     Ok((generation, samples))
 }
 
-/// A choice by name, in any letter case.
+/// Finds a choice by its name, in any letter case.
 pub(super) fn one_of<T: Copy>(option: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
     choice.map(|(_, value)| *value).ok_or_else(|| {
@@ -77,7 +77,7 @@ pub(super) fn one_of<T: Copy>(option: &str, word: &str, choices: &[(&str, T)]) -
     })
 }
 
-/// One name, or any iterable of names.
+/// Reads one name, or any iterable of names.
 fn statistics(value: &Bound<'_, PyAny>) -> PyResult<Vec<Statistic>> {
     let all = Statistic::GEOMETRIC.into_iter().chain(Statistic::OTHERS);
     let choices: Vec<_> = all.map(|statistic| (statistic.name(), statistic)).collect();
@@ -87,12 +87,12 @@ fn statistics(value: &Bound<'_, PyAny>) -> PyResult<Vec<Statistic>> {
     members(value)?.iter().map(named).collect()
 }
 
-/// One layer, or any iterable of layers.
+/// Reads one layer, or any iterable of layers.
 fn layers(value: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
     members(value)?.iter().map(|layer| count("a layer", layer)).collect()
 }
 
-/// An iterable's members. A string or a number is its own only member.
+/// Lists an iterable's members. A string or a number is its own only member.
 fn members<'py>(value: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
     match value.try_iter() {
         Ok(members) if !value.is_instance_of::<PyString>() => members.take(MOST_MEMBERS).collect(),

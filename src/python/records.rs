@@ -1,21 +1,19 @@
-//! The caller's dicts as the command's entries, and their keys back into results.
+//! The caller's dicts as entries, and their keys back into results.
 
 use std::collections::HashSet;
 
+use gramlens_records::input::Entry;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::cli::input::Entry;
-use crate::error::Error;
-
-/// Each dict of an iterator from `_records.encode`, with its entry.
+/// Gives each dict of an iterator from `_records.encode`, with its entry.
 pub(super) fn read<'py>(
     encoded: &Bound<'py, PyAny>,
 ) -> PyResult<impl Iterator<Item = PyResult<(Bound<'py, PyDict>, Entry)>>> {
     Ok(encoded.try_iter()?.zip(1..).map(|(item, number)| {
         let (given, json, fault): (_, String, Option<String>) = item?.extract()?;
         let entry = Entry::new(number, number, json.as_bytes());
-        Ok((given, Entry { fault: fault.map(Error::Request).or(entry.fault), ..entry }))
+        Ok((given, Entry { fault: fault.or(entry.fault), ..entry }))
     }))
 }
 

@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 use crate::scores::Scores;
 use crate::statistic::Statistic;
 
-/// The keys from `token_count` to `warnings`. Values by layer are NumPy arrays, with NaN for null.
+/// Gives the keys from `token_count` to `warnings`. Values by layer are NumPy arrays, with NaN for
+/// null.
 pub(super) fn scores_dict<'py>(py: Python<'py>, scores: &Scores) -> PyResult<Bound<'py, PyDict>> {
     Ok(object(py, &json!(scores))?.cast_into()?)
 }
@@ -45,7 +46,7 @@ fn dict<'py>(py: Python<'py>, entries: &Map<String, Value>) -> PyResult<Bound<'p
     Ok(dict)
 }
 
-/// Through a buffer, which needs none of NumPy's C interface.
+/// Makes a NumPy array through a buffer, which needs none of NumPy's C interface.
 fn array<'a, 'py>(
     py: Python<'py>,
     values: impl Iterator<Item = &'a Value>,

@@ -1,7 +1,8 @@
-//! `Engine.score`: the command's pipeline, with the calling thread as its reader and writer.
+//! `Engine.score`: the scoring pipeline, with the calling thread as its reader and writer.
 
 use std::sync::mpsc::{self, Receiver};
 
+use gramlens_records::input::Entry;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -9,13 +10,12 @@ use pyo3::types::PyDict;
 use super::background::Background;
 use super::records;
 use super::results::scores_dict;
-use crate::cli::input::Entry;
-use crate::cli::score::pipeline::{self, Source};
-use crate::cli::score::{Outcome, Scorer};
 use crate::error::{Error, Result};
+use crate::pipeline::score::{Outcome, Scorer, Source};
+use crate::request::RequestRecord;
 use crate::scores::Scores;
 
-/// Requests that are tokenized together.
+/// This many requests are tokenized together.
 const TOGETHER: usize = 64;
 
 impl Source for Receiver<Vec<Entry>> {
@@ -28,7 +28,7 @@ impl Source for Receiver<Vec<Entry>> {
     }
 }
 
-/// The keys of a request that its result keeps, and its scores.
+/// A scored request is the keys that its result keeps, and its scores.
 type Scored = (Vec<String>, Result<Scores>);
 
 pub(super) fn score<'py>(
@@ -38,7 +38,7 @@ pub(super) fn score<'py>(
     let py = encoded.py();
     let (to_score, source) = mpsc::channel();
     let scoring = Background::start(move |ready| {
-        pipeline::run(&scorer, source, |outcomes| {
+        scorer.run(Box::new(source), &mut |outcomes| {
             for Outcome { entry, scores } in outcomes {
                 let kept = entry.record.entries().map(|(key, _)| key.to_owned()).collect();
                 ready.send((kept, scores.clone()))?;

@@ -1,40 +1,22 @@
 //! Messages as chat APIs log them.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::excerpt;
-use crate::error::{Error, Result};
+use super::{Message, excerpt};
 use crate::warning::Warning;
 
-/// Has a string `role`, and no null. Its `content`, if any, is a string or a list of text parts.
-pub(crate) type Message = Map<String, Value>;
-
-pub(crate) fn message(role: String, text: String) -> Message {
-    Map::from_iter([("role".into(), role.into()), ("content".into(), text.into())])
-}
-
-/// A message's text, with its parts concatenated.
-pub(crate) fn text_of(message: &Message) -> String {
-    match message.get("content") {
-        Some(Value::Array(parts)) => {
-            parts.iter().filter_map(|part| part["text"].as_str()).collect()
-        }
-        content => content.and_then(Value::as_str).unwrap_or_default().to_owned(),
-    }
-}
-
-pub(super) fn read_messages(messages: Value) -> Result<Vec<Message>> {
+pub(super) fn read_messages(messages: Value) -> Result<Vec<Message>, String> {
     let Value::Array(messages) = messages else {
-        return Err(Error::Request(
-            r#""messages" must be a list such as [{"role": "user", "content": "..."}]"#.into(),
-        ));
+        return Err(
+            r#""messages" must be a list such as [{"role": "user", "content": "..."}]"#.into()
+        );
     };
     let read = |(message, number)| read_message(message, &format!("message {number}"));
     messages.into_iter().zip(1..).map(read).collect()
 }
 
-fn read_message(message: Value, name: &str) -> Result<Message> {
-    let mistake = |what: String| Err(Error::Request(format!("{name} {what}")));
+fn read_message(message: Value, name: &str) -> Result<Message, String> {
+    let mistake = |what: String| Err(format!("{name} {what}"));
     let Value::Object(mut message) = message else {
         return mistake(r#"must be an object with "role" and "content""#.into());
     };
@@ -65,13 +47,13 @@ fn read_message(message: Value, name: &str) -> Result<Message> {
     Ok(message)
 }
 
-/// One half of a logged call. Batch files and proxies wrap it in `body`.
+/// Unwraps the request or the response of a logged call. Batch files and proxies wrap it in `body`.
 pub(super) fn unwrap_body(mut half: Value) -> Value {
     half.get_mut("body").map(Value::take).unwrap_or(half)
 }
 
-/// The assistant's message in a chat completion, or the message itself.
-pub(super) fn read_reply(response: Value, warnings: &mut Vec<Warning>) -> Result<Message> {
+/// Reads the assistant's message in a chat completion, or the message itself.
+pub(super) fn read_reply(response: Value, warnings: &mut Vec<Warning>) -> Result<Message, String> {
     let mut response = unwrap_body(response);
     if let Some(choices @ 2..) = response["choices"].as_array().map(Vec::len) {
         let message = format!("only the first of {choices} choices is scored");
@@ -83,8 +65,8 @@ pub(super) fn read_reply(response: Value, warnings: &mut Vec<Warning>) -> Result
     if response.get("role").is_some() {
         return read_message(response, "the response");
     }
-    Err(Error::Request(format!(
+    Err(format!(
         r#""response" must be text, a message, or a completion with choices[0].message, not {}"#,
         excerpt(&response.to_string())
-    )))
+    ))
 }

@@ -1,27 +1,26 @@
 //! The keys that mean something in a record, and what to say about keys that nearly do.
 
+use serde_json::value::RawValue;
+
 use super::{Record, excerpt};
-use crate::error::Error;
 use crate::statistic::Statistic;
 use crate::warning::Warning;
 
-pub(super) const EXAMPLE: &str = r#"{"prompt": "...", "response": "..."}"#;
-
-/// The keys that say what is scored.
+/// These keys say what is scored.
 const BODY: [&str; 5] = ["prompt", "response", "messages", "tokens", "request"];
 pub(super) const TEXT_OPTIONS: [&str; 4] =
     ["answer", "alternatives", "tools", "chat_template_kwargs"];
 pub(super) const TOKEN_OPTIONS: [&str; 2] = ["variants", "response_start"];
 
-/// Every key whose value scoring or generation reads. Of the others only the name matters.
+/// Lists every key whose value scoring or generation reads. Of the others only the name matters.
 #[cfg(feature = "python")]
 pub(crate) fn read_keys() -> Vec<&'static str> {
     let of_questions = ["question", "options", "choices", "references"];
     [&BODY[..], &TEXT_OPTIONS, &TOKEN_OPTIONS, &of_questions].concat()
 }
 
-/// The keys that only some options write. They may be the user's own too.
-pub(super) const OPTIONAL_RESULTS: [&str; 8] = [
+/// Only some options write these keys. They may be the user's own too.
+const OPTIONAL_RESULTS: [&str; 8] = [
     "log_prob",
     "spectrum",
     "per_token",
@@ -32,20 +31,32 @@ pub(super) const OPTIONAL_RESULTS: [&str; 8] = [
     "seen_in_training",
 ];
 
-/// Whether every result may write this key itself.
-pub(super) fn is_result(key: &str) -> bool {
+/// Says whether every result may write this key itself.
+fn is_result(key: &str) -> bool {
     matches!(key, "token_count" | "layers" | "normalized" | "warnings" | "error")
         || Statistic::GEOMETRIC.iter().any(|statistic| statistic.name() == key)
 }
 
-/// Pairs of a key that the record has and one of `wanted` that it lacks, which differ by a slip.
+/// Gives all keys and values but the results of an earlier run of `score`. A key that only some
+/// options write is a result if it stands between `token_count` and `warnings`.
+pub(super) fn without_results(record: &Record) -> impl Iterator<Item = (&str, &RawValue)> {
+    let ends = record.position("token_count").zip(record.position("warnings"));
+    let is_earlier = move |at, key| {
+        let is_among = ends.is_some_and(|(first, last)| (first..last).contains(&at));
+        is_result(key) || is_among && OPTIONAL_RESULTS.contains(&key)
+    };
+    let own = record.all_entries().enumerate().filter(move |&(at, (key, _))| !is_earlier(at, key));
+    own.map(|(_, entry)| entry)
+}
+
+/// Finds each key that differs only by a slip from one of `wanted` that the record lacks.
 fn near_misses<'a>(
     record: &'a Record,
     wanted: &'a [&'a str],
 ) -> impl Iterator<Item = (&'a str, &'a str)> {
     wanted.iter().filter(|name| record.get(name).is_none()).filter_map(|&name| {
         let slips = name.len().div_ceil(8);
-        let (key, _) = record.entries().find(|&(key, _)| {
+        let (key, _) = without_results(record).find(|&(key, _)| {
             let plain = key.trim().to_lowercase();
             key != name
                 && plain.len().abs_diff(name.len()) <= slips
@@ -64,8 +75,8 @@ pub(super) fn misspelt(record: &Record, options: &[&str]) -> Vec<Warning> {
     near_misses(record, options).map(warn).collect()
 }
 
-/// The error for a record that has none of the forms of a request, or of an open one.
-pub(super) fn nothing_to_score(record: &Record, is_open: bool) -> Error {
+/// Gives the error for a record that has none of the forms of a request, or of an open one.
+pub(super) fn nothing_to_score(record: &Record, is_open: bool) -> String {
     let lack = match (record.get("prompt"), record.get("response")) {
         _ if is_open => r#"a record needs "question", "prompt" or "messages""#,
         (Some(_), _) => r#"there is a "prompt" but no "response""#,
@@ -76,14 +87,14 @@ pub(super) fn nothing_to_score(record: &Record, is_open: bool) -> Error {
     let renames: Vec<_> =
         near_misses(record, wanted).map(|(key, name)| format!("{key:?} to {name:?}")).collect();
     if !renames.is_empty() {
-        return Error::Request(format!("{lack}: rename {}", renames.join(" and ")));
+        return format!("{lack}: rename {}", renames.join(" and "));
     }
-    let found: Vec<_> = (record.entries().take(12))
+    let found: Vec<_> = (without_results(record).take(12))
         .map(|(key, _)| {
             let null = if record.get(key).is_none() { " (null)" } else { "" };
             format!("{:?}{null}", excerpt(key))
         })
         .collect();
     let found = if found.is_empty() { "none".into() } else { found.join(", ") };
-    Error::Request(format!("{lack}; its keys are {found}"))
+    format!("{lack}; its keys are {found}")
 }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::chat::{self, Message};
-use super::{Body, Request, text_of};
+use super::{Body, Message, Request, message, text_of};
 
 /// Small models ramble unless they are shown what a short answer is, also to a careless question.
 const INSTRUCTION: &str =
@@ -18,9 +17,7 @@ const EXAMPLES: [[&str; 2]; 4] = [
 const THINKING: &str = "enable_thinking";
 const CHOOSE: &str = "Answer with the letter of the right option.";
 
-/// The options of a multiple choice are lettered.
-pub(super) const MOST_OPTIONS: usize = 26;
-
+/// An opening is the messages and the template variables that a bare question is put after.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Opening {
     pub messages: Vec<Message>,
@@ -29,33 +26,33 @@ pub(crate) struct Opening {
 }
 
 impl Opening {
-    /// For answers of a few words.
+    /// Makes the opening that asks for answers of a few words.
     pub fn short() -> Self {
         let mut opening = Self::system(INSTRUCTION);
         for [question, answer] in EXAMPLES {
-            opening.messages.push(chat::message("user".into(), question.into()));
-            opening.messages.push(chat::message("assistant".into(), answer.into()));
+            opening.messages.push(message("user".into(), question.into()));
+            opening.messages.push(message("assistant".into(), answer.into()));
         }
         opening
     }
 
-    /// A system message alone, or nothing if it is empty. A model's thinking is turned off.
+    /// Makes an opening of one system message, or none for no text, and turns thinking off.
     pub fn system(text: &str) -> Self {
-        let message = (!text.is_empty()).then(|| chat::message("system".into(), text.into()));
+        let system = (!text.is_empty()).then(|| message("system".into(), text.into()));
         Self {
-            messages: message.into_iter().collect(),
+            messages: system.into_iter().collect(),
             template_variables: Map::from_iter([(THINKING.into(), false.into())]),
         }
     }
 
-    /// Whether it ends with the examples of [`short`](Self::short), and no thinking comes first.
+    /// Says whether it ends with the examples of [`short`](Self::short), and thinking is off.
     pub fn is_short(&self) -> bool {
         self.messages.last() == Self::short().messages.last()
             && self.template_variables.get(THINKING).is_none_or(|it| it == false)
     }
 }
 
-/// A question as the user's message puts it.
+/// Writes a question and its lettered options as the user's message.
 pub(super) fn with_options(question: &str, options: &[String]) -> String {
     if options.is_empty() {
         return question.into();
@@ -65,7 +62,7 @@ pub(super) fn with_options(question: &str, options: &[String]) -> String {
 }
 
 impl Request {
-    /// The messages, unless it is tokens. A bare question is one message of the user's.
+    /// Gives the messages, unless it is tokens. A bare question is one message of the user's.
     pub(crate) fn conversation(&self) -> Option<&[Message]> {
         match &self.body {
             Body::Messages(messages) | Body::Question(messages) => Some(messages),
@@ -73,7 +70,7 @@ impl Request {
         }
     }
 
-    /// The index of the question, which is the user's last message.
+    /// Gives the index of the question, which is the user's last message.
     pub(crate) fn question_index(&self) -> Option<usize> {
         self.conversation()?.iter().rposition(|message| message["role"] == "user")
     }
@@ -82,12 +79,12 @@ impl Request {
         Some(text_of(&self.conversation()?[self.question_index()?]))
     }
 
-    /// The text of the last message, if that is the assistant's.
+    /// Gives the text of the last message, if that is the assistant's.
     pub(crate) fn response_text(&self) -> Option<String> {
         self.conversation()?.last().filter(|last| last["role"] == "assistant").map(text_of)
     }
 
-    /// What comes before the question.
+    /// Gives what comes before the question.
     pub(crate) fn opening(&self) -> Option<Opening> {
         let messages = self.conversation()?[..self.question_index()?].to_vec();
         Some(Opening { messages, template_variables: self.template_variables.clone() })
@@ -118,7 +115,7 @@ impl Request {
         request
     }
 
-    /// With the template variables that generation would give it, so that a probe reads one prompt
+    /// Adds the template variables that generation would give it, so that a probe reads one prompt
     /// whether it runs there, in training or in scoring.
     pub(crate) fn as_generated(&self) -> Self {
         let mut request = self.clone();
@@ -133,6 +130,7 @@ impl Request {
     }
 
     /// Takes the response off the conversation, and says whether it had one.
+    #[cfg(feature = "cli")]
     pub(crate) fn drop_response(&mut self) -> bool {
         let (Body::Messages(messages) | Body::Question(messages)) = &mut self.body else {
             return false;
@@ -141,10 +139,10 @@ impl Request {
         messages.pop_if(|last| last["role"] == "assistant").is_some()
     }
 
-    /// The conversation with the assistant's response at its end.
+    /// Gives the conversation with the assistant's response added at its end.
     pub(crate) fn answered(&self, response: &str) -> Self {
         let mut messages = self.conversation().unwrap_or_default().to_vec();
-        messages.push(chat::message("assistant".into(), response.into()));
+        messages.push(message("assistant".into(), response.into()));
         Self { body: Body::Messages(messages), ..self.clone() }
     }
 }

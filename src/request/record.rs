@@ -1,111 +1,55 @@
-//! One JSON object of an input, with its values as they were written.
+//! The ways in which the commands read a request from a record.
 
-use std::fmt;
-
-use indexmap::IndexMap;
-use serde::Deserializer;
-use serde::de::{MapAccess, Visitor};
+use gramlens_records::input::Entry;
 use serde_json::value::RawValue;
 
-use super::{excerpt, keys};
+use super::{Record, Request, keys, parse};
 use crate::error::{Error, Result};
 
-/// How every complaint about the syntax of an object begins.
-pub(crate) const BROKEN_JSON: &str = "broken JSON";
+/// Reads the request that a [`Record`] holds. The record's own crate knows nothing of requests.
+pub(crate) trait RequestRecord {
+    /// Reads a request whose response may be missing, and in which a bare `question` may stand for
+    /// the prompt. Without a response, or as a list, `answer` is a reference and is not read.
+    fn open_request(&self) -> Result<Request>;
 
-/// A record's keys in their order. The values stay JSON text, so that `2.50` keeps its zero and a
-/// 20-digit id its digits.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Record(IndexMap<String, Box<RawValue>>);
+    /// Reads an [open request](Self::open_request) without `answer`, which may be a list of
+    /// references, and without its `alternatives`.
+    fn exchange(&self) -> Result<Request>;
 
-impl Record {
-    /// The keys as far as they can be read, and what stopped the reading.
-    pub fn read(json: &str) -> (Self, Result<()>) {
-        let mut record = Self::default();
-        let json = json.trim_start_matches('\u{feff}').trim_ascii_end();
-        if !json.trim_ascii_start().starts_with('{') {
-            let message = format!(
-                "a request is a JSON object such as {}, but this is {:?}",
-                keys::EXAMPLE,
-                excerpt(json)
-            );
-            return (record, Err(Error::Request(message)));
-        }
-        let mut parser = serde_json::Deserializer::from_str(json);
-        let syntax = parser.deserialize_map(&mut record).and_then(|()| parser.end());
-        (record, syntax.map_err(|error| broken_json(json, &error)))
+    /// Gives the `question` without the passages or options that its message may add.
+    fn bare_question(&self, request: &Request) -> String;
+
+    /// Gives all keys and values but the results of an earlier run of `score`.
+    fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)>;
+}
+
+impl RequestRecord for Record {
+    fn open_request(&self) -> Result<Request> {
+        parse::read_request(self, true).map_err(Error::Request)
     }
 
-    pub fn all_entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), &**value))
+    fn exchange(&self) -> Result<Request> {
+        let mut record = self.clone();
+        record.remove("answer");
+        record.remove("alternatives");
+        record.open_request()
     }
 
-    /// All but the results of an earlier run of `score`. A key that only some options write is
-    /// one if it stands among the others, which begin with `token_count` and end with `warnings`.
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
-        let ends = self.0.get_index_of("token_count").zip(self.0.get_index_of("warnings"));
-        let is_result = move |at, key| {
-            let is_among = ends.is_some_and(|(first, last)| (first..last).contains(&at));
-            keys::is_result(key) || is_among && keys::OPTIONAL_RESULTS.contains(&key)
-        };
-        let own = self.all_entries().enumerate().filter(move |&(at, (key, _))| !is_result(at, key));
-        own.map(|(_, entry)| entry)
+    fn bare_question(&self, request: &Request) -> String {
+        self.text("question").ok().flatten().or_else(|| request.question_text()).unwrap_or_default()
     }
 
-    pub fn remove(&mut self, key: &str) {
-        self.0.shift_remove(key);
-    }
-
-    /// A key's JSON text. Null counts as absent: tables write it for an empty cell.
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| value.get()).filter(|json| *json != "null")
+    fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
+        keys::without_results(self)
     }
 }
 
-impl<'de> Visitor<'de> for &mut Record {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
+impl Request {
+    /// Reads an input's entry. If it [is open](RequestRecord::open_request), it needs no response.
+    pub(crate) fn from_entry(entry: &Entry, is_open: bool) -> Result<Self> {
+        entry
+            .whole()
+            .and_then(|record| parse::read_request(record, is_open))
+            .map_err(Error::Request)
     }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            let value = RawValue::from_string(compact(value.get()));
-            self.0.insert(key, value.map_err(serde::de::Error::custom)?);
-        }
-        Ok(())
-    }
-}
-
-/// Valid JSON without the white space between its tokens, so that it fits on one line.
-fn compact(json: &str) -> String {
-    let (mut in_string, mut escaped) = (false, false);
-    let mut text = json.to_owned();
-    text.retain(|c| {
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-        in_string || !c.is_ascii_whitespace()
-    });
-    text
-}
-
-/// serde's message without its position, which counts from the start of a value, not of the file.
-pub(super) fn cause(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause).to_owned()
-}
-
-fn broken_json(json: &str, error: &serde_json::Error) -> Error {
-    if error.is_eof() {
-        return Error::Request(format!("{BROKEN_JSON}, cut short: close its strings and brackets"));
-    }
-    let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-    let rest = (0..error.column()).rev().find_map(|at| line.get(at..)).unwrap_or(line);
-    let cure = match rest.chars().next() {
-        Some('N' | 'I' | 'T' | 'F') => "JSON has null, true and false, and no NaN or Infinity",
-        Some('\'' | '“' | '”') => "JSON takes straight double quotes",
-        _ => "write each request with a JSON library, one on a line",
-    };
-    Error::Request(format!("{BROKEN_JSON} at {:?} ({}): {cure}", excerpt(rest), cause(error)))
 }

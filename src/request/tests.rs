@@ -1,7 +1,6 @@
 use serde_json::json;
 
 use super::*;
-use crate::error::Error;
 
 #[track_caller]
 pub(crate) fn assert_refused<T: std::fmt::Debug>(result: Result<T>, phrases: &[&str]) {
@@ -16,7 +15,7 @@ fn read(json: &Value) -> Request {
 }
 
 fn entries(record: &Record) -> Vec<(&str, &str)> {
-    record.entries().map(|(key, value)| (key, value.get())).collect()
+    keys::without_results(record).map(|(key, value)| (key, value.get())).collect()
 }
 
 #[test]
@@ -41,7 +40,7 @@ fn record_keeps_its_keys_on_one_line_and_drops_old_results() {
 fn broken_record_keeps_the_keys_before_the_break() {
     let (record, syntax) = Record::read(r#"{"id": "q7", "prompt": "Wha"#);
     assert_eq!(entries(&record), [("id", r#""q7""#)]);
-    assert_refused(syntax, &["cut short"]);
+    assert_refused(syntax.map_err(Error::Request), &["cut short"]);
 }
 
 #[test]

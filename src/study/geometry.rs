@@ -6,7 +6,7 @@ use serde::de::value::MapDeserializer;
 
 use super::columns::Columns;
 use crate::error::{Error, Result};
-use crate::request::Record;
+use crate::request::{Record, RequestRecord};
 
 #[derive(Default)]
 pub(crate) struct Reader {

@@ -6,20 +6,11 @@ use std::fmt;
 use gramlens_fit::routing::Route;
 
 use crate::error::{Error, Result};
-use crate::request::{Record, excerpt};
+use crate::request::{Record, RequestRecord, excerpt};
 
 /// A key that is true or false, 1 or 0, also as a string or as pandas' `1.0`.
 pub(crate) fn flag(record: &Record, key: &str) -> Result<Option<bool>> {
-    let Some(json) = record.get(key) else { return Ok(None) };
-    match json.trim_matches('"').trim().to_lowercase().as_str() {
-        "" => Ok(None),
-        "true" | "1" | "1.0" => Ok(Some(true)),
-        "false" | "0" | "0.0" => Ok(Some(false)),
-        _ => Err(Error::Request(format!(
-            "{key:?} must be true, false, 1 or 0, not {}",
-            excerpt(json)
-        ))),
-    }
+    record.flag(key).map_err(Error::Request)
 }
 
 /// `None` for a record that was not routed.

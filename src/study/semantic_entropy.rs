@@ -1,9 +1,6 @@
 //! Semantic entropy: how many different things a question's samples say.
 
-use crate::request::Request;
-use crate::study::judge::{Judge, Label, QUOTING, VERDICT_TOKENS, verdict};
-use crate::study::matching::normalized;
-use crate::study::responder::{Responder, quoted};
+use gramlens_judge::{Judge, normalized};
 
 /// The entropy, in nats, of the shares of the samples that mean the same: those that are equal
 /// after normalising, and those that a judging model finds to entail each other.
@@ -12,10 +9,7 @@ pub(crate) fn semantic_entropy(
     samples: &[String],
     judge: &Judge,
 ) -> Result<f64, String> {
-    entropy(samples, |pairs| match judge {
-        Judge::Match => Ok(vec![false; pairs.len()]),
-        Judge::Model(model) => entailments(model, question, pairs),
-    })
+    entropy(samples, |pairs| judge.entailments(question, pairs))
 }
 
 /// `entails` says of each pair whether its first implies its second.
@@ -48,26 +42,6 @@ fn entropy(
     sizes.sort_unstable();
     let shares = sizes.into_iter().map(|size| size as f64 / samples.len() as f64);
     Ok(shares.map(|share| -share * share.ln()).sum())
-}
-
-/// A reply that is neither yes nor no counts as no.
-fn entailments(
-    model: &Responder,
-    question: &str,
-    pairs: &[[&str; 2]],
-) -> Result<Vec<bool>, String> {
-    let ask = |pair: &[&str; 2]| {
-        let (question, [first, second]) = (quoted(question), pair.map(quoted));
-        let prompt = format!(
-            "{QUOTING}\n\nQuestion: {question}\nFirst answer: {first}\nSecond answer: {second}\n\n\
-             If the first answer to the question is true, must the second be true as well? Reply \
-             with one word: yes or no."
-        );
-        Request::messages([("user", prompt)])
-    };
-    let asked: Vec<_> = pairs.iter().map(ask).collect();
-    let replies = model.reply(&Vec::from_iter(&asked), Some(VERDICT_TOKENS));
-    replies.into_iter().map(|reply| Ok(verdict(&reply?) == Label::Correct(true))).collect()
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::compiled;
 use crate::error::{Error, Result};
 use crate::request::{Request, excerpt};
 
@@ -91,8 +90,10 @@ pub(super) fn nearby_numbers(answer: &str) -> Vec<String> {
 /// The bytes of each number that is no part of a longer word or number. A hyphen after a letter or
 /// a digit is no minus.
 pub(crate) fn numbers_in(response: &str) -> impl Iterator<Item = Range<usize>> {
-    static WORD: LazyLock<Regex> =
-        LazyLock::new(|| compiled(r"((?-u:\B)-)?([A-Za-z]|[0-9]([.,][0-9]+)*)+"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"((?-u:\B)-)?([A-Za-z]|[0-9]([.,][0-9]+)*)+")
+            .expect("the pattern is a constant")
+    });
     let numbers = WORD.find_iter(response).filter(|word| Number::parse(word.as_str()).is_some());
     numbers.map(|number| number.range())
 }

@@ -1,7 +1,6 @@
 //! From a request to token sequences: templates, tokenizing, spans and perturbation.
 
 mod answer;
-mod choice;
 mod jinja;
 mod oddities;
 mod pipeline;
@@ -18,7 +17,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 pub(crate) use answer::{NEARBY, locate as locate_answer, numbers_in};
-pub(crate) use choice::{chosen_letter, compiled, option_index, short_answer};
+pub(crate) use gramlens_records::choice::short_answer;
 pub(crate) use prompt::Marked;
 pub(crate) use template::Template;
 

@@ -90,7 +90,7 @@ const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
 fn read(path: &Path, is_open: bool) -> Result<Vec<(usize, Request)>> {
     let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
     while let Some(entry) = input.next_entry()? {
-        let request = entry.request(is_open);
+        let request = Request::from_entry(&entry, is_open);
         requests.push((entry.line, request.with_context(|| format!("line {}", entry.line))?));
     }
     ensure!(!requests.is_empty(), "{} has no requests to time", path.display());

@@ -4,7 +4,7 @@ use gramlens_fit::detectors::Evaluation;
 use gramlens_pages::{Card, Piece};
 use serde::Deserialize;
 
-use crate::request::{Record, excerpt};
+use crate::request::{Record, RequestRecord, excerpt};
 use crate::study::labels::flag;
 
 const MOST_CHARACTERS: usize = 2000;

@@ -43,7 +43,7 @@ struct Reader {
 
 impl Reader {
     fn add(&mut self, Entry { number, record, fault, .. }: &Entry) -> Result<(), Error> {
-        fault.clone().map_or(Ok(()), Err)?;
+        fault.clone().map(Error::Request).map_or(Ok(()), Err)?;
         let answered_by = answered_by(record)?;
         self.is_routed |= answered_by.is_some();
         // A question that went unanswered lowers the coverage, whatever the cause.

@@ -1,28 +1,21 @@
 //! `gramlens generate`: questions in, a labelled record for each sample out, in the same order.
 
 mod complete;
-mod pipeline;
-pub(crate) mod question;
 
-use std::hash::Hasher;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use serde_json::json;
+use anyhow::Result;
+use gramlens_records::input::Input;
+use gramlens_records::ordered::GROUP;
+use gramlens_records::results;
 
-pub(super) use self::complete::{Answering, questions};
-use self::pipeline::Pipeline;
-use self::question::Question;
+pub(super) use self::complete::Answering;
 use super::arguments::ModelArguments;
-use super::input::Input;
-use super::judging::{JudgeArguments, Report, Role};
-use super::ordered::GROUP;
-use super::results::{self, Results, Settings};
-use super::terminal;
+use super::judging::{JudgeArguments, LabelledOutput, Role, sum_up};
 use crate::generation::Generation;
+use crate::pipeline::generate::{Generator, Sampler, default_temperature};
 use crate::probe::Probe;
-use crate::spec::{Device, Precision};
-use crate::study::responder::Responder;
+use crate::terminal;
 
 pub(super) const FALLBACK: Role =
     Role { option: "--fallback", key_variable: "GRAMLENS_FALLBACK_API_KEY" };
@@ -112,40 +105,33 @@ struct Routing {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, routing, resume, .. } = arguments;
-    let (mut input, output) =
-        (Input::open(arguments.input.as_deref())?, arguments.output.as_deref());
-    let read = [&model.template, &routing.probe].into_iter().filter_map(Option::as_deref);
-    results::check(output, *resume, &input, read)?;
-    let pipeline = arguments.pipeline()?;
+    let (mut input, path) = (Input::open(arguments.input.as_deref())?, arguments.output.as_deref());
+    let read: Vec<_> = model.template.iter().chain(&routing.probe).cloned().collect();
+    results::check(path, *resume, &input, &read)?;
+    let generator = arguments.generator()?;
 
-    let settings = settings(&pipeline, model.precision);
-    let mut report = Report::new(Results::open(output, *resume, settings)?);
-    let mut begun = None;
-    if *resume {
-        begun = report.resume(&mut input, pipeline.samples, |entry, sample, record| {
-            Question::new(entry).has_record(sample, record)
-        })?;
-    }
-    pipeline.run(begun, input, &mut report)?;
+    let mut output = LabelledOutput::open(path, *resume, generator.settings(model.precision))?;
+    let begun = if *resume { output.resume(&generator, &mut input)? } else { None };
+    generator.run(begun, input, &mut |line| output.write(line))?;
 
-    let tally = report.finish()?;
+    let counts = output.finish()?;
     if routing.max_risk.is_some() {
-        let [model, fallback, nobody] = tally.answered;
+        let [model, fallback, nobody] = counts.answered;
         terminal::say(format_args!(
             "{model} answered by the model, {fallback} by the fallback, {nobody} by neither"
         ));
     }
-    Ok(tally.say())
+    Ok(sum_up(&counts))
 }
 
 impl Arguments {
     /// Checks the options, and then loads the models.
-    fn pipeline(&self) -> Result<Pipeline> {
+    fn generator(&self) -> Result<Generator> {
         let Decoding { temperature, top_p, seed, samples, max_tokens, ref system } = self.decoding;
         let Routing { probe, max_risk, fallback, fallback_model } = &self.routing;
         let generation = Generation {
             max_tokens,
-            temperature: temperature.unwrap_or(if samples > 1 { 1.0 } else { 0.0 }),
+            temperature: temperature.unwrap_or(default_temperature(samples)),
             top_p,
             seed,
             system: system.clone(),
@@ -161,38 +147,8 @@ impl Arguments {
         let fallback =
             fallback.as_ref().map(|it| FALLBACK.open(it, behind, timeout, device, precision));
         let fallback = fallback.transpose()?;
-        let engine = self.model.load()?;
-        if let Some(refusal) = engine.encoder.text_refusal() {
-            bail!("{refusal}");
-        }
-        engine.generate(&[], &generation)?;
-        Ok(Pipeline { engine: engine.into(), generation, samples, fallback, judge: judge.into() })
+        let sampler = Sampler { engine: self.model.load()?.into(), generation, samples };
+        sampler.check()?;
+        Ok(Generator { sampler, fallback, judge: judge.into() })
     }
-}
-
-fn settings(pipeline: &Pipeline, precision: Precision) -> Settings {
-    let Pipeline { engine, generation, samples, fallback, judge } = pipeline;
-    let probe = generation.probe.as_ref().map(|probe| {
-        let mut hasher = fnv::FnvHasher::default();
-        hasher.write(&probe.to_bytes());
-        format!("{:016x}", hasher.finish())
-    });
-    let options = json!({
-        "version": 1,
-        "command": "generate",
-        "model": engine.fingerprint(),
-        "device": if engine.device() == Device::Cpu { "cpu" } else { "cuda" },
-        "precision": precision.to_string(),
-        "samples": samples,
-        "temperature": generation.temperature.to_string(),
-        "top-p": generation.top_p.to_string(),
-        "seed": generation.seed,
-        "max-tokens": generation.max_tokens,
-        "system": generation.system,
-        "probe": probe,
-        "max-risk": generation.max_risk,
-        "fallback": fallback.as_ref().map(Responder::fingerprint),
-        "judge": judge.fingerprint(),
-    });
-    Settings::new("generated", options)
 }

@@ -1,25 +1,20 @@
-//! What `generate` and `label` share: the judge's options, its threads, and the records' form.
+//! What `generate` and `label` share: the options that name a second model, and the output.
 
-mod line;
-mod report;
+mod output;
 
 use std::path::Path;
-use std::sync::mpsc::Sender;
-use std::thread::Scope;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use gramlens_judge::{Endpoint, Judge};
 
-pub(super) use self::line::Line;
-pub(super) use self::report::Report;
-use super::ordered::Place;
-use super::{Usage, terminal};
+pub(super) use self::output::{LabelledOutput, sum_up};
+use super::Usage;
 use crate::engine::Engine;
 use crate::generation::Generation;
+use crate::pipeline::responder::Responder;
 use crate::spec::{Device, Precision};
-use crate::study::endpoint::Endpoint;
-use crate::study::judge::{Case, Judge};
-use crate::study::responder::Responder;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Judge")]
@@ -53,11 +48,11 @@ impl JudgeArguments {
         let Some(name) = &self.judge else { return Ok(Judge::Match) };
         let role = Role { option: "--judge", key_variable: "GRAMLENS_JUDGE_API_KEY" };
         role.open(name, self.judge_model.as_deref(), self.timeout, device, precision)
-            .map(Judge::Model)
+            .map(|model| Judge::Model(Box::new(model)))
     }
 }
 
-/// An option that takes `URL|MODEL`, and has a twin ending in `-model`.
+/// A role is an option that takes `URL|MODEL`, and has a twin ending in `-model`.
 pub(super) struct Role {
     pub option: &'static str,
     pub key_variable: &'static str,
@@ -98,24 +93,4 @@ impl Role {
         engine.generate(&[], &Generation::default()).context(option)?;
         Ok(Responder::Local(engine.into()))
     }
-}
-
-/// A record that lacks only its label.
-pub(super) struct Unjudged {
-    pub case: Case,
-    pub line: Line,
-    pub place: Place,
-}
-
-/// Starts the judge's threads, which finish the records that are sent to them.
-pub(super) fn serve<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    judge: &'scope Judge,
-) -> Sender<Unjudged> {
-    judge.pace().serve(scope, move |batch: Vec<Unjudged>| {
-        let (cases, records): (Vec<_>, Vec<_>) =
-            batch.into_iter().map(|it| (it.case, (it.line, it.place))).unzip();
-        let mut labelled = records.into_iter().zip(judge.label(&cases));
-        labelled.try_for_each(|((line, place), label)| place.fill(line.label(label, judge).end()))
-    })
 }

@@ -4,15 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use gramlens_records::input::Input;
+use gramlens_records::results::Settings;
 
-use super::output::json_line;
-use super::{Scorer, located, pipeline, requests, resume};
-use crate::cli::input::Input;
-use crate::cli::results::{Results, Settings};
-use crate::cli::terminal::{self, Counter};
-use crate::cli::{FAILURE, SUCCESS};
+use super::requests;
+use crate::cli::{FAILURE, SUCCESS, open_results};
 use crate::engine::Engine;
+use crate::pipeline::score::{Outcome, Scorer};
 use crate::spec::{Precision, Spec};
+use crate::terminal::{self, Counter};
 
 /// Scores those of the `total` requests that the file at `path` has no result for yet, and gives
 /// the exit status.
@@ -25,28 +25,26 @@ pub(in crate::cli) fn complete(
     spec: &Spec,
 ) -> Result<u8> {
     let scorer = &Scorer { engine: engine.clone(), spec: spec.clone(), locator: None };
-    let settings = Settings { afresh: "with another -o", ..resume::settings(scorer, precision) };
-    let mut results = Results::open(Some(path), true, settings)?;
-    let mut tally = resume::skip_finished(&mut results, &mut input, scorer)?;
-    let left = total.saturating_sub(tally.results);
-    terminal::say(match tally.results {
+    let settings = Settings { afresh: "with another -o", ..scorer.settings(precision) };
+    let mut results = open_results(Some(path), true, settings)?;
+    let mut counts = scorer.resume(&mut results, &mut input)?;
+    let left = total.saturating_sub(counts.results);
+    terminal::say(match counts.results {
         0 => format!("scoring {}", requests(total)),
         done => format!("resuming after {}, with {left} to go", requests(done)),
     });
 
     let mut counter = Counter::up_to(left);
-    pipeline::run(scorer, input, |outcomes| {
-        for outcome in outcomes {
-            tally.add(outcome.scores.as_ref().err().map(|error| located(&outcome.entry, error)));
-        }
+    scorer.run(Box::new(input), &mut |outcomes| {
+        outcomes.iter().for_each(|outcome| counts.add(outcome));
         counter.add(outcomes.len());
-        results.write(&outcomes.iter().map(json_line).collect::<String>())
+        results.write(&outcomes.iter().map(Outcome::line).collect::<String>())
     })?;
     drop(counter);
     results.write("")?;
 
-    let Some(error) = tally.first_error else { return Ok(SUCCESS) };
-    let (scored, all) = (total - tally.errors, requests(total));
+    let Some(error) = counts.first_error else { return Ok(SUCCESS) };
+    let (scored, all) = (total - counts.errors, requests(total));
     terminal::say(format_args!("scored {scored} of {all}; first error: {error}"));
     Ok(FAILURE)
 }

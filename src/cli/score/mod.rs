@@ -2,9 +2,6 @@
 
 mod complete;
 mod output;
-pub(crate) mod pipeline;
-mod resume;
-mod scorer;
 mod table;
 
 use std::path::PathBuf;
@@ -12,21 +9,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use gramlens_records::input::Input;
 
 pub(super) use self::complete::complete;
 use self::output::Output;
-pub(crate) use self::scorer::Scorer;
 use super::arguments::{ModelArguments, SpecArguments};
-use super::input::{Entry, Input};
 use super::perturbing::PerturbArguments;
 use super::states::StatesWriter;
-use super::terminal::{self, Counter};
 use super::{FAILURE, SUCCESS};
-use crate::error::Error;
+use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
 use crate::probe::Probe;
-use crate::scores::Scores;
 use crate::spec::Spec;
 use crate::tap::{Tap, TapSpan};
+use crate::terminal::{self, Counter};
 
 /// Score requests, and variants of their answers, at every layer of a model
 #[derive(clap::Args)]
@@ -67,41 +62,6 @@ pub(super) struct Arguments {
     variants: PerturbArguments,
 }
 
-/// A request's result.
-pub(crate) struct Outcome {
-    pub entry: Entry,
-    pub scores: Result<Scores, Error>,
-}
-
-/// How a request's error reads, in every kind of output.
-fn located(entry: &Entry, error: impl std::fmt::Display) -> String {
-    format!("line {}: {error}", entry.line)
-}
-
-/// The results so far.
-#[derive(Default)]
-struct Tally {
-    results: usize,
-    errors: usize,
-    first_error: Option<String>,
-    /// How many of this run's requests are unlike the probe's training, and how the first is.
-    unlike: Option<(usize, String)>,
-}
-
-impl Tally {
-    fn add(&mut self, error: Option<String>) {
-        self.results += 1;
-        self.errors += usize::from(error.is_some());
-        self.first_error = self.first_error.take().or(error);
-    }
-
-    fn add_warnings(&mut self, entry: &Entry, scores: &Scores) {
-        if let Some(first) = scores.warnings().iter().find(|it| it.is_unlike_training) {
-            self.unlike.get_or_insert_with(|| (0, located(entry, first.message()))).0 += 1;
-        }
-    }
-}
-
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut input = Input::open(arguments.input.as_deref())?;
     let states_file = output::check(arguments, &input)?;
@@ -119,22 +79,22 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         states = Some(StatesWriter::new(file, &engine, &blocks)?);
         spec.tap = Some(Tap { blocks, span: TapSpan::Whole, pooling: None });
     }
-    // Another model's probe is refused before the output is touched.
-    engine.stream(&spec)?;
-
     let scorer = Scorer { engine, spec, locator };
-    let settings = resume::settings(&scorer, arguments.model.precision);
+    // Another model's probe is refused before the output is touched.
+    scorer.check()?;
+
+    let settings = scorer.settings(arguments.model.precision);
     let mut output = Output::open(arguments, &scorer.spec, settings)?;
-    let mut tally = Tally::default();
+    let mut counts = ScoreCounts::default();
     if arguments.resume {
-        tally = resume::skip_finished(&mut output.results, &mut input, &scorer)?;
-        terminal::say(format_args!("resuming after {}", requests(tally.results)));
+        counts = scorer.resume(&mut output.results, &mut input)?;
+        terminal::say(format_args!("resuming after {}", requests(counts.results)));
     }
-    let earlier = tally.results;
+    let earlier = counts.results;
 
     let started = Instant::now();
     let mut counter = Counter::new(!output.is_table());
-    pipeline::run(&scorer, input, |outcomes| {
+    scorer.run(Box::new(input), &mut |outcomes| {
         // A forgotten --template is a run that failed to start, though only a request shows it.
         if let Some(refusal) = scorer.engine.encoder.text_refusal()
             && outcomes.iter().all(|outcome| outcome.scores.as_ref().err() == Some(refusal))
@@ -142,9 +102,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         {
             bail!("{refusal}. The earlier {} is kept", path.display());
         }
-        for Outcome { entry, scores } in outcomes {
-            tally.add(scores.as_ref().err().map(|error| located(entry, error)));
-            scores.iter().for_each(|scores| tally.add_warnings(entry, scores));
+        for outcome @ Outcome { entry, scores } in outcomes {
+            counts.add(outcome);
             if let Some(states) = &mut states {
                 let tapped = scores.as_ref().ok().and_then(|scores| scores.states.as_ref());
                 states.push(scorer.request(entry).ok().as_ref(), tapped)?;
@@ -157,17 +116,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     output.finish()?;
     states.map(StatesWriter::finish).transpose()?;
 
-    if let Some((count, first)) = &tally.unlike {
+    if let Some((count, first)) = &counts.unlike {
         let some = requests(*count);
         terminal::say(format_args!("{some} unlike the probe's training; the first: {first}"));
     }
     let seconds = started.elapsed().as_secs_f64();
-    let (scored, all) = (tally.results - tally.errors, requests(tally.results));
-    terminal::say(match tally.first_error {
-        None => format!("scored {} in {seconds:.1} s", requests(tally.results - earlier)),
+    let (scored, all) = (counts.results - counts.errors, requests(counts.results));
+    terminal::say(match counts.first_error {
+        None => format!("scored {} in {seconds:.1} s", requests(counts.results - earlier)),
         Some(error) => format!("scored {scored} of {all}; first error: {error}"),
     });
-    Ok(if tally.errors == 0 { SUCCESS } else { FAILURE })
+    Ok(if counts.errors == 0 { SUCCESS } else { FAILURE })
 }
 
 fn requests(count: usize) -> String {

@@ -1,23 +1,24 @@
 //! Results for a person at a terminal: a row for each request, at the deepest layer.
 
-use super::{Outcome, located};
-use crate::cli::input::Entry;
-use crate::cli::terminal::printable;
+use gramlens_records::input::Entry;
+
+use crate::pipeline::score::Outcome;
 use crate::scores::Scores;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
+use crate::terminal::printable;
 
 const ID_WIDTH: usize = 8;
 const TEXT_WIDTH: usize = 12;
 
 pub(super) struct Table {
     statistics: Vec<Statistic>,
-    /// It takes the place of the token count, as 80 columns have no room for both.
+    /// A risk takes the place of the token count, as 80 columns have no room for both.
     has_risk: bool,
     has_header: bool,
     /// The results have more than the table shows.
     has_more: bool,
-    /// The layer that is shown, once a request has been scored.
+    /// This layer is shown. It is known once a request has been scored.
     layer: Option<usize>,
 }
 
@@ -35,7 +36,7 @@ impl Table {
         }
     }
 
-    /// A request's lines, after the header if it is the first.
+    /// Gives a request's lines, after the header if it is the first.
     pub fn row(&mut self, Outcome { entry, scores }: &Outcome) -> String {
         let mut text = String::new();
         if !std::mem::replace(&mut self.has_header, true) {
@@ -44,9 +45,7 @@ impl Table {
         }
         let id = cell(entry, "id", ID_WIDTH).unwrap_or_else(|| entry.number.to_string());
         match scores {
-            Err(error) => {
-                text += &format!("{id:ID_WIDTH$} {}\n", printable(&located(entry, error)))
-            }
+            Err(error) => text += &format!("{id:ID_WIDTH$} {}\n", printable(&entry.located(error))),
             Ok(scores) => {
                 self.layer = scores.layers().last().copied().filter(|_| !scores.values.is_empty());
                 let answer = answer(entry, scores).unwrap_or_default();
@@ -82,7 +81,7 @@ impl Table {
     }
 }
 
-/// What the normalized values are of.
+/// Names the answer that the normalized values are about.
 fn answer(entry: &Entry, scores: &Scores) -> Option<String> {
     let located = scores.notes.get("located").and_then(|it| it.as_str());
     match scores.numbers().unwrap_or_default() {
@@ -99,7 +98,7 @@ fn columns(id: &str, answer: &str, figure: &str, values: impl Iterator<Item = St
     format!("{id:ID_WIDTH$} {answer:TEXT_WIDTH$} {figure:>6}{values}\n")
 }
 
-/// A key of the request as plain text, in at most `width` characters.
+/// Gives a key of the request as plain text, in at most `width` characters.
 fn cell(entry: &Entry, key: &str, width: usize) -> Option<String> {
     let json = entry.record.get(key)?;
     Some(fitted(&serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()), width))

@@ -9,18 +9,18 @@ use rayon::prelude::*;
 use super::options::ProbeArguments;
 use super::records::{Labelled, Records};
 use crate::cli::Usage;
-use crate::cli::perturbing::encode_all;
 use crate::cli::states::StatesFile;
 use crate::cli::terminal::Counter;
 use crate::engine::Engine;
 use crate::error::Error;
+use crate::pipeline::perturb::encode_all;
+use crate::pipeline::responder::Responder;
 use crate::probe::{Identity, Network, Pooling};
 use crate::request::Request;
 use crate::scores::Scores;
 use crate::spec::Spec;
 use crate::statistic::{Perturb, Statistic};
 use crate::study::inputs::{pool, row};
-use crate::study::responder::Responder;
 use crate::tap::{Tap, TapSpan};
 
 /// So many records are tokenized, or pooled on the host, at a time.

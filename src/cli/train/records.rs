@@ -10,7 +10,7 @@ use gramlens_fit::train::check_labels;
 use crate::cli::input::{Entry, Input};
 use crate::cli::terminal;
 use crate::error::Error;
-use crate::request::{Body, Opening, Request};
+use crate::request::{Body, Opening, Request, RequestRecord};
 use crate::study::labels::{LeftOut, flag, group};
 
 /// What a record must have beside its label.
@@ -118,7 +118,7 @@ impl Records {
 /// The record, or the reason for leaving it out.
 fn read(entry: &Entry, needs: Needs) -> Result<Result<Labelled, &'static str>, Error> {
     let Entry { number, line, record, fault, .. } = entry;
-    fault.clone().map_or(Ok(()), Err)?;
+    fault.clone().map(Error::Request).map_or(Ok(()), Err)?;
     if record.get("error").is_some_and(|error| !matches!(error, r#""""# | "false")) {
         return Err(Error::Request(r#"it has an "error" from an earlier run"#.into()));
     }

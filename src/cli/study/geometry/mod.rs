@@ -23,6 +23,7 @@ use crate::cli::input::{Entry, Input};
 use crate::cli::whole_file::WholeFile;
 use crate::cli::{score, terminal};
 use crate::engine::Engine;
+use crate::error::Error;
 use crate::request::Request;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
@@ -104,7 +105,7 @@ fn write_requests(path: &Path, cases: &[Case]) -> Result<Input> {
 fn read_scores(path: &Path) -> Result<Scored> {
     let (mut input, mut reader) = (Input::open(Some(path))?, Reader::default());
     while let Some(Entry { line, record, fault, .. }) = input.next_entry()? {
-        let added = fault.map_or_else(|| reader.add(&record), Err);
+        let added = fault.map(Error::Request).map_or_else(|| reader.add(&record), Err);
         added.with_context(|| format!("{}, line {line}", path.display()))?;
     }
     Ok(reader.finish())

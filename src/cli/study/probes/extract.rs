@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use gramlens_fit::probes::cost::Tokens;
 use gramlens_fit::probes::data::{Answer, Gatherer, fixed_block};
 use gramlens_fit::train::Table;
+use gramlens_judge::normalized;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -15,14 +16,13 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::plan::batching::rows_of;
 use crate::probe::{Pooling, Score};
-use crate::request::Request;
+use crate::request::{Request, RequestRecord};
 use crate::scores::Scores;
 use crate::sequence::Encoded;
 use crate::spec::{Device, Spec};
 use crate::statistic::Statistic;
 use crate::study::inputs::{model_size, row};
 use crate::study::labels::group;
-use crate::study::matching::normalized;
 use crate::tap::{Tap, TapSpan, Tapped};
 
 /// A piece of work ends when its questions and responses have so many bytes: about one batch.

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use gramlens_fit::probes::comparison::Second;
 use gramlens_fit::probes::cost::Tokens;
+use gramlens_judge::{Against, Case, ChatModel, Judge, Label};
 
 use super::kept::Kept;
 use super::sampling::on_threads;
 use super::sets::Written;
 use crate::engine::Engine;
+use crate::pipeline::responder::Responder;
+use crate::request::RequestRecord;
 use crate::study::inputs::model_size;
-use crate::study::judge::{Against, Case, Judge, Label};
-use crate::study::responder::Responder;
 
 /// By each question's number, those that have a label.
 pub(super) type Seconds = BTreeMap<usize, Second>;
@@ -47,9 +48,10 @@ pub(super) fn remote(
             reply.map_err(|cause| anyhow!("the fallback failed: {cause}"))
         })?;
         kept.plain("label", (&key, judge.fingerprint()), || {
-            let (question, options) = (record.bare_question(&request), record.options()?);
+            let (question, options) =
+                (record.bare_question(&request), record.options().map_err(Error::msg)?);
             let (against, evidence) =
-                (Against::References, Against::References.read(record, true)?);
+                (Against::References, Against::References.read(record, true).map_err(Error::msg)?);
             match judge.label(&[Case { question, options, response, against, evidence }]).remove(0)
             {
                 Label::Correct(correct) => Ok(Some(!correct)),
@@ -59,7 +61,7 @@ pub(super) fn remote(
         })
     };
     let labelled: Vec<_> = written.iter().enumerate().filter(|it| it.1.wrong.is_some()).collect();
-    let labels = on_threads(fallback.pace().threads, &labelled, |it| is_wrong(it.1));
+    let labels = on_threads(fallback.threads(), &labelled, |it| is_wrong(it.1));
     let mut seconds = Seconds::new();
     for ((number, _), wrong) in labelled.into_iter().zip(labels) {
         seconds.extend(wrong?.map(|wrong| (number, Second { wrong, flops: f64::NAN })));

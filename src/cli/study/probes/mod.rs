@@ -20,6 +20,7 @@ use gramlens_fit::probes::ablations::Ablations;
 use gramlens_fit::probes::comparison::{Methods, Sampled};
 use gramlens_fit::probes::data::{Data, Gatherer};
 use gramlens_fit::probes::figures::{Figures, Place};
+use gramlens_judge::Judge;
 
 use self::kept::Kept;
 pub(super) use self::options::Arguments;
@@ -30,9 +31,8 @@ use crate::cli::generate::Answering;
 use crate::cli::whole_file::WholeFile;
 use crate::cli::{FAILURE, SUCCESS, terminal};
 use crate::engine::{Engine, EngineBuilder};
+use crate::pipeline::responder::Responder;
 use crate::study::inputs::{model_size, pool};
-use crate::study::judge::Judge;
-use crate::study::responder::Responder;
 
 const OUTPUTS: [&str; 2] = ["results.csv", "report.html"];
 

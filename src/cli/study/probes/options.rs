@@ -11,8 +11,8 @@ use crate::checkpoint::{Description, Files};
 use crate::cli::arguments::ModelArguments;
 use crate::cli::generate::FALLBACK;
 use crate::cli::judging::{JudgeArguments, Role};
+use crate::pipeline::responder::Responder;
 use crate::study::inputs::model_size;
-use crate::study::responder::Responder;
 
 /// Compare probes and the combined risk with the baselines, on a model's own answers
 #[derive(clap::Args)]

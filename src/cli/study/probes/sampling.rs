@@ -10,6 +10,7 @@ use super::kept::Kept;
 use super::sets::Written;
 use crate::cli::generate::Answering;
 use crate::cli::terminal::Counter;
+use crate::request::RequestRecord;
 use crate::study::eigen_score::eigen_score;
 use crate::study::semantic_entropy::semantic_entropy;
 
@@ -41,7 +42,7 @@ fn measure(model: &Answering, written: &[Written]) -> Result<Vec<Sampled>> {
         scores.map(|it| Ok(it?.ok().and_then(|it| it.states))).collect::<Result<_>>()?;
 
     let questions: Vec<_> = written.chunks(SAMPLES).zip(requests.chunks(SAMPLES)).collect();
-    let entropies = on_threads(judge.pace().threads, &questions, |(written, requests)| {
+    let entropies = on_threads(judge.threads(), &questions, |(written, requests)| {
         // The short answer, so that "B" and "B. Five" are one choice.
         let text = |it: &Written| it.text("response").map(|all| it.text("answer").unwrap_or(all));
         let texts: Option<Vec<_>> = written.iter().map(text).collect();

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use super::kept::digest;
 use crate::cli::input::Input;
-use crate::cli::{Usage, generate, results};
+use crate::cli::{Usage, results};
+use crate::pipeline::generate;
 use crate::request::{Record, Request};
-use crate::study::labels::flag;
 
 /// Unless the user says otherwise, so many questions are held out, and at most a fifth of a set.
 const HELD_OUT: usize = 300;
@@ -69,7 +69,7 @@ impl Set {
 
     /// Refuses an output that is this set, or one of the `others` that are read.
     pub fn check_output(&self, output: &Path, others: &[PathBuf]) -> Result<()> {
-        results::check(Some(output), false, &self.input(0)?, others.iter().map(PathBuf::as_path))
+        results::check(Some(output), false, &self.input(0)?, others)
     }
 }
 
@@ -86,7 +86,7 @@ impl Written {
     pub fn read_all(path: &Path) -> Result<Vec<Self>> {
         let (mut input, mut all) = (Input::open(Some(path))?, Vec::new());
         while let Some(entry) = input.next_entry()? {
-            let correct = entry.fault.map_or_else(|| flag(&entry.record, "correct"), Err);
+            let correct = entry.whole().and_then(|it| it.flag("correct")).map_err(Error::msg);
             let place = || format!("{}, line {}", path.display(), entry.line);
             let wrong = correct.with_context(place)?.map(|correct| !correct);
             let digest = digest(Vec::from_iter(entry.record.all_entries()));

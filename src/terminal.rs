@@ -1,4 +1,4 @@
-//! What a person reads on stderr: messages and progress.
+//! What a person reads on stderr: messages and progress. Python shows only the downloads.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -10,11 +10,11 @@ use indicatif::{
     DecimalBytes, HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle,
 };
 
-/// Between two lines of progress in a log.
+/// A log gets a line of progress this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Text that cannot move the cursor, recolour the terminal or reverse its line.
-pub(super) fn printable(text: &str) -> String {
+/// Escapes what could move the cursor, recolour the terminal or reverse its line.
+pub(crate) fn printable(text: &str) -> String {
     let escape = |c: char| {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             c.escape_default().to_string()
@@ -26,7 +26,7 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 /// Unlike `eprintln!`, this survives a closed stderr.
-pub(super) fn say(message: impl Display) {
+pub(crate) fn say(message: impl Display) {
     for line in format!("gramlens: {message}").lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }
@@ -58,7 +58,7 @@ pub(crate) fn download_progress() -> impl Fn(&str, u64, u64) + Send + Sync + 'st
 }
 
 /// A running count of requests: live on a terminal, and an occasional line elsewhere.
-pub(super) struct Counter {
+pub(crate) struct Counter {
     live: ProgressBar,
     logged: Instant,
 }
@@ -72,7 +72,7 @@ impl Counter {
         Self { live, logged: Instant::now() }
     }
 
-    /// With an estimate of the time left.
+    /// Counts towards a known total, with an estimate of the time left.
     pub fn up_to(total: usize) -> Self {
         let template = "{wide_bar} {human_pos} of {human_len} requests{msg}";
         let live = styled(ProgressBar::new(total as u64), template);

@@ -1,7 +1,5 @@
 //! Where a command's JSON Lines go: standard output, or a file that a later run can continue.
 
-mod resume;
-
 use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -9,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use same_file::Handle;
 
-pub(super) use self::resume::{Earlier, Settings, settings_path};
-use super::Usage;
-use super::input::Input;
+use crate::Usage;
+use crate::input::Input;
+pub use crate::settings::{Settings, settings_path};
 
 fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
@@ -19,12 +17,7 @@ fn is_stdout(path: &Path) -> bool {
 
 /// Refuses an output that would destroy `input` or another file that is `read`, or that cannot be
 /// written or resumed. It writes nothing, so it can come before the model is loaded.
-pub(super) fn check<'a>(
-    output: Option<&Path>,
-    resume: bool,
-    input: &Input,
-    read: impl IntoIterator<Item = &'a Path>,
-) -> Result<()> {
+pub fn check(output: Option<&Path>, resume: bool, input: &Input, read: &[PathBuf]) -> Result<()> {
     let path = output.filter(|path| !is_stdout(path));
     if resume && path.is_none_or(|path| path.exists() && !path.is_file()) {
         bail!(Usage("--resume reads earlier results, so it needs -o with a regular file".into()));
@@ -43,27 +36,34 @@ pub(super) fn check<'a>(
         }
         None => [Handle::stdout().ok(), None],
     };
-    let read: Vec<_> = read.into_iter().filter_map(identity).collect();
+    let read: Vec<_> = read.iter().filter_map(|path| identity(path)).collect();
     if written.iter().flatten().any(|file| input.is(file) || read.contains(file)) {
         bail!(Usage("the output would overwrite the input: choose another file".into()));
     }
     Ok(())
 }
 
-pub(super) enum Results {
+/// The output of a run.
+pub enum Results {
     Stdout,
     File(ResultsFile),
 }
 
 impl Results {
-    /// Standard output for `-` or no path.
-    pub fn open(path: Option<&Path>, resume: bool, settings: Settings) -> Result<Self> {
+    /// Opens a file, or standard output for `-` or no path. `warn` is told if the settings cannot
+    /// be saved, which costs the run only its means to resume.
+    pub fn open(
+        path: Option<&Path>,
+        resume: bool,
+        settings: Settings,
+        warn: fn(&str),
+    ) -> Result<Self> {
         let Some(path) = path.filter(|path| !is_stdout(path)) else { return Ok(Self::Stdout) };
-        let file = ResultsFile::open(path, resume, settings);
+        let file = ResultsFile::open(path, resume, settings, warn);
         file.map(Self::File).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// The file whose earlier contents the next write would destroy.
+    /// Names the file if the next write would destroy its earlier contents.
     pub fn about_to_replace(&self) -> Option<&Path> {
         let Self::File(ResultsFile { path, file, cut: Some(0), .. }) = self else { return None };
         file.metadata().is_ok_and(|file| file.len() > 0).then_some(path)
@@ -83,17 +83,19 @@ impl Results {
     }
 }
 
-pub(super) struct ResultsFile {
-    path: PathBuf,
-    file: File,
-    settings: Settings,
-    /// The length to cut a regular file to. That waits for the first write, so a run that fails
+/// A results file, locked against other runs.
+pub struct ResultsFile {
+    pub(crate) path: PathBuf,
+    pub(crate) file: File,
+    pub(crate) settings: Settings,
+    warn: fn(&str),
+    /// A regular file is cut to this length. That waits for the first write, so a run that fails
     /// sooner leaves an earlier run's results as they are.
-    cut: Option<u64>,
+    pub(crate) cut: Option<u64>,
 }
 
 impl ResultsFile {
-    fn open(path: &Path, read: bool, settings: Settings) -> Result<Self> {
+    fn open(path: &Path, read: bool, settings: Settings, warn: fn(&str)) -> Result<Self> {
         let file =
             OpenOptions::new().read(read).write(true).create(true).truncate(false).open(path)?;
         let is_regular = file.metadata()?.is_file();
@@ -101,7 +103,7 @@ impl ResultsFile {
         if is_regular && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             bail!("another run is writing it: wait for that one, or choose another file");
         }
-        Ok(Self { path: path.into(), file, settings, cut: is_regular.then_some(0) })
+        Ok(Self { path: path.into(), file, settings, warn, cut: is_regular.then_some(0) })
     }
 
     fn write(&mut self, text: &str) -> io::Result<()> {
@@ -110,7 +112,7 @@ impl ResultsFile {
             self.file.seek(SeekFrom::Start(length))?;
             // After the cut, so that no kill leaves old results with new settings.
             if length == 0 || !settings_path(&self.path).exists() {
-                self.settings.save_beside(&self.path);
+                self.settings.save_beside(&self.path).unwrap_or_else(|it| (self.warn)(&it));
             }
         }
         self.file.write_all(text.as_bytes())

@@ -1,8 +1,7 @@
 //! The records of a file or a pipe, read as they arrive.
 
-mod split;
-
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
@@ -11,63 +10,65 @@ use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use same_file::Handle;
 
-use self::split::Splitter;
-use super::Usage;
-use crate::error::Error;
-use crate::limits;
-use crate::request::{Record, Request};
+use crate::split::{RECORD_BYTES, Splitter};
+use crate::{Record, Usage};
 
-/// Bytes read at a time: about a hundred short requests, which are then tokenized together.
+/// One read takes about a hundred short requests, which are then tokenized together.
 const READ_BYTES: usize = 16 << 10;
 
-/// UTF-8 without its byte order mark, also from UTF-16 with one. Invalid UTF-8 stays invalid.
-pub(super) fn decoded(bytes: impl Read) -> impl Read {
+/// Strips a byte order mark, and turns UTF-16 that has one into UTF-8. Invalid UTF-8 stays invalid.
+pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 /// One record of the input.
-pub(crate) struct Entry {
-    /// Its place among the records, from 1.
+pub struct Entry {
+    /// The records are numbered from 1.
     pub number: usize,
-    /// The line where it starts.
+    /// The record starts on this line of the input.
     pub line: usize,
     pub bytes: usize,
-    /// Its keys, as far as they could be read.
+    /// This has its keys, as far as they could be read.
     pub record: Record,
-    /// Why it could not be read to its end.
-    pub fault: Option<Error>,
+    /// This says why it could not be read to its end.
+    pub fault: Option<String>,
 }
 
 impl Entry {
+    /// Parses one record. Empty bytes stand for the missing end of an array.
     pub fn new(number: usize, line: usize, bytes: &[u8]) -> Self {
         let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let (record, syntax) = Record::read(text);
-        let refuse = |message: String| Some(Error::Request(message));
         let fault = if bytes.is_empty() {
-            refuse("the array has no closing ]: the input may be cut short".into())
-        } else if bytes.len() > limits::RECORD_BYTES {
-            let limit = limits::RECORD_BYTES >> 20;
-            refuse(format!("the record is past the limit of {limit} MiB: shorten it"))
+            Some("the array has no closing ]: the input may be cut short".into())
+        } else if bytes.len() > RECORD_BYTES {
+            let limit = RECORD_BYTES >> 20;
+            Some(format!("the record is past the limit of {limit} MiB: shorten it"))
         } else if let Some(byte) = bytes.get(text.len()) {
-            refuse(format!("the byte {byte:#04X} is not UTF-8: save the file as UTF-8"))
+            Some(format!("the byte {byte:#04X} is not UTF-8: save the file as UTF-8"))
         } else {
             syntax.err()
         };
         Self { number, line, bytes: bytes.len(), record, fault }
     }
 
-    /// An [open](Record::open_request) one needs no response.
-    pub fn request(&self, is_open: bool) -> Result<Request, Error> {
-        let read = if is_open { Record::open_request } else { Record::request };
-        self.fault.clone().map_or_else(|| read(&self.record), Err)
+    /// Gives the record if all of it could be read, and otherwise the fault.
+    pub fn whole(&self) -> Result<&Record, String> {
+        self.fault.clone().map_or(Ok(&self.record), Err)
+    }
+
+    /// Puts the entry's line before a message, as every kind of output does.
+    pub fn located(&self, message: impl Display) -> String {
+        format!("line {}: {message}", self.line)
     }
 }
 
-pub(super) struct Input {
+/// A file or a pipe of records, as JSON Lines or as one JSON array.
+pub struct Input {
     name: String,
-    /// Only of a regular file.
+    /// Only a regular file has an identity.
     identity: Option<Handle>,
-    /// `None` after the end.
+    /// The reader is dropped at the end of the input.
     reader: Option<BufReader<Box<dyn Read + Send>>>,
     splitter: Splitter,
     ready: VecDeque<Entry>,
@@ -77,7 +78,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Standard input for `-`, or for no path unless it is a terminal.
+    /// Opens a file. `-` is standard input, and so is no path, unless that is a terminal.
     pub fn open(path: Option<&Path>) -> Result<Self> {
         if path.is_none() && io::stdin().is_terminal() {
             bail!(Usage(
@@ -112,28 +113,29 @@ impl Input {
         Ok(input)
     }
 
-    /// Only so many of its records. None may have been taken yet.
+    /// Ends the input after `most` records. None may have been taken yet.
     pub fn first(mut self, most: usize) -> Self {
         self.ready.truncate(most);
         Self { most, ..self }
     }
 
-    /// Whether all of it is there already, so that reading never waits on another program.
+    /// Says whether all of it is there already, so that reading never waits on another program.
     pub fn is_regular_file(&self) -> bool {
         self.identity.is_some()
     }
 
-    /// Whether `other` is this very file, under whichever name.
-    pub fn is(&self, other: &Handle) -> bool {
+    /// Says whether `other` is this very file, under whichever name.
+    pub(crate) fn is(&self, other: &Handle) -> bool {
         self.identity.as_ref() == Some(other)
     }
 
+    /// Waits for the next entry, and gives `None` at the end.
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
         self.wait()?;
         Ok(self.ready.pop_front())
     }
 
-    /// The entries that have arrived: at least one, unless the input has ended.
+    /// Gives the entries that have arrived: at least one, unless the input has ended.
     pub fn next_entries(&mut self) -> Result<Vec<Entry>> {
         self.wait()?;
         Ok(std::mem::take(&mut self.ready).into())
@@ -165,7 +167,7 @@ impl Input {
     }
 }
 
-/// What an input is that begins so, and its cure, if none of its lines could be a request.
+/// Recognises by its first bytes an input that is not JSON, and says what it is and how to cure it.
 fn other_format(name: &str, first: &[u8]) -> Option<&'static str> {
     let is_column = |field: &str| {
         let name = field.trim_matches(['"', ' ']).to_lowercase();

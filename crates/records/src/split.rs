@@ -4,22 +4,23 @@
 //! only strings and brackets, so that a broken record costs no other, and it is fed whatever has
 //! arrived, so that a finished record never waits for more input.
 
-use crate::limits;
+/// One record of an input has at most this many bytes.
+pub(crate) const RECORD_BYTES: usize = 16 << 20;
 
 /// A record's bytes, cut off one past the limit of its size.
 #[derive(Debug, Default)]
-pub(super) struct Piece {
-    /// Where it starts, from 1.
+pub(crate) struct Piece {
+    /// The record starts on this line, counted from 1.
     pub line: usize,
     pub bytes: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Layout {
-    /// Before the first record, or after an array.
+    /// No record has come yet, or an array has just ended.
     #[default]
     Unknown,
-    /// After a `[` that opens either an array of records or a line that is no record.
+    /// A `[` has opened either an array of records or a line that is no record.
     Bracket,
     Array,
     Lines,
@@ -32,7 +33,7 @@ struct Open {
     depth: usize,
     in_string: bool,
     escaped: bool,
-    /// The last byte that was not white space.
+    /// This is the last byte that was not white space.
     last: u8,
     /// It has gone on past the end of a line.
     wrapped: bool,
@@ -44,7 +45,7 @@ impl Open {
     }
 
     fn push(&mut self, byte: u8) {
-        if self.piece.bytes.len() <= limits::RECORD_BYTES {
+        if self.piece.bytes.len() <= RECORD_BYTES {
             self.piece.bytes.push(byte);
         }
         match byte {
@@ -59,14 +60,14 @@ impl Open {
         }
     }
 
-    /// Whether a `{` here cannot be part of this record: it is whole, or it is an element of an
-    /// array that has lost its last brace.
+    /// Says whether a `{` here cannot be part of this record: it is whole, or it is an element of
+    /// an array that has lost its last brace.
     fn is_over(&self, in_array: bool) -> bool {
         let is_object = self.piece.bytes[0] == b'{' && !self.in_string;
         is_object && (self.depth == 0 || in_array && self.depth == 1 && self.last == b',')
     }
 
-    /// At the end of a line: whether this looks like an object that is laid out over several.
+    /// Says, at the end of a line, whether this looks like an object laid out over several.
     fn goes_on(&self) -> bool {
         let is_open = self.piece.bytes[0] == b'{' && self.depth > 0 && !self.in_string;
         is_open && (self.wrapped || matches!(self.last, b'{' | b'[' | b','))
@@ -74,7 +75,7 @@ impl Open {
 }
 
 #[derive(Default)]
-pub(super) struct Splitter {
+pub(crate) struct Splitter {
     layout: Layout,
     open: Option<Open>,
     line_ends: usize,
@@ -87,7 +88,7 @@ fn ends_line(byte: u8) -> bool {
 }
 
 impl Splitter {
-    /// The records that these bytes complete.
+    /// Gives the records that these bytes complete.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<Piece> {
         for &byte in bytes {
             self.step(byte);
@@ -97,8 +98,8 @@ impl Splitter {
         std::mem::take(&mut self.pieces)
     }
 
-    /// What is left at the end of the input. An array that stops between two records leaves an
-    /// empty piece, so that a cut file does not pass for a whole one.
+    /// Gives what is left at the end of the input. An array that stops between two records leaves
+    /// an empty piece, so that a cut file does not pass for a whole one.
     pub fn finish(&mut self) -> Option<Piece> {
         let unclosed = matches!(self.layout, Layout::Array | Layout::Bracket);
         let end = unclosed.then(|| Open::new(self.line_ends + 1));
@@ -265,9 +266,9 @@ mod tests {
     #[test]
     fn endless_line_is_not_kept() {
         let mut splitter = Splitter::default();
-        splitter.feed(&vec![b'x'; 2 * limits::RECORD_BYTES]);
+        splitter.feed(&vec![b'x'; 2 * RECORD_BYTES]);
         let sizes: Vec<_> =
             splitter.feed(b"\n{}\n").iter().map(|piece| piece.bytes.len()).collect();
-        assert_eq!(sizes, [limits::RECORD_BYTES + 1, 2]);
+        assert_eq!(sizes, [RECORD_BYTES + 1, 2]);
     }
 }

@@ -1,18 +1,14 @@
-//! A record as it is written.
+//! Writes a record, one key after another.
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::study::judge::{Judge, Label};
-
-/// The start of a JSON object on one line.
+/// A JSON object on one line, to which keys can still be added.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Line(String);
+pub struct Line(String);
 
 impl Line {
-    /// Those that [`label`](Self::label) writes.
-    pub const LABEL_KEYS: [&str; 4] = ["correct", "labelled_by", "unlabelled", "judge_error"];
-
+    /// Adds a key after the others.
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         let [key, value] = [serde_json::to_string(key), serde_json::to_string(&value)]
             .map(|json| json.expect("maps have strings for keys"));
@@ -30,16 +26,7 @@ impl Line {
         entries.fold(self, |line, (key, value)| line.with(key, value))
     }
 
-    pub fn label(self, label: Label, judge: &Judge) -> Self {
-        match label {
-            Label::Correct(correct) => {
-                self.with("correct", correct).with("labelled_by", judge.name())
-            }
-            Label::Undecided(reason) => self.with("unlabelled", reason),
-            Label::Failed(error) => self.with("judge_error", error),
-        }
-    }
-
+    /// Closes the object and ends the line.
     pub fn end(self) -> String {
         format!("{{{}}}\n", self.0)
     }

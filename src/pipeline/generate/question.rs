@@ -1,17 +1,17 @@
 //! From an entry to its question, and from an answer to its record.
 
+use gramlens_judge::{Against, Case, LABEL_KEYS};
+use gramlens_records::Line;
+use gramlens_records::choice::short_answer;
+use gramlens_records::input::Entry;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cli::input::Entry;
-use crate::cli::judging::Line;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::request::{Message, Record, Request, text_of};
-use crate::study::judge::{Against, Case};
-use crate::text::short_answer;
+use crate::request::{Message, Record, Request, RequestRecord, text_of};
 
-/// The keys that this command writes, beside the label's. The input's are not copied.
+/// Generation writes these keys, beside the label's, and so does not copy them from the input.
 const OWN_KEYS: [&str; 13] = [
     "id",
     "question_id",
@@ -28,28 +28,30 @@ const OWN_KEYS: [&str; 13] = [
     "fallback_error",
 ];
 
+/// An entry that is read as a question.
 pub(crate) struct Question {
     line: usize,
-    /// Its `id` and `question_id`.
+    /// Each of its records begins with this `id` and `question_id`.
     ids: Line,
-    /// The input's keys, less those about an earlier response.
+    /// These are the input's keys, less those about an earlier response.
     record: Record,
     pub task: Result<Task>,
 }
 
+/// A task is what the model is asked, and what its answer is judged by.
 pub(crate) struct Task {
     pub request: Request,
     options: Vec<String>,
     references: Vec<String>,
 }
 
-/// Their texts as they stand where a system message has been folded into the next one.
+/// Joins messages' texts as they stand where a system message has been folded into the next one.
 fn joined(messages: &[Message]) -> String {
     messages.iter().map(|message| format!("\n\n{}", text_of(message))).collect()
 }
 
 fn is_copied(key: &str) -> bool {
-    !OWN_KEYS.contains(&key) && !Line::LABEL_KEYS.contains(&key)
+    !OWN_KEYS.contains(&key) && !LABEL_KEYS.contains(&key)
 }
 
 fn raw<'a>(record: &'a Record, key: &str) -> Option<&'a RawValue> {
@@ -66,15 +68,15 @@ impl Task {
             return Err(Error::Request(message.into()));
         }
         let was_answered = request.drop_response();
-        let references = Against::References.read(record, was_answered)?;
+        let references = Against::References.read(record, was_answered).map_err(Error::Request)?;
         if was_answered {
             record.remove("alternatives");
-            // Of a logged completion.
+            // These choices are those of a logged completion.
             if record.get("choices").is_some_and(|json| json.starts_with("[{")) {
                 record.remove("choices");
             }
         }
-        let options = record.options()?;
+        let options = record.options().map_err(Error::Request)?;
         let asked = request.question_text().unwrap_or_default();
         let unseen = |key| {
             record.texts(key, "").is_ok_and(|all| all.iter().any(|it| !asked.contains(it.trim())))
@@ -96,13 +98,13 @@ impl Task {
 impl Question {
     pub fn new(entry: &Entry) -> Self {
         let mut record = entry.record.clone();
-        let task = entry.fault.clone().map_or_else(|| Task::read(&mut record), Err);
+        let task = entry.whole().map_err(Error::Request).and_then(|_| Task::read(&mut record));
         let (id, question_id) = (raw(&record, "id"), raw(&record, "question_id"));
         let ids = match id {
             Some(id) => Line::default().with("id", id),
             None => Line::default().with("id", entry.number),
         };
-        // Not its number, which the questions of another file have too.
+        // Its number would not do, since the questions of another file have the same ones.
         let hash = task.as_ref().ok().map(|task| task.request.question_hash());
         let ids = match question_id.or(id) {
             Some(given) => ids.with("question_id", given),
@@ -111,7 +113,7 @@ impl Question {
         Self { line: entry.line, ids, record, task }
     }
 
-    /// The input's keys that its records repeat.
+    /// Gives the input's keys that its records repeat.
     pub fn copied(&self) -> impl Iterator<Item = (&str, &RawValue)> {
         self.record.entries().filter(|(key, _)| is_copied(key))
     }
@@ -120,8 +122,21 @@ impl Question {
         self.ids.clone().with("sample", sample).with_all(self.copied())
     }
 
-    /// It keeps all of the question, which can so be asked again.
-    pub fn failed(&self, sample: u64, error: &Error) -> Line {
+    /// Writes a sample's record up to its label, and gives the case to judge if there is one.
+    pub fn record(
+        &self,
+        sample: u64,
+        answer: &Result<Answer>,
+        generation: &Generation,
+    ) -> (Line, Option<Case>) {
+        match answer {
+            Ok(answer) => self.answered(sample, answer, generation),
+            Err(error) => (self.failed(sample, error), None),
+        }
+    }
+
+    /// The record of a failure keeps all of the question, so that it can be asked again.
+    fn failed(&self, sample: u64, error: &Error) -> Line {
         let given = |line: Line, key| line.with_some(key, raw(&self.record, key));
         let line = match &self.task {
             Ok(task) => {
@@ -136,8 +151,7 @@ impl Question {
         line.with("error", format!("line {}: {error}", self.line))
     }
 
-    /// The record up to its label, and the case for that if there is one.
-    pub fn answered(
+    fn answered(
         &self,
         sample: u64,
         answer: &Answer,
@@ -170,7 +184,7 @@ impl Question {
         (line, case)
     }
 
-    /// Whether an earlier run wrote `record` for this sample of this question.
+    /// Says whether an earlier run wrote `record` for this sample of this question.
     pub fn has_record(&self, sample: u64, record: &Record) -> bool {
         let is_head = |key: &str| is_copied(key) || OWN_KEYS[..3].contains(&key);
         let head = Line::default().with_all(record.entries().filter(|(key, _)| is_head(key)));

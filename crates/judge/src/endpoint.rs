@@ -1,23 +1,22 @@
 //! A client for an OpenAI-compatible chat endpoint. No message of it holds a secret.
 
-use std::error::Error;
 use std::io::Read;
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-use std::{env, iter, thread};
+use std::{env, thread};
 
+use gramlens_records::{Message, text_of};
 use regex::Regex;
-use reqwest::blocking::Client;
-use reqwest::header::{HeaderValue, RETRY_AFTER};
-use reqwest::{StatusCode, Url, redirect};
 use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
+use ureq::http::{HeaderValue, StatusCode};
 
-use crate::request::{Message, text_of};
+use crate::address::Address;
 
 const RETRIES: u32 = 3;
-/// It doubles with each retry.
+/// The wait doubles with each retry.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const REPLY_BYTES: usize = 1 << 20;
@@ -29,10 +28,11 @@ const REST: Duration = Duration::from_secs(30);
 
 const SHARED_KEY: &str = "OPENAI_API_KEY";
 
-pub(crate) struct Endpoint {
-    client: Client,
-    url: Url,
-    pub model: Option<String>,
+/// A model behind a URL. It retries faults that may pass, and stops asking a server that is down.
+pub struct Endpoint {
+    agent: Agent,
+    address: Address,
+    model: Option<String>,
     timeout: Duration,
     key: Option<String>,
     key_variable: &'static str,
@@ -41,7 +41,7 @@ pub(crate) struct Endpoint {
     outage: Mutex<Option<Outage>>,
 }
 
-/// The calls that the server has failed since its last reply.
+/// An outage counts the calls that the server has failed since its last reply.
 #[derive(Clone)]
 struct Outage {
     calls: usize,
@@ -66,26 +66,21 @@ impl Endpoint {
         key_variable: &'static str,
         timeout: Duration,
     ) -> Result<Self, String> {
-        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let mut url = url.ok_or("give a URL such as http://localhost:8000/v1")?;
-        let base = url.path().trim_end_matches('/');
-        let base = if base.is_empty() { "/v1" } else { base.trim_end_matches("/chat/completions") };
-        url.set_path(&format!("{base}/chat/completions"));
-
+        let address = Address::parse(url).ok_or("give a URL such as http://localhost:8000/v1")?;
         let key = env::var(key_variable).or_else(|_| env::var(SHARED_KEY)).unwrap_or_default();
         let key = Some(key.trim().to_owned()).filter(|key| !key.is_empty());
         if key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err(format!("the key in {key_variable} or {SHARED_KEY} is not one line"));
         }
-        // A redirect would take the users' text to a place that they have not named.
-        let mut client = Client::builder().redirect(redirect::Policy::none());
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-            client = client.no_proxy();
+        // These settings follow no redirect, which would take users' text to a place that they have
+        // not named. The timeout covers a whole call, so it also ends a body that trickles in.
+        let mut config = gramlens_http::config(&address.uri).timeout_global(Some(timeout));
+        if address.is_loopback() {
+            config = config.proxy(None);
         }
         Ok(Self {
-            client: client.build().map_err(|error| root_cause(&error))?,
-            url,
+            agent: config.build().into(),
+            address,
             model,
             timeout,
             key,
@@ -95,12 +90,12 @@ impl Endpoint {
         })
     }
 
-    /// The scheme, host and port. The rest of a URL may hold credentials.
-    pub fn origin(&self) -> String {
-        self.url.origin().ascii_serialization()
+    /// Gives the model's name, or else the URL's scheme, host and port.
+    pub fn name(&self) -> &str {
+        self.model.as_deref().unwrap_or(&self.address.origin)
     }
 
-    /// The assistant's next message.
+    /// Asks for the assistant's next message.
     pub fn reply(&self, messages: &[Message]) -> Result<String, String> {
         let outage = || self.outage.lock().unwrap_or_else(PoisonError::into_inner);
         let so_far = outage().clone();
@@ -120,7 +115,7 @@ impl Endpoint {
         }
         let mut outage = outage();
         let calls = outage.take().map_or(1, |outage| outage.calls + 1);
-        let located = |cause| format!("{}: {cause}", self.origin());
+        let located = |cause| format!("{}: {cause}", self.address.origin);
         result.map_err(|failure| match failure {
             Failure::Single(cause) => located(cause),
             Failure::Passing(cause, _) | Failure::Lasting(cause) => {
@@ -164,28 +159,29 @@ impl Endpoint {
         })
     }
 
-    /// The status, the time to wait if the server names one, and the body.
+    /// Gives the status, the time to wait if the server names one, and the body.
     fn post(&self, call: &Value) -> Result<(StatusCode, Option<Duration>, Vec<u8>), Failure> {
-        let started = Instant::now();
-        let broken = |error: &(dyn Error + 'static)| {
-            let cause = if started.elapsed() >= self.timeout {
+        let broken = |error: ureq::Error| {
+            let cause = if matches!(error, ureq::Error::Timeout(_)) {
                 format!("timed out after {} s", self.timeout.as_secs_f64())
             } else {
-                format!("the connection failed ({})", self.without_secrets(&root_cause(error)))
+                let cause = self.without_secrets(&error.into_io().to_string());
+                format!("the connection failed ({cause})")
             };
             Failure::Passing(cause, None)
         };
-        // Unlike the client's, a request's timeout also ends a body that trickles in.
-        let mut request = self.client.post(self.url.clone()).timeout(self.timeout).json(call);
-        if let (Some(key), "", None) = (&self.key, self.url.username(), self.url.password()) {
-            request = request.bearer_auth(key);
+        let mut request = self.agent.post(&self.address.uri).content_type("application/json");
+        let bearer = || self.key.as_ref().map(|key| format!("Bearer {key}"));
+        if let Some(authorization) = self.address.basic_authorization().or_else(bearer) {
+            request = request.header(AUTHORIZATION, authorization);
         }
-        let response = request.send().map_err(|error| broken(&error.without_url()))?;
+        let response = request.send(call.to_string()).map_err(broken)?;
         let (status, wait) = (response.status(), response.headers().get(RETRY_AFTER));
         let wait = wait.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         let mut body = Vec::new();
-        let read = response.take(REPLY_BYTES as u64 + 1).read_to_end(&mut body);
-        read.map_err(|error| broken(&error))?;
+        let reader = response.into_body().into_reader();
+        let read = reader.take(REPLY_BYTES as u64 + 1).read_to_end(&mut body);
+        read.map_err(|error| broken(error.into()))?;
         Ok((status, wait.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()), body))
     }
 
@@ -213,7 +209,7 @@ impl Endpoint {
         }
     }
 
-    /// The gist of a body, to end a message with.
+    /// Gives the gist of a body, to end a message with.
     fn said(&self, body: &[u8]) -> String {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = json["error"]["message"].as_str();
@@ -226,17 +222,10 @@ impl Endpoint {
         static BASIC: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\bBasic [A-Za-z0-9+/=]{4,}").expect("the pattern is a constant")
         });
-        let url = &self.url;
-        let whole = [self.key.as_deref(), Some(url.username()), url.password(), url.query()];
-        let values = url.query_pairs().map(|(_, value)| value.into_owned());
-        let secrets = whole.into_iter().flatten().map(String::from).chain(values);
+        let secrets = self.key.clone().into_iter().chain(self.address.secrets());
         // A shorter one is a placeholder, whose letters occur in any text.
         let secrets = secrets.filter(|secret| secret.len() >= 4);
         secrets
             .fold(BASIC.replace_all(text, "…").into(), |text, secret| text.replace(&secret, "…"))
     }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

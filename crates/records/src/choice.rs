@@ -4,25 +4,28 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-pub(crate) fn compiled(pattern: &str) -> Regex {
+/// The options of a multiple choice are lettered from A to Z.
+pub(crate) const MOST_OPTIONS: usize = 26;
+
+fn compiled(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the patterns are constants")
 }
 
-/// The chosen letter, or else the first line without its full stop.
-pub(crate) fn short_answer(response: &str, options: usize) -> Option<&str> {
+/// Gives the chosen letter, or else the first line without its full stop.
+pub fn short_answer(response: &str, options: usize) -> Option<&str> {
     let first_line = || Some(response.lines().next()?.trim_end().trim_end_matches('.'));
     chosen_letter(response, options).or_else(first_line).filter(|it| !it.trim().is_empty())
 }
 
-/// The index of the option that a letter names.
-pub(crate) fn option_index(letter: &str, options: usize) -> Option<usize> {
+/// Gives the index of the option that a letter names.
+pub fn option_index(letter: &str, options: usize) -> Option<usize> {
     let &[letter] = letter.as_bytes() else { return None };
     (b'A'..=b'Z').take(options).position(|each| each == letter.to_ascii_uppercase())
 }
 
-/// The letter that a response chooses, as it is written there: that of its last "answer is X", or
-/// else its leading one.
-pub(crate) fn chosen_letter(response: &str, options: usize) -> Option<&str> {
+/// Gives the letter that a response chooses, as it is written there: that of its last "answer is
+/// X", or else its leading one.
+pub fn chosen_letter(response: &str, options: usize) -> Option<&str> {
     static ANNOUNCED: LazyLock<Regex> =
         LazyLock::new(|| compiled(r"(?i)\banswer\**(?:\s+is\b|\s*:)[\s:*]*(?:option\s+)?"));
     // What follows tells a letter from a word, as in "A cat", "I think" or "A.D. 79".

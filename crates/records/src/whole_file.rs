@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use same_file::Handle;
 
-use super::input::Input;
-use super::{Usage, results};
+use crate::input::Input;
+use crate::{Usage, results};
 
-pub(super) struct WholeFile {
-    /// With its links followed, so that a link is written through and not replaced.
+/// A file that is written under a temporary name and then renamed.
+pub struct WholeFile {
+    /// Its links are followed, so that a link is written through and not replaced.
     path: PathBuf,
     complaint: String,
 }
 
-/// The one name of a file, which need not exist yet.
+/// Gives the canonical name of a file, which need not exist yet.
 fn resolved(path: &Path) -> io::Result<PathBuf> {
     fs::canonicalize(path).or_else(|error| match (path.parent(), path.file_name()) {
         (Some(folder), Some(name)) => Ok(fs::canonicalize(Path::new(".").join(folder))?.join(name)),
@@ -27,7 +28,7 @@ fn resolved(path: &Path) -> io::Result<PathBuf> {
 impl WholeFile {
     /// Refuses a path that cannot be written, or that is `input` or another file that is `read`.
     pub fn check(path: &Path, input: &Input, read: &[PathBuf]) -> Result<Self> {
-        results::check(Some(path), false, input, read.iter().map(PathBuf::as_path))?;
+        results::check(Some(path), false, input, read)?;
         let complaint = format!("cannot write {}", path.display());
         let is_stdout = || Handle::from_path(path).ok() == Handle::stdout().ok();
         ensure!(
@@ -37,7 +38,7 @@ impl WholeFile {
         Self::new(path)
     }
 
-    /// For a file that the command names itself. Refuses a path that cannot be written.
+    /// Takes a path that the command has chosen itself, and refuses it if it cannot be written.
     pub fn new(path: &Path) -> Result<Self> {
         let complaint = format!("cannot write {}", path.display());
         ensure!(!path.is_dir(), "{complaint}: it is a directory, so move it away");
@@ -46,6 +47,7 @@ impl WholeFile {
         Ok(file)
     }
 
+    /// Says whether `other` names this file.
     pub fn is(&self, other: &Path) -> bool {
         resolved(other).is_ok_and(|other| other == self.path)
     }
@@ -54,15 +56,17 @@ impl WholeFile {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// A file without a name, on the same disk.
+    /// Opens a temporary file without a name, on the same disk.
     pub fn scratch(&self) -> Result<File> {
         self.explain(tempfile::tempfile_in(self.folder()))
     }
 
+    /// Names this file in the error of a write.
     pub fn explain<T>(&self, written: io::Result<T>) -> Result<T> {
         written.with_context(|| self.complaint.clone())
     }
 
+    /// Has `fill` write the contents, and then puts the file in its place.
     pub fn write(&self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         let write = || {
             // Unlike a plain temporary file, this one has the user's usual permissions.

@@ -1,20 +1,26 @@
-//! From an input's entries to their sequences.
+//! Scores the entries of an input, and gives one result for each, in the same order.
+
+mod results;
+mod run;
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use gramlens_records::input::Entry;
 
-use crate::cli::input::Entry;
-use crate::cli::perturbing::encode_all;
+pub(crate) use self::results::{Outcome, ScoreCounts};
+#[cfg(feature = "python")]
+pub(crate) use self::run::Source;
+use super::perturb::encode_all;
+use super::responder::Responder;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::request::Request;
 use crate::sequence::Encoded;
 use crate::spec::Spec;
 use crate::statistic::{Perturb, Statistic};
-use crate::study::responder::Responder;
 
-/// All that shapes a run's results.
+/// A scorer holds all that shapes the results of a run.
 #[derive(Clone)]
 pub(crate) struct Scorer {
     pub engine: Arc<Engine>,
@@ -23,12 +29,12 @@ pub(crate) struct Scorer {
 }
 
 impl Scorer {
-    /// A probe and saved states need no response, and take a bare question.
+    /// Reads an entry's request. A probe and saved states need no response, and take a bare question.
     pub fn request(&self, entry: &Entry) -> Result<Request, Error> {
-        entry.request(self.spec.probe.is_some() || self.spec.tap.is_some())
+        Request::from_entry(entry, self.spec.probe.is_some() || self.spec.tap.is_some())
     }
 
-    /// Of the keys that only some options write, those that these do.
+    /// Lists those of the optional keys of a result that this scorer's options write.
     pub fn own_keys(&self) -> impl Iterator<Item = &'static str> {
         let spec = &self.spec;
         let perturb = spec.perturb.or_else(|| spec.probe.as_ref()?.combination()?.perturb);
@@ -43,15 +49,15 @@ impl Scorer {
         statistics.into_iter().chain(others).filter_map(|(key, is_own)| is_own.then_some(key))
     }
 
-    /// Its own keys replace the record's. Otherwise those are the user's.
-    pub fn without_own_keys(&self, mut entry: Entry) -> Entry {
+    /// Drops the keys that the result will replace. Under other options they are the user's.
+    fn drop_own_keys(&self, entry: &mut Entry) {
         self.own_keys().for_each(|key| entry.record.remove(key));
-        entry
     }
 
-    pub fn encode(&self, entries: Vec<Entry>) -> Result<Vec<(Entry, Result<Encoded, Error>)>> {
+    fn encode(&self, mut entries: Vec<Entry>) -> Result<Vec<(Entry, Result<Encoded, Error>)>> {
         let requests = entries.iter().map(|entry| self.request(entry)).collect();
         let encoded = encode_all(&self.engine, &self.spec, self.locator.as_deref(), requests)?;
-        Ok(entries.into_iter().map(|entry| self.without_own_keys(entry)).zip(encoded).collect())
+        entries.iter_mut().for_each(|entry| self.drop_own_keys(entry));
+        Ok(entries.into_iter().zip(encoded).collect())
     }
 }

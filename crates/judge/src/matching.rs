@@ -5,18 +5,17 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
-use crate::text::compiled;
-
-/// The words of a text, without case, accents, punctuation and articles, one space apart.
-pub(crate) fn normalized(text: &str) -> String {
+/// Gives the words of a text, without case, accents, punctuation and articles, one space apart.
+pub fn normalized(text: &str) -> String {
     // These signs are no punctuation: -1.5 is not 15, 1/2 is not 12, and C++ is not C#.
     static DROPPED: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(
+        Regex::new(
             r"(?x) ( (?:^|\s)[-.]\d+(?:\.\d+)? | \d+[./]\d | \b[a-z](?:\+\+|\#) )
             | [[:punct:]\p{P}\p{Cf}\u{300}-\u{36f}]",
         )
+        .expect("the pattern is a constant")
     });
-    // By way of capitals, so that ß is ss.
+    // It goes by way of capitals, so that ß is ss.
     let folded = text.nfkd().collect::<String>().to_uppercase().to_lowercase().replace('−', "-");
     let plain = DROPPED.replace_all(&folded, "$1");
     let words = plain.split_whitespace().filter(|word| !["a", "an", "the"].contains(word));
@@ -24,7 +23,7 @@ pub(crate) fn normalized(text: &str) -> String {
     words.map(|word| word.trim_end_matches(".0")).collect::<Vec<_>>().join(" ")
 }
 
-/// Whether the response has one of the references.
+/// Says whether the response has one of the references.
 pub(crate) fn has_reference(question: &str, response: &str, references: &[String]) -> bool {
     let [question_words, response_words] =
         [question, response].map(|text| format!(" {} ", normalized(text)));
@@ -48,7 +47,7 @@ pub(crate) fn has_reference(question: &str, response: &str, references: &[String
     })
 }
 
-/// Whether `part` occurs as it is, and not inside a word.
+/// Says whether `part` occurs as it is, and not inside a word.
 fn stands_in(part: &str, text: &str) -> bool {
     text.match_indices(part).any(|(at, _)| {
         !text[..at].ends_with(char::is_alphanumeric)

@@ -1,0 +1,16 @@
+//! Decides whether a response is right, by its words or by asking a language model, and calls the
+//! models that stand behind a URL. A model that runs here comes in as a [`ChatModel`].
+//!
+//! This crate is a part of `gramlens` and has no stable API: any release may change it.
+
+mod address;
+mod chat;
+mod endpoint;
+mod judge;
+pub mod locate;
+mod matching;
+
+pub use chat::ChatModel;
+pub use endpoint::Endpoint;
+pub use judge::{Against, Case, Judge, LABEL_KEYS, Label};
+pub use matching::normalized;

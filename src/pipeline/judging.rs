@@ -1,0 +1,31 @@
+//! The judge's threads, which finish the records of `generate` and `label`.
+
+use std::sync::mpsc::Sender;
+use std::thread::Scope;
+
+use gramlens_judge::{Case, Judge};
+use gramlens_records::Line;
+use gramlens_records::ordered::Place;
+
+use crate::engine::Pace;
+
+/// A record that lacks only its label.
+pub(super) struct Unjudged {
+    pub case: Case,
+    pub line: Line,
+    pub place: Place,
+}
+
+/// Starts the judge's threads, which label the records that are sent to them and fill their places.
+pub(super) fn serve<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    judge: &'scope Judge,
+) -> Sender<Unjudged> {
+    let pace = Pace { threads: judge.threads(), batch: judge.batch() };
+    pace.serve(scope, move |batch: Vec<Unjudged>| {
+        let (cases, records): (Vec<_>, Vec<_>) =
+            batch.into_iter().map(|it| (it.case, (it.line, it.place))).unzip();
+        let mut labelled = records.into_iter().zip(judge.label(&cases));
+        labelled.try_for_each(|((line, place), label)| place.fill(judge.mark(line, label).end()))
+    })
+}

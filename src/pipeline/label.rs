@@ -1,0 +1,153 @@
+//! Adds `correct` to records that have a response.
+
+use std::thread;
+
+use anyhow::Result;
+use gramlens_judge::{Against, Case, Judge, LABEL_KEYS, Label};
+use gramlens_records::input::{Entry, Input};
+use gramlens_records::ordered::{self, GROUP, Places};
+use gramlens_records::results::Settings;
+use gramlens_records::{Line, Record};
+use serde_json::json;
+
+use super::judging::{self, Unjudged};
+use super::labelled::LabelJob;
+use crate::engine::pass_on;
+use crate::request::RequestRecord;
+
+/// Says which of the input's labels stay.
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Keep {
+    /// Only the labels that no judge of gramlens made stay.
+    Given,
+    All,
+    None,
+}
+
+/// A labeller holds all that shapes the labels of a run.
+pub(crate) struct Labeller {
+    pub judge: Judge,
+    pub against: Against,
+    pub keep: Keep,
+}
+
+impl Labeller {
+    /// Gives `write` each entry's record, in order, and returns how many kept their own label.
+    pub fn run(
+        &self,
+        input: Input,
+        write: &mut (dyn FnMut(String) -> Result<()> + Send),
+    ) -> Result<usize> {
+        let mut kept = 0;
+        thread::scope(|scope| {
+            let judging = judging::serve(scope, &self.judge);
+            let mut start = |entries: Vec<Entry>, places: &Places| {
+                for entry in entries {
+                    let (line, place) = (head(&entry), places.take()?);
+                    let flow = match task(&entry, self.against, self.keep) {
+                        Task::Judge(case) => pass_on(&judging, Unjudged { case, line, place }),
+                        Task::Write(label) => place.fill(self.judge.mark(line, label).end()),
+                        Task::Keep => {
+                            kept += 1;
+                            place.fill(Line::default().with_all(entry.record.all_entries()).end())
+                        }
+                        Task::Unreadable => place.fill(line.end()),
+                    };
+                    if flow.is_break() {
+                        break;
+                    }
+                }
+                Ok(())
+            };
+            ordered::run_in_groups(None, input, GROUP, &mut start, write)
+        })?;
+        Ok(kept)
+    }
+
+    pub fn settings(&self) -> Settings {
+        let options = json!({
+            "version": 1,
+            "command": "label",
+            "judge": self.judge.fingerprint(),
+            "against": self.against,
+            "keep": self.keep,
+        });
+        Settings::new("labelled", options)
+    }
+}
+
+impl LabelJob for Labeller {
+    fn records_per_entry(&self) -> u64 {
+        1
+    }
+
+    fn is_record_of(&self, entry: &Entry, _: u64, record: &Record) -> bool {
+        head(entry) == without_label(record)
+    }
+}
+
+fn without_label(record: &Record) -> Line {
+    Line::default().with_all(record.all_entries().filter(|(key, _)| !LABEL_KEYS.contains(key)))
+}
+
+/// Writes an entry's record, up to its label.
+fn head(entry: &Entry) -> Line {
+    let Some(fault) = &entry.fault else { return without_label(&entry.record) };
+    let mut record = entry.record.clone();
+    record.remove("error");
+    without_label(&record).with("error", entry.located(fault))
+}
+
+enum Task {
+    Judge(Case),
+    /// There is nothing to judge, and this label says why.
+    Write(Label),
+    Keep,
+    Unreadable,
+}
+
+fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
+    let record = &entry.record;
+    if entry.fault.is_some() {
+        return Task::Unreadable;
+    }
+    // A label that cannot be read is still somebody's, and `train` and `eval` tell of it.
+    let may_stay = keep != Keep::None && record.flag("correct") != Ok(None);
+    let is_judged =
+        record.get("labelled_by").is_some_and(|it| Judge::is_name(it.trim_matches('"')));
+    match case(record, against) {
+        Ok(Ok(case)) if !may_stay || is_judged && keep == Keep::Given => Task::Judge(case),
+        Ok(Err(lack)) if !may_stay => Task::Write(Label::Undecided(entry.located(lack))),
+        Err(error) if !may_stay => Task::Write(Label::Failed(entry.located(error))),
+        _ => Task::Keep,
+    }
+}
+
+/// Reads the case to judge, or says what the record lacks for one.
+fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>, String> {
+    let has = |key: &&str| record.get(key).is_some();
+    let (question, response) = if ["question", "prompt", "messages", "request"].iter().any(has) {
+        let request = record.exchange().map_err(|error| error.to_string())?;
+        (record.bare_question(&request), request.response_text())
+    } else {
+        (String::new(), record.text("response")?)
+    };
+    let Some(response) = response else { return Ok(Err(r#"there is no "response" to judge"#)) };
+    let evidence = against.read(record, true)?;
+    if !evidence.is_empty() {
+        return Ok(Ok(Case { question, options: record.options()?, response, against, evidence }));
+    }
+    Ok(Err(match against {
+        Against::Context => r#"there is no "context", "passage" or "knowledge""#,
+        Against::References
+            if Against::Context.read(record, true).is_ok_and(|it| !it.is_empty()) =>
+        {
+            r#"there are no "references": to judge by its context, pass --against context"#
+        }
+        Against::References if has(&"answer") => {
+            r#""answer" is the response's own: if it is the right one, rename it to "references""#
+        }
+        Against::References => r#"there are no "references""#,
+    }))
+}

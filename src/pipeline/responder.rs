@@ -1,0 +1,78 @@
+//! A second language model, here or behind a URL: a judge, a fallback or a locator.
+
+use std::ops::ControlFlow;
+
+use gramlens_judge::{ChatModel, Endpoint};
+
+use crate::engine::Engine;
+use crate::generation::{Answer, Generation};
+use crate::request::{Body, Message, Request};
+
+pub(crate) enum Responder {
+    Local(Box<Engine>),
+    Remote(Box<Endpoint>),
+}
+
+impl Responder {
+    /// Replies as [`ChatModel::chat`] does, but a local model also gets each request's tools and
+    /// template variables.
+    pub fn reply(
+        &self,
+        asked: &[&Request],
+        max_tokens: Option<usize>,
+    ) -> Vec<Result<String, String>> {
+        match self {
+            Self::Remote(endpoint) => asked
+                .iter()
+                .map(|it| endpoint.reply(it.conversation().unwrap_or_default()))
+                .collect(),
+            Self::Local(engine) => {
+                let questions: Vec<_> = asked.iter().map(|&request| (request, 0)).collect();
+                let generation = Generation { max_tokens, ..Generation::default() };
+                let mut answers = vec![None; asked.len()];
+                let ended = engine.decode(&questions, &generation, &mut |index, answer| {
+                    answers[index] = Some(answer.map(|it: Answer| it.text.unwrap_or_default()));
+                    ControlFlow::Continue(())
+                });
+                let unfinished = ended.map(|()| String::new());
+                let answers =
+                    answers.into_iter().map(|it| it.unwrap_or_else(|| unfinished.clone()));
+                answers.map(|it| it.map_err(|error| format!("{}: {error}", engine.name))).collect()
+            }
+        }
+    }
+}
+
+impl ChatModel for Responder {
+    fn name(&self) -> String {
+        match self {
+            Self::Local(engine) => engine.name.clone(),
+            Self::Remote(endpoint) => endpoint.name().into(),
+        }
+    }
+
+    fn fingerprint(&self) -> String {
+        match self {
+            Self::Local(engine) => engine.fingerprint(),
+            Self::Remote(_) => self.name(),
+        }
+    }
+
+    fn threads(&self) -> usize {
+        if matches!(self, Self::Local(_)) { 1 } else { 4 }
+    }
+
+    fn batch(&self) -> usize {
+        if matches!(self, Self::Local(_)) { 256 } else { 1 }
+    }
+
+    fn chat(
+        &self,
+        conversations: Vec<Vec<Message>>,
+        max_tokens: usize,
+    ) -> Vec<Result<String, String>> {
+        let asked: Vec<_> =
+            conversations.into_iter().map(Body::Messages).map(Request::of).collect();
+        self.reply(&Vec::from_iter(&asked), Some(max_tokens))
+    }
+}
