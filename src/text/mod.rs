@@ -59,7 +59,7 @@ impl Encoder {
         let mut hasher = fnv::FnvHasher::default();
         let file = files.parse("tokenizer.json", "a tokenizer", |json| {
             hasher.write(json);
-            tokenizers::Tokenizer::from_bytes(json)
+            tokenizer::parse(str::from_utf8(json)?)
         });
         let Some(file) = file? else {
             let reason = format!(

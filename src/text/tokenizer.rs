@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use serde_json::{Map, Value};
-use tokenizers::{AddedToken, Encoding, NormalizerWrapper, PreTokenizerWrapper};
+use serde_json::{Map, Value, json};
+use tokenizers::{AddedToken, Encoding};
 
 use super::pipeline;
 use crate::error::{Error, Result};
@@ -25,6 +25,13 @@ pub(super) struct Tokenizer {
     special_texts: AhoCorasick,
     /// `bos_token` and its kind, which are variables of the chat template.
     pub named_tokens: BTreeMap<String, String>,
+}
+
+/// Parses the text of a `tokenizer.json`. Single steps are read this way too, as parts of a
+/// tokenizer with no vocabulary: the other ways in are generic, and would compile all the
+/// deserializers of `tokenizers` again in this crate, which takes a tenth of its build.
+pub(super) fn parse(json: &str) -> tokenizers::Result<tokenizers::Tokenizer> {
+    json.parse()
 }
 
 /// The text of a token that is given as a string or as an object with options.
@@ -65,13 +72,14 @@ impl Tokenizer {
         let mut defaults = Value::Null;
         if let Some(steps) = pipeline::choose(&inner, &settings.config, &settings.tokenizer_config)
         {
-            // The steps are parsed from text, because some of them borrow their strings from the
-            // deserializer.
-            let normalizer: Option<NormalizerWrapper> =
-                serde_json::from_str(&steps.normalizer.to_string())?;
-            let pre_tokenizer: Option<PreTokenizerWrapper> =
-                serde_json::from_str(&steps.pre_tokenizer.to_string())?;
-            inner.with_normalizer(normalizer)?.with_pre_tokenizer(pre_tokenizer);
+            let bare = json!({
+                "normalizer": steps.normalizer,
+                "pre_tokenizer": steps.pre_tokenizer,
+                "model": {"type": "WordLevel", "vocab": {}, "unk_token": ""},
+            });
+            let bare = parse(&bare.to_string())?;
+            inner.with_normalizer(bare.get_normalizer().cloned())?;
+            inner.with_pre_tokenizer(bare.get_pre_tokenizer().cloned());
             defaults = steps.default_tokens;
         }
 
