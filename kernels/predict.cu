@@ -4,6 +4,7 @@
 // One pass over the row gives the most likely token, the softmax's sum and the entropy. A sample
 // takes a second pass, and top-p usually one more; the row stays in L2 for those. Nothing is sorted.
 #include "operand.cuh"
+#include "prediction.cuh"
 
 namespace prediction {
 
@@ -22,11 +23,6 @@ struct Query {
     Kind kind;
     float temperature, top_p;
     uint32_t index, padding;
-};
-
-struct Prediction {
-    uint32_t token;
-    float log_prob, entropy;
 };
 
 // Bits that order as the floats do.

@@ -53,7 +53,7 @@ mod warning;
 mod simulator;
 
 pub use checkpoint::Element;
-pub use engine::{Engine, EngineBuilder};
+pub use engine::{Engine, EngineBuilder, Event, Scheduler, Ticket};
 pub use error::Error;
 pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
 pub use observer::{Attention, Observed, Observer, ObserverBuilder, Scalar, Segment, View};

@@ -156,6 +156,7 @@ fn counters_show_that_warm_passes_allocate_nothing() {
         "synchronizations": PASSES, "launches": PASSES, "products": PASSES, "streams": 1,
         // cuBLAS's workspace, `host` and `device`.
         "allocations": 3,
+        "overlapped_waits": 0,
     });
     assert_eq!(serde_json::from_str::<serde_json::Value>(&counters).unwrap(), expected);
 }

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::{Magnitude, Memory};
+use super::{Magnitude, Memory, Prediction};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
@@ -150,10 +150,12 @@ pub(crate) trait Transformer: Memory {
     /// Makes an empty operand for weights of this element type.
     fn operand(&self, element: Element) -> Self::Operand;
 
-    /// Fills all rows of the residual with their tokens' embeddings, times `scale`.
+    /// Fills all rows of the residual with their tokens' embeddings, times `scale`. A token that
+    /// is [`PREDICTED`](crate::plan::PREDICTED) is looked up in `last`.
     fn embed(
         &self,
         batch: &Self::Batch,
+        last: &Self::Array<Prediction>,
         table: &Self::Table,
         scale: f32,
         residual: &mut Self::Array<f32>,
@@ -192,6 +194,7 @@ pub(crate) trait Transformer: Memory {
     ) -> Result<()>;
 
     /// Applies the rotary embedding to a chunk's queries and keys, and stores its keys and values.
+    /// The other slots keep theirs, also if the plan has more slots than the last.
     fn rotate(
         &self,
         batch: &Self::Batch,

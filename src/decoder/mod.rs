@@ -1,11 +1,13 @@
 //! A model on a backend, and one pass of a plan through it.
 
+mod cache;
 mod head;
 
 use std::collections::BTreeMap;
 use std::mem::swap;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use self::cache::Cache;
 use self::head::{Head, HeadBuffers};
 use crate::backend::{Backend, Queue, Stage, States};
 use crate::block::{Activations, Axis, Block, Loader};
@@ -17,9 +19,9 @@ use crate::recorder::{LoadedProbes, PassOutput, Recorder};
 /// A pass under way. Calling it waits for what it brings.
 pub(crate) type Running<'a> = Box<dyn FnOnce() -> Result<PassOutput> + Send + 'a>;
 
-/// Runs passes that find the keys of those before them, for as long as they all have one
-/// [`slot_count`](Plan::slot_count) and none fails.
-pub(crate) type Steps<'a> = Box<dyn FnMut(Arc<Plan>) -> Result<PassOutput> + Send + 'a>;
+/// Starts passes that find the keys, the cached states and the predictions of those before them,
+/// for as long as none fails. Their [`slot_count`](Plan::slot_count) may grow.
+pub(crate) type Steps<'a> = Box<dyn FnMut(Plan) -> Result<Running<'a>> + Send + 'a>;
 
 /// A [`Decoder`] on whichever backend.
 pub(crate) trait Pass: Send + Sync {
@@ -92,13 +94,13 @@ impl<B: Backend> Decoder<B> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Queues a whole pass. After a failure its workspace is dropped. `keys` has a store for each
-    /// block; if it is empty, the blocks take turns with one.
+    /// Queues a whole pass. After a failure its workspace is dropped. Without a cache, the blocks
+    /// take turns with one store of keys.
     fn queue(
         &self,
         queue: &mut Queue<B>,
         plan: Arc<Plan>,
-        keys: &mut [B::Keys],
+        mut cache: Option<&mut Cache<B>>,
     ) -> Result<B::Pending> {
         let _range = nvtx::range!("batch");
         let idle = self.idle().pop();
@@ -109,8 +111,13 @@ impl<B: Backend> Decoder<B> {
         });
         let batch = self.backend.upload(plan)?;
         recorder.begin(&self.backend, &batch)?;
+        let swap_predictions = |cache: &mut Option<&mut Cache<B>>, recorder: &mut Recorder<B>| {
+            cache.iter_mut().for_each(|it| swap(&mut it.predictions, &mut recorder.predictions));
+        };
+        swap_predictions(&mut cache, &mut recorder);
         queue.run(Stage::Embed, |backend| {
-            backend.embed(&batch, &self.embedding, self.embedding_scale, &mut flow.residual)
+            let (last, scale) = (&recorder.predictions, self.embedding_scale);
+            backend.embed(&batch, last, &self.embedding, scale, &mut flow.residual)
         })?;
 
         let blocks = &self.blocks[..batch.wanted.depth()];
@@ -118,7 +125,7 @@ impl<B: Backend> Decoder<B> {
             let _range = nvtx::range!("block {index}");
             let keep_diagonal = Recorder::<B>::reads_attention(&batch, index);
             let mut swap_keys = |flow: &mut Activations<B>| {
-                keys.get_mut(index).into_iter().for_each(|own| swap(own, &mut flow.heads.keys));
+                cache.iter_mut().for_each(|it| swap(&mut it.keys[index], &mut flow.heads.keys));
             };
             swap_keys(&mut flow);
             flow.run(queue, &batch, blocks, index, keep_diagonal)?;
@@ -126,7 +133,13 @@ impl<B: Backend> Decoder<B> {
             if keep_diagonal {
                 recorder.attention(queue, &batch, index, &flow.log_diagonal)?;
             }
-            let states = States { values: &flow.residual, pitch: self.pitch };
+            let mut states = States { values: &flow.residual, pitch: self.pitch };
+            if let Some(cache) =
+                cache.as_mut().filter(|_| batch.wanted.cached_states.contains(&index))
+            {
+                states =
+                    queue.run(Stage::Probe, |it| cache.keep_states(it, &batch, index, &states))?;
+            }
             recorder.states(queue, &batch, index, &states, &self.probes)?;
         }
         if !batch.head.tiles.is_empty() {
@@ -138,12 +151,15 @@ impl<B: Backend> Decoder<B> {
         }
 
         let pending = recorder.finish(queue, batch)?;
+        swap_predictions(&mut cache, &mut recorder);
         self.idle().push(Workspace { flow, recorder, head });
         Ok(pending)
     }
 
-    fn queue_untimed(&self, plan: Arc<Plan>, keys: &mut [B::Keys]) -> Result<B::Pending> {
-        self.backend.enter(|| self.queue(&mut Queue::new(&self.backend, false), plan, keys))
+    fn run(&self, plan: Arc<Plan>, cache: Option<&mut Cache<B>>) -> Result<Running<'_>> {
+        let queue = || self.queue(&mut Queue::new(&self.backend, false), plan, cache);
+        let pending = self.backend.enter(queue)?;
+        Ok(Box::new(move || PassOutput::wait(&self.backend, pending)))
     }
 }
 
@@ -172,19 +188,21 @@ impl<B: Backend> Pass for Decoder<B> {
     }
 
     fn start(&self, plan: Arc<Plan>) -> Result<Running<'_>> {
-        let pending = self.queue_untimed(plan, &mut [])?;
-        Ok(Box::new(move || PassOutput::wait(&self.backend, pending)))
+        self.run(plan, None)
     }
 
     fn steps(&self) -> Steps<'_> {
-        let mut keys: Vec<B::Keys> = self.blocks.iter().map(|_| Default::default()).collect();
-        Box::new(move |plan| PassOutput::wait(&self.backend, self.queue_untimed(plan, &mut keys)?))
+        let mut cache = Cache::new(self.blocks.len());
+        Box::new(move |mut plan| {
+            cache.prepare(&mut plan);
+            self.run(Arc::new(plan), Some(&mut cache))
+        })
     }
 
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>> {
         self.backend.enter(|| {
             let mut queue = Queue::new(&self.backend, true);
-            let pending = self.queue(&mut queue, plan, &mut [])?;
+            let pending = self.queue(&mut queue, plan, None)?;
             let seconds = queue.seconds()?;
             self.backend.wait(pending).map(|_| seconds)
         })

@@ -1,10 +1,12 @@
 //! Requests in, scores out: batching around the pass.
 
+mod alternatives;
 mod builder;
 mod encode;
 mod generate;
 mod probing;
 mod route;
+mod scheduler;
 mod stream;
 
 use std::fmt;
@@ -15,6 +17,7 @@ pub(crate) use builder::Opened;
 #[cfg(feature = "python")]
 pub(crate) use route::with_reply;
 pub(crate) use route::{Pace, pass_on, router};
+pub use scheduler::{Event, Scheduler, Ticket};
 pub(crate) use stream::Stream;
 
 use crate::checkpoint::{Description, Files};
@@ -22,10 +25,12 @@ use crate::decoder::Pass;
 use crate::error::{Error, Result};
 use crate::plan::{Dimensions, Plan, Sequences, Tuning, Wanted};
 use crate::probe::Identity;
+use crate::readout::Readout;
 use crate::request::Request;
 use crate::scores::Scores;
 use crate::sequence::Encoded;
 use crate::spec::{Device, Spec};
+use crate::statistic::Perturb;
 use crate::text::Encoder;
 
 /// A model on a device, ready to score.
@@ -107,6 +112,17 @@ impl Engine {
 
     pub(crate) fn stream(&self, spec: &Spec) -> Result<Stream<'_>> {
         Stream::new(self, spec)
+    }
+
+    /// Checks a spec against the model, and loads the head if the spec needs it.
+    fn readout(&self, spec: &Spec) -> Result<Readout<'_>> {
+        spec.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
+        let mut readout = Readout::new(spec, self.layer_count(), self.description.width)?;
+        readout.encoder = Some(&self.encoder);
+        if readout.spec.needs_head() || readout.spec.perturb == Some(Perturb::Model) {
+            self.load_head()?;
+        }
+        Ok(readout)
     }
 
     pub(crate) fn plan(&self, requests: &[Encoded], wanted: &Wanted, tuning: Tuning) -> Arc<Plan> {

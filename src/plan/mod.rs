@@ -12,7 +12,7 @@ mod reading;
 mod rows;
 mod sequences;
 pub(crate) mod short;
-mod store;
+mod slots;
 mod trie;
 mod wanted;
 
@@ -26,9 +26,9 @@ pub(crate) use attention::{AttentionTile, Chunk};
 pub(crate) use details::{DetailedSpan, Details};
 pub(crate) use list::{Arena, List, Stretch};
 pub(crate) use reading::{Head, HeadTile, Query, Readings, Selection};
-pub(crate) use rows::Rows;
+pub(crate) use rows::{PREDICTED, Rows};
 pub(crate) use sequences::Sequences;
-pub(crate) use store::Store;
+pub(crate) use slots::{Needs, Slots};
 pub(crate) use trie::common_prefix;
 pub(crate) use wanted::Wanted;
 
@@ -55,6 +55,9 @@ pub(crate) struct Tuning {
     pub answers: usize,
     /// Bytes of their keys and values.
     pub key_budget: usize,
+    /// Whether the device works while the host goes on, so that the next pass is best queued before
+    /// the wait for this one.
+    pub runs_ahead: bool,
 }
 
 impl Tuning {

@@ -4,6 +4,10 @@ use std::ops::Range;
 
 use super::trie::Trie;
 
+/// A token with this bit is not known to the host yet. The other bits are an index into the
+/// predictions of the last pass, which are still on the device.
+pub(crate) const PREDICTED: u32 = 1 << 31;
+
 /// A row comes after those that it attends to, unless the attention is not causal.
 pub(crate) struct Rows {
     pub(super) tokens: Vec<u32>,
@@ -26,7 +30,7 @@ pub(super) struct Run {
 }
 
 impl Rows {
-    /// For a store that outlasts the pass.
+    /// Starts the rows of a pass whose KV cache outlasts it.
     pub fn new(slot_count: usize) -> Self {
         let (tokens, positions, slots, paths, runs) = Default::default();
         Self { tokens, positions, slots, slot_count, paths, runs, causal: true }

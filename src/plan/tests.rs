@@ -16,6 +16,7 @@ const TUNING: Tuning = Tuning {
     head_rows: 4,
     answers: 4,
     key_budget: 0,
+    runs_ahead: false,
 };
 
 /// Of two tokens, so that prefixes and whole sequences repeat.

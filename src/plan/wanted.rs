@@ -22,6 +22,8 @@ pub(crate) struct Wanted {
     pub tap: Option<Tap>,
     /// If the language-model head is needed, the number of blocks before it.
     pub head: Option<usize>,
+    /// The blocks whose states generation keeps by slot. Its probe reads slots, and not rows.
+    pub cached_states: Vec<usize>,
 }
 
 impl Wanted {
@@ -38,6 +40,7 @@ impl Wanted {
             probe: spec.probe.clone(),
             tap: spec.tap.clone(),
             head: spec.needs_head().then_some(blocks),
+            cached_states: Vec::new(),
         };
         if !wanted.measures() && !wanted.details() {
             wanted.blocks.clear();

@@ -63,6 +63,11 @@ impl Readout<'_> {
         })
     }
 
+    /// The spec as the caller gave it.
+    pub fn asked_spec(&self) -> &Spec {
+        self.asked.as_ref().map_or(&self.spec, |(spec, _)| spec)
+    }
+
     /// `tapped` is the plan's [`tapped_vectors`](crate::plan::Plan::tapped_vectors).
     pub fn batch(
         &self,

@@ -1,17 +1,21 @@
 //! The operations that take each row by itself: embedding, norm and the weight products.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::case::{Case, Repeat, relative_error};
-use super::inputs::{Outline, VOCABULARY, everything, noise, plan};
+use super::inputs::{VOCABULARY, noise};
 use super::operands::{
     Dense, LONG_SUM_ERROR, TwinNorm, padded_noise, read_operand, read_product, tolerance, widen,
 };
-use crate::backend::{ALIGN, Matrix, Purpose, Random, Residual, Transformer, Update, Values};
+use crate::backend::{
+    ALIGN, Matrix, Prediction, Purpose, Random, Residual, Transformer, Update, Values,
+};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
-use crate::plan::Dimensions;
+use crate::plan::{Dimensions, PREDICTED, Plan, Readings, Rows, Wanted};
 use crate::spec::Precision;
 
 #[derive(Clone, Copy)]
@@ -160,13 +164,21 @@ fn embed<B: Transformer>(backend: &B, shape: Shape, repeat: Repeat) -> Result<f6
     const SCALE: f32 = 1.5;
     let rng = &mut Rng::with_seed(2);
     let (table, values) = shape.matrix(rng, VOCABULARY as usize, |matrix| backend.table(matrix))?;
-    let outline = Outline { tokens: shape.rows, common: 0, variants: 1, own: 1, span_start: 0 };
+    // Every third token is one that the last pass predicted, in the reverse order.
+    let tokens: Vec<u32> = (0..shape.rows).map(|_| rng.u32(..VOCABULARY)).collect();
+    let predict = |&token| Prediction { token, log_prob: 0.0, entropy: 0.0 };
+    let last = backend.array(&Vec::from_iter(tokens.iter().rev().map(predict)))?;
+    let slots = Vec::from_iter(0..shape.rows as u32);
+    let planned = (slots.iter().rev().zip(&tokens))
+        .map(|(&index, &token)| if index % 3 == 1 { PREDICTED | index } else { token });
+    let mut rows = Rows::new(shape.rows);
+    rows.push(&Vec::from_iter(planned), &slots);
     let dimensions = Dimensions { width: shape.width, heads: 1, kv_heads: 1 };
-    let batch =
-        backend.upload(plan(&[outline], dimensions, &everything(1, 0.0), backend.tuning()?))?;
-    let mut residual = B::Array::default();
-    repeat(&mut || backend.embed(&batch, &table, SCALE, &mut residual))?;
-    let rows = batch[batch.tokens].iter().map(|&it| &values[it as usize * shape.pitch()..]);
+    let plan =
+        Plan::of(&rows, Readings::default(), dimensions, &Wanted::default(), backend.tuning()?);
+    let (batch, mut residual) = (backend.upload(Arc::new(plan))?, B::Array::default());
+    repeat(&mut || backend.embed(&batch, &last, &table, SCALE, &mut residual))?;
+    let rows = tokens.iter().map(|&it| &values[it as usize * shape.pitch()..]);
     let expected: Vec<f32> =
         rows.flat_map(|row| &row[..shape.pitch()]).map(|x| x * SCALE).collect();
     Ok(relative_error(&widen(&backend.read(&residual, expected.len())?), &widen(&expected)))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::{env, fs};
 
 use fastrand::Rng;
-use gramlens::{Device, Error, Precision, Request, Spec, Statistic};
+use gramlens::{Device, Error, Generation, Precision, Request, Spec, Statistic};
 
 use crate::harness::simulate;
 use crate::{MODEL, load, request, score_all};
@@ -38,6 +38,30 @@ fn warm_batch_is_one_upload_one_download_and_one_wait() {
         assert_eq!(transfers, [1, 1, 1, 0], "{layers} layers, {variants} variants");
         assert_eq!(added("products"), 4 * layers as i64);
     }
+}
+
+/// The simulator's counters after three questions have had so many tokens each.
+fn counters_of_decoding(tokens: usize) -> BTreeMap<String, i64> {
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/decoding-counters.json");
+    let body = || {
+        let tokens = env::var("TOKENS").unwrap().parse().unwrap();
+        let engine = load(MODEL, Device::Cuda(0), Precision::Fast);
+        // This model repeats its last token, so these never reach a stop token.
+        let questions = [9, 10, 11].map(|token| Request::tokens([token; 20]));
+        let answers = engine.generate(&questions, &Generation::default().max_tokens(tokens));
+        assert!(answers.unwrap().into_iter().all(|it| it.unwrap().tokens().len() == tokens));
+    };
+    simulate(&[("GPU_SIM_COUNTERS", file), ("TOKENS", &tokens.to_string())], body)
+        .assert_finished();
+    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
+}
+
+#[test]
+fn each_step_of_decoding_is_queued_before_the_wait_for_the_last() {
+    let [short, long] = [4, 12].map(counters_of_decoding);
+    let added = |name: &str| long[name] - short[name];
+    let names = ["uploads", "downloads", "synchronizations", "overlapped_waits", "allocations"];
+    assert_eq!(names.map(added), [8, 8, 8, 8, 0]);
 }
 
 #[test]

@@ -26,7 +26,7 @@ const STRUCTS: &[Mirror] = &[
     ["backend/measures.rs", "Measures", "measures.cuh", "Measures"],
     ["backend/measures.rs", "Outcome", "normalize.cu", "normalization::Outcome"],
     ["backend/observing.rs", "Move", "take.cu", "taking::Move"],
-    ["backend/probing.rs", "Prediction", "predict.cu", "prediction::Prediction"],
+    ["backend/probing.rs", "Prediction", "prediction.cuh", "Prediction"],
     ["plan/attention.rs", "AttentionTile", "attend.cu", "attending::Tile"],
     ["plan/details.rs", "DetailedSpan", "details.cu", "detailing::Span"],
     ["plan/list.rs", "Stretch", "common.cuh", "Stretch"],

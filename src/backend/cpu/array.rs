@@ -44,6 +44,16 @@ impl<T: Pod> Array<T> {
         self.len = len;
         Ok(())
     }
+
+    /// Sets the length, and keeps the contents that fit.
+    pub fn resize_keeping(&mut self, len: usize) -> Result<()> {
+        if len.saturating_mul(size_of::<T>()) > self.lines.len() * LINE {
+            let old = std::mem::replace(self, Self::zeros(len)?);
+            self[..old.len].copy_from_slice(&old);
+        }
+        self.len = len;
+        Ok(())
+    }
 }
 
 impl<T: Pod> Deref for Array<T> {

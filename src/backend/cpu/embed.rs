@@ -5,9 +5,10 @@ use rayon::prelude::*;
 use super::Array;
 use super::operand::GRAIN;
 use super::weight::{fill_row, widen};
-use crate::backend::Matrix;
+use crate::backend::{Matrix, Prediction};
 use crate::checkpoint::Element;
 use crate::error::Result;
+use crate::plan::PREDICTED;
 
 pub(crate) struct Table {
     element: Element,
@@ -27,6 +28,7 @@ impl Table {
     pub(super) fn embed(
         &self,
         tokens: &[u32],
+        last: &[Prediction],
         scale: f32,
         residual: &mut Array<f32>,
     ) -> Result<()> {
@@ -34,6 +36,7 @@ impl Table {
         let size = self.pitch * self.element.bytes();
         let states = residual.par_chunks_mut(self.pitch).zip(tokens).with_min_len(GRAIN);
         states.for_each(|(state, &token)| {
+            let token = token.checked_sub(PREDICTED).map_or(token, |at| last[at as usize].token);
             widen(self.element, &self.bytes[token as usize * size..][..size], state);
             state.iter_mut().for_each(|value| *value *= scale);
         });

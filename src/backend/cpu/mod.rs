@@ -87,6 +87,7 @@ impl Memory for Cpu {
             head_rows: 96,
             answers: 96,
             key_budget: 1 << 30,
+            runs_ahead: false,
         })
     }
 

@@ -69,7 +69,7 @@ pub(super) fn rotate(
     let query_pitch = plan.dimensions.heads * head_width;
     let slot_pitch = 2 * plan.dimensions.kv_heads * head_width;
     queries.resize(chunk.rows.len() * query_pitch)?;
-    store.resize(plan.slot_count * slot_pitch)?;
+    store.resize_keeping(plan.slot_count * slot_pitch)?;
     let slots = pick(store, slot_pitch, &plan[plan.slots][chunk.rows.clone()]);
     let positions = &plan[plan.positions][chunk.rows.clone()];
     let norms = [0, 1].map(|at| attention.head_norms.as_ref().map(|norms| &norms[at]));

@@ -6,7 +6,9 @@ use super::embed::Table;
 use super::operand::{Operand, Product};
 use super::weight::Weight;
 use super::{Array, Cpu, attend, gate, rms_norm, rotate};
-use crate::backend::{Attention, Heads, Matrix, Norm, Purpose, Residual, Transformer, Update};
+use crate::backend::{
+    Attention, Heads, Matrix, Norm, Prediction, Purpose, Residual, Transformer, Update,
+};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::{Chunk, Plan};
@@ -39,11 +41,12 @@ impl Transformer for Cpu {
     fn embed(
         &self,
         plan: &Arc<Plan>,
+        last: &Array<Prediction>,
         table: &Table,
         scale: f32,
         to: &mut Array<f32>,
     ) -> Result<()> {
-        table.embed(&plan[plan.tokens], scale, to)
+        table.embed(&plan[plan.tokens], last, scale, to)
     }
 
     fn rms_norm(

@@ -152,8 +152,13 @@ impl Layout {
     /// chunk can make them grow.
     pub fn reserve(&self, cuda: &Cuda, heads: &mut Heads<Cuda>) -> Result<()> {
         cuda.reserve(&mut heads.queries.values, self.queries_len)?;
-        cuda.reserve(&mut heads.keys.keys, self.keys_len)?;
-        cuda.reserve(&mut heads.keys.values, self.keys_len)
+        for buffer in [&mut heads.keys.keys, &mut heads.keys.values] {
+            if self.keys_len > buffer.capacity() {
+                // Growing waits for the device, and the next batch may be a little larger again.
+                buffer.refit(&cuda.gpu, self.keys_len + self.keys_len / 8)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn view(&self, Heads { queries, keys: Keys { keys, values } }: &Heads<Cuda>) -> HeadsView {

@@ -146,6 +146,7 @@ impl Memory for Cuda {
             head_rows: 256,
             answers: 256,
             key_budget: free / 2,
+            runs_ahead: true,
         })
     }
 

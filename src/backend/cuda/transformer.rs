@@ -6,7 +6,9 @@ use super::matrix::DeviceMatrix;
 use super::operand::{Operand, Product};
 use super::runtime::Buffer;
 use super::{Batch, Cuda, attend, embed, gate, linear, rms_norm, rotate};
-use crate::backend::{Attention, Heads, Matrix, Norm, Purpose, Residual, Transformer, Update};
+use crate::backend::{
+    Attention, Heads, Matrix, Norm, Prediction, Purpose, Residual, Transformer, Update,
+};
 use crate::checkpoint::{Activation, Element};
 use crate::error::Result;
 use crate::plan::Chunk;
@@ -44,11 +46,12 @@ impl Transformer for Cuda {
     fn embed(
         &self,
         batch: &Batch,
+        last: &Buffer<Prediction>,
         table: &DeviceMatrix,
         scale: f32,
         residual: &mut Buffer<f32>,
     ) -> Result<()> {
-        embed::embed(self, batch, table, scale, residual)
+        embed::embed(self, batch, last, table, scale, residual)
     }
 
     fn rms_norm(

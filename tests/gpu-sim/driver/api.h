@@ -34,6 +34,8 @@ public:
 extern struct Counters {
     size_t uploads, upload_bytes, downloads, download_bytes;
     size_t synchronizations, allocations, launches, products;
+    // Waits for an event behind which a kernel was already queued, so that a GPU would not idle.
+    size_t overlapped_waits;
     // Those that were given work.
     size_t streams;
 } counters;

@@ -17,10 +17,10 @@ Counters counters;
         file,
         "{\"uploads\": %zu, \"upload_bytes\": %zu, \"downloads\": %zu, \"download_bytes\": %zu, "
         "\"synchronizations\": %zu, \"allocations\": %zu, \"launches\": %zu, \"products\": %zu, "
-        "\"streams\": %zu}\n",
+        "\"overlapped_waits\": %zu, \"streams\": %zu}\n",
         counters.uploads, counters.upload_bytes, counters.downloads, counters.download_bytes,
         counters.synchronizations, counters.allocations, counters.launches, counters.products,
-        counters.streams);
+        counters.overlapped_waits, counters.streams);
     fclose(file);
 }
 

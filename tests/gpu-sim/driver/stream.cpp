@@ -47,6 +47,8 @@ struct Event {
     bool timing, recorded;
     Clock clock;
     double milliseconds;
+    // The launches that came before its record.
+    size_t launches;
 };
 
 // The pinned block that a copy goes through, or null for pageable memory.
@@ -225,13 +227,16 @@ EXPORT Status cuEventRecord(Event* event, Stream* stream) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     event->clock = queue_action(stream_of(stream));
     event->recorded = true;
+    event->launches = counters.launches;
     event->milliseconds = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
     return CUDA_SUCCESS;
 }
 
 EXPORT Status cuEventSynchronize(Event* event) {
     Call call;
-    if (event->recorded) wait_until(event->clock);
+    if (!event->recorded) return CUDA_SUCCESS;
+    counters.overlapped_waits += counters.launches > event->launches;
+    wait_until(event->clock);
     return CUDA_SUCCESS;
 }
 

@@ -1,18 +1,12 @@
-//! Questions in, answers out: decoding with a KV cache, through the same pass that scores.
+//! A client of the scheduler that answers a list of questions, and the loading of what that needs.
 
-mod alternatives;
-mod combined;
-mod job;
-mod schedule;
-
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use rayon::prelude::*;
-
-use self::job::Asking;
 use super::Engine;
+use super::scheduler::{Event, Scheduler, Ticket};
 use crate::checkpoint::{head_tensors, stop_tokens};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::generation::{Answer, Generation};
 use crate::request::Request;
 
@@ -54,42 +48,17 @@ impl Engine {
         Ok(answers.into_iter().map(|(_, answer)| answer).collect())
     }
 
-    /// Each question comes with its sample's number. Answers are delivered as they end, in any
-    /// order. Without questions it only checks the options and loads the head.
+    /// As [`Scheduler::answer_all`], on a scheduler of its own.
     pub(crate) fn decode(
         &self,
         questions: &[(&Request, u64)],
         generation: &Generation,
         deliver: Deliver,
     ) -> Result<()> {
-        let asking = self.asking(generation)?;
-        let prepare = |(index, &(question, sample))| asking.job(index, question, sample);
-        let prepared: Vec<_> = questions.par_iter().enumerate().map(prepare).collect();
-        let mut jobs = Vec::new();
-        for (index, job) in prepared.into_iter().enumerate() {
-            match job {
-                Ok(job) => jobs.push(job),
-                Err(error) => {
-                    if deliver(index, Err(error)).is_break() {
-                        return Ok(());
-                    }
-                }
-            }
-        }
-        match generation.probe.as_ref().filter(|probe| probe.combination().is_some()) {
-            Some(probe) => combined::run(&asking, jobs, probe, deliver),
-            None => schedule::run(&asking, jobs, deliver),
-        }
+        self.scheduler().answer_all(questions, generation, deliver)
     }
 
-    fn asking<'a>(&'a self, generation: &'a Generation) -> Result<Asking<'a>> {
-        generation.check()?;
-        generation.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
-        self.load_head()?;
-        Ok(Asking::new(self, generation, self.stops()?))
-    }
-
-    fn stops(&self) -> Result<&[u32]> {
+    pub(super) fn stops(&self) -> Result<&[u32]> {
         if let Some(stops) = self.stops.get() {
             return Ok(stops);
         }
@@ -104,5 +73,54 @@ impl Engine {
         }
         let tensors = self.files.as_ref().map(head_tensors).transpose()?;
         self.pass.load_head(&self.description, tensors.as_ref().map(|(it, name)| (it, *name)))
+    }
+}
+
+impl Scheduler<'_> {
+    /// Answers questions on a scheduler that has no other requests. Each question comes with its
+    /// sample's number. Answers are delivered as they end, in any order. Without questions it only
+    /// checks the options and loads the head.
+    pub(crate) fn answer_all(
+        &mut self,
+        questions: &[(&Request, u64)],
+        generation: &Generation,
+        deliver: Deliver,
+    ) -> Result<()> {
+        let tickets = self.submit_questions(questions, generation)?;
+        self.deliver_all(tickets, deliver)
+    }
+
+    /// Steps until each of these requests has been delivered, or until `deliver` or an error that
+    /// concerns more than one request stops the rest.
+    pub(super) fn deliver_all(
+        &mut self,
+        tickets: Vec<Result<Ticket>>,
+        deliver: Deliver,
+    ) -> Result<()> {
+        let (mut open, mut ended) = (BTreeMap::new(), Vec::new());
+        for (index, ticket) in tickets.into_iter().enumerate() {
+            match ticket {
+                Ok(ticket) => _ = open.insert(ticket, index),
+                Err(refusal) => ended.push((index, Err(refusal))),
+            }
+        }
+        let stopped = loop {
+            let flow = ended.drain(..).try_for_each(|(index, answer)| match answer {
+                Ok(_) | Err(Error::Request(_) | Error::OutOfMemory(_)) => {
+                    deliver(index, answer).map_break(Ok)
+                }
+                Err(error) => ControlFlow::Break(Err(error)),
+            });
+            if flow.is_break() || self.is_idle() {
+                break flow.break_value();
+            }
+            ended.extend(self.step().into_iter().filter_map(|event| match event {
+                Event::Answered { ticket, answer } => Some((open.remove(&ticket)?, Ok(*answer))),
+                Event::Failed { ticket, error } => Some((open.remove(&ticket)?, Err(error))),
+                _ => None,
+            }));
+        };
+        open.into_keys().for_each(|ticket| _ = self.cancel(ticket));
+        stopped.unwrap_or(Ok(()))
     }
 }

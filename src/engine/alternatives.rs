@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use rayon::prelude::*;
 
-use super::schedule;
-use crate::engine::Engine;
+use super::Engine;
+use super::scheduler::Job;
 use crate::error::Result;
 use crate::generation::Generation;
 use crate::request::Request;
@@ -56,19 +56,23 @@ impl Engine {
         };
         let answers: Vec<_> = requests.par_iter_mut().map(answer_of).collect();
 
-        let generation = Generation::default();
-        let asking = self.asking(&generation)?;
-        let (ranks, mut jobs) = (RANKS.min(self.description.vocabulary), Vec::new());
+        let mut scheduler = self.scheduler();
+        let options = scheduler.options(&Generation::default())?;
+        let ranks = RANKS.min(self.description.vocabulary);
+        let (mut tickets, mut places) = (Vec::new(), Vec::new());
         for (at, answer) in answers.iter().enumerate() {
             let Some(Sequence { tokens, span }) = answer else { continue };
             let before = Request::tokens(tokens[..span.start].iter().copied());
             for rank in 0..ranks {
-                let job = asking.job(at * ranks + rank, &before, 0)?;
-                jobs.push(job.branching(rank as u32, span.len().min(MOST_TOKENS)));
+                let job = Job::new(&options, &before, 0)?;
+                let job = job.branching(rank as u32, span.len().min(MOST_TOKENS));
+                tickets.push(Ok(scheduler.submit_job(job)));
+                places.push(at * ranks + rank);
             }
         }
         let mut continuations = vec![String::new(); answers.len() * ranks];
-        schedule::run(&asking, jobs, &mut |index, answer| {
+        scheduler.deliver_all(tickets, &mut |index, answer| {
+            let index = places[index];
             match answer {
                 Ok(answer) => continuations[index] = answer.text.unwrap_or_default(),
                 Err(error) => requests[index / ranks] = Err(error),

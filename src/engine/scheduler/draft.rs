@@ -1,0 +1,162 @@
+//! One step of decoding while it is put together: its rows, and what is to be read of them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Job;
+use super::risk::Assessment;
+use crate::engine::Engine;
+use crate::plan::{
+    Dimensions, Needs, PREDICTED, Plan, Query, Readings, Rows, Slots, Tuning, Wanted,
+};
+use crate::probe::Probe;
+use crate::sequence::Sequence;
+
+/// Where a step leaves one request's numbers.
+pub(super) struct Claim {
+    /// Its predictions, among those of the step's first pass.
+    pub predictions: Range<usize>,
+    /// The pass that has its probe's logit, and the logit's index there.
+    pub logit: Option<(usize, usize)>,
+}
+
+pub(super) struct Draft<'a> {
+    pub slots: &'a mut Slots,
+    /// For each block whose states are cached, the first step that did so.
+    cached_states: &'a mut BTreeMap<usize, u64>,
+    number: u64,
+    queries: Vec<Query>,
+    /// Each probe, and the slots of each span that it reads.
+    probes: Vec<(Probe, Vec<Vec<u32>>)>,
+    /// Paths that are needed only until the step has been planned.
+    borrowed: Vec<Vec<u32>>,
+    /// The slots that its jobs may take in later steps.
+    pub promised: usize,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        slots: &'a mut Slots,
+        cached_states: &'a mut BTreeMap<usize, u64>,
+        limit: usize,
+    ) -> Self {
+        let (number, (queries, probes, borrowed)) = (slots.begin_step(limit), Default::default());
+        Self { slots, cached_states, number, queries, probes, borrowed, promised: 0 }
+    }
+
+    /// What a probe needs to read a span. Its block's states are cached from now on.
+    fn probe_needs(&mut self, probe: &Probe, states_from: usize) -> Needs {
+        let states_since =
+            *self.cached_states.entry(probe.settings().site.0).or_insert(self.number);
+        Needs { states_from, states_since, ..Needs::KEYS }
+    }
+
+    /// What a job needs of its prompt and of any tokens that it has.
+    fn job_needs(&mut self, job: &Job) -> Needs {
+        // An answer probe's span is not known yet, but the states of its rows must be cached.
+        let states_from = job.probed.as_ref().map_or(usize::MAX, |it| it.sequence.span.start);
+        let probe = job.options.generation.probe.as_ref();
+        let needs = probe.map_or(Needs::KEYS, |probe| self.probe_needs(probe, states_from));
+        Needs { rows_from: job.tokens.len() - 1, ..needs }
+    }
+
+    /// The slots that a waiting job would bring into use, now and later.
+    pub fn job_cost(&mut self, job: &Job) -> usize {
+        let needs = self.job_needs(job);
+        self.slots.cost(&job.tokens, needs) + job.longest_path() - job.tokens.len()
+    }
+
+    /// Adds the rows for a job's next token, unless it has asked for all that it may have.
+    pub fn add_job(&mut self, job: &mut Job) -> Option<Claim> {
+        if job.awaited == job.left {
+            return None;
+        }
+        let is_ahead = job.awaited > 0;
+        job.tokens.extend(is_ahead.then_some(PREDICTED | job.last_query));
+        let needs = self.job_needs(job);
+        self.slots.extend(&job.tokens, &mut job.path, needs);
+        job.tokens.pop_if(|_| is_ahead);
+        self.promised += job.longest_path() - job.path.len();
+
+        let (index, row) = (self.queries.len(), self.slots.row_of(job.path[job.path.len() - 1]));
+        self.queries.push(job.query(row));
+        (job.awaited, job.last_query) = (job.awaited + 1, index as u32);
+        let probed = job.options.question_probe().zip(job.probed.as_ref()).filter(|_| !is_ahead);
+        let logit =
+            probed.map(|(probe, it)| self.add_span(probe, &job.path[it.sequence.span.clone()]));
+        Some(Claim { predictions: index..index + 1, logit })
+    }
+
+    /// The sequences that an assessment needs in the cache: first the probe's, and then each one that
+    /// has log-probabilities left to compute, with the tokens that those are of.
+    fn branches<'s>(&mut self, assessment: &'s Assessment) -> Vec<(&'s [u32], Needs, &'s [u32])> {
+        let Sequence { tokens, span } = assessment.probed();
+        let needs = self.probe_needs(assessment.probe(), span.start);
+        let predicted = assessment.predicted().filter_map(|(Sequence { tokens, span }, known)| {
+            let unknown = span.start + known.len()..span.end;
+            let needs = Needs { rows_from: unknown.start - 1, ..Needs::KEYS };
+            (!unknown.is_empty()).then(|| (&tokens[..span.end - 1], needs, &tokens[unknown]))
+        });
+        [(&tokens[..], needs, &[][..])].into_iter().chain(predicted).collect()
+    }
+
+    /// The most slots that an assessment would bring into use.
+    pub fn assessment_cost(&mut self, assessment: &Assessment) -> usize {
+        let (branches, path) = (self.branches(assessment), &assessment.finished.job.path);
+        let new = |&(tokens, needs, _): &(&[u32], _, _)| {
+            tokens.len() - self.slots.agreement(tokens, path, needs)
+        };
+        branches.iter().map(new).sum()
+    }
+
+    /// Adds what generation has not computed of an answer's risk. The answer then holds no slots.
+    pub fn add_assessment(&mut self, assessment: &mut Assessment) -> Claim {
+        let own = std::mem::take(&mut assessment.finished.job.path);
+        let (first_query, first_path) = (self.queries.len(), self.borrowed.len());
+        for (tokens, needs, unknown) in self.branches(assessment) {
+            let shared = self.slots.agreement(tokens, &own, needs);
+            let mut path = self.slots.fork(&own[..shared]);
+            self.slots.extend(tokens, &mut path, needs);
+            let rows = path[path.len() - unknown.len()..].iter().map(|&it| self.slots.row_of(it));
+            self.queries.extend(rows.zip(unknown).map(|(row, &token)| Query::given(row, token)));
+            self.borrowed.push(path);
+        }
+        self.borrowed.push(own);
+        let span = self.borrowed[first_path][assessment.probed().span.clone()].to_vec();
+        let logit = Some(self.add_span(assessment.probe(), &span));
+        Claim { predictions: first_query..self.queries.len(), logit }
+    }
+
+    fn add_span(&mut self, probe: &Probe, slots: &[u32]) -> (usize, usize) {
+        let known = self.probes.iter().position(|(other, _)| Arc::ptr_eq(&other.0, &probe.0));
+        let pass = known.unwrap_or_else(|| {
+            self.probes.push((probe.clone(), Vec::new()));
+            self.probes.len() - 1
+        });
+        let spans = &mut self.probes[pass].1;
+        spans.push(slots.into());
+        (pass, spans.len() - 1)
+    }
+
+    /// The step's passes. The first has all its rows, and one probe. Each further probe has a pass
+    /// without rows, which only reads the cached states.
+    pub fn into_plans(self, engine: &Engine, tuning: Tuning) -> Vec<Plan> {
+        let Self { slots, cached_states, queries, probes, borrowed, promised, .. } = self;
+        let rows = slots.end_step(promised);
+        // A device runs its passes in order, so a later one may already take these slots.
+        borrowed.into_iter().for_each(|path| slots.release(path));
+        let plan = |rows: &Rows, queries, probe: Option<(Probe, _)>| {
+            let (probe, probed) = probe.unzip();
+            let cached_states = cached_states.keys().copied().collect();
+            let head = Some(engine.layer_count());
+            let wanted = Wanted { probe, head, cached_states, ..Wanted::default() };
+            let readings =
+                Readings { queries, probed: probed.unwrap_or_default(), ..Readings::default() };
+            Plan::of(rows, readings, Dimensions::of(&engine.description), &wanted, tuning)
+        };
+        let (mut probes, no_rows) = (probes.into_iter(), Rows::new(slots.capacity()));
+        let first = plan(&rows, queries, probes.next());
+        [first].into_iter().chain(probes.map(|it| plan(&no_rows, Vec::new(), Some(it)))).collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! What a scheduler tells of its requests.
+
+use crate::error::Error;
+use crate::generation::Answer;
+use crate::scores::Scores;
+
+/// Names one request of one [`Scheduler`](crate::Scheduler). Later requests have greater tickets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(super) u64);
+
+/// Something that has happened to a request, in a [step](crate::Scheduler::step).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The model has generated a token. There are no such events while a
+    /// [`max_risk`](crate::Generation::max_risk) may still withhold the answer.
+    #[non_exhaustive]
+    Token {
+        /// The request.
+        ticket: Ticket,
+        /// The token's id.
+        token: u32,
+        /// Its log-probability, at temperature 1.
+        log_prob: f32,
+    },
+    /// The probe has given its risk: a question probe before the first token, and an answer probe
+    /// after the last.
+    #[non_exhaustive]
+    Risk {
+        /// The request.
+        ticket: Ticket,
+        /// The probability that the answer is wrong.
+        risk: f64,
+    },
+    /// A question has ended with this answer.
+    #[non_exhaustive]
+    Answered {
+        /// The request.
+        ticket: Ticket,
+        /// The whole answer.
+        answer: Box<Answer>,
+    },
+    /// A request has been scored.
+    #[non_exhaustive]
+    Scored {
+        /// The request.
+        ticket: Ticket,
+        /// Its scores.
+        scores: Box<Scores>,
+    },
+    /// A request has ended without a result.
+    #[non_exhaustive]
+    Failed {
+        /// The request.
+        ticket: Ticket,
+        /// The cause.
+        error: Error,
+    },
+}
+
+impl Event {
+    /// The request that it is about.
+    pub fn ticket(&self) -> Ticket {
+        match *self {
+            Self::Token { ticket, .. }
+            | Self::Risk { ticket, .. }
+            | Self::Answered { ticket, .. }
+            | Self::Scored { ticket, .. }
+            | Self::Failed { ticket, .. } => ticket,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A [`Generation`] that has been checked against an engine. Many questions share one.
+
+use std::sync::Arc;
+
+use super::{Event, Ticket};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
+use crate::probe::Probe;
+use crate::readout::Readout;
+use crate::request::{Body, Opening, Request};
+use crate::scores::Verdict;
+use crate::spec::Spec;
+
+pub(in crate::engine) struct Options<'e> {
+    pub engine: &'e Engine,
+    pub generation: Generation,
+    /// What a bare question comes after.
+    opening: Opening,
+    /// The tokens that end an answer.
+    pub stops: &'e [u32],
+    /// With an answer probe: how `score` would get its risk from a finished answer.
+    pub answer_readout: Option<Arc<Readout<'e>>>,
+}
+
+impl<'e> Options<'e> {
+    pub fn new(engine: &'e Engine, generation: &Generation) -> Result<Self> {
+        generation.check()?;
+        generation.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
+        engine.load_head()?;
+        let opening = match &generation.system {
+            Some(text) => Opening::system(text),
+            None => engine.opening(generation.probe.as_ref()),
+        };
+        let readout = |probe| engine.readout(&Spec::default().statistics([]).probe(probe));
+        let answer_probe = generation.probe.as_ref().filter(|probe| probe.reads_answer());
+        Ok(Self {
+            engine,
+            generation: generation.clone(),
+            opening,
+            stops: engine.stops()?,
+            answer_readout: answer_probe.map(readout).transpose()?.map(Arc::new),
+        })
+    }
+
+    pub fn question_probe(&self) -> Option<&Probe> {
+        self.generation.probe.as_ref().filter(|probe| !probe.reads_answer())
+    }
+
+    /// Whether tokens can be shown as they come, because nothing will withhold the answer later.
+    pub fn shows_tokens(&self) -> bool {
+        self.generation.max_risk.is_none() || self.answer_readout.is_none()
+    }
+
+    /// The question as the model is given it.
+    pub fn put(&self, question: &Request) -> Request {
+        let mut asked = question.opened(&self.opening);
+        if let Body::Messages(messages) = &mut asked.body {
+            let own = Opening::system(self.generation.system.as_deref().unwrap_or_default());
+            if messages.first().is_some_and(|first| first["role"] != "system") {
+                messages.splice(..0, own.messages.iter().cloned());
+            }
+        }
+        self.engine.encoder.fold_system(asked.as_generated())
+    }
+
+    /// Gives an answer its risk. If that is too high or unknown, the answer loses its text and its
+    /// tokens, and is then [`AnsweredBy::Nobody`].
+    pub fn apply_verdict(
+        &self,
+        ticket: Ticket,
+        answer: &mut Answer,
+        Verdict { risk, seen_in_training }: Verdict,
+        events: &mut Vec<Event>,
+    ) {
+        (answer.risk, answer.seen_in_training) = (risk, seen_in_training);
+        events.extend(risk.map(|risk| Event::Risk { ticket, risk }));
+        if self.generation.max_risk.is_some_and(|most| risk.is_none_or(|risk| risk > most)) {
+            (answer.text, answer.tokens, answer.log_probs) = Default::default();
+            (answer.finish_reason, answer.answered_by) = (FinishReason::Risk, AnsweredBy::Nobody);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The risk of a finished answer.
+//!
+//! It must equal what `score` gives for the answer's record, so the text is tokenized again. As far
+//! as that gives the generated tokens, the probe reads their cached states, and their
+//! log-probabilities are the ones that came with them. Only the other rows are computed.
+
+use std::sync::Arc;
+
+use super::decoding::Decoding;
+use super::{Event, Job, Ticket};
+use crate::backend::Prediction;
+use crate::error::{Error, Result};
+use crate::generation::{Answer, FinishReason};
+use crate::plan::common_prefix;
+use crate::probe::Probe;
+use crate::readout::Readout;
+use crate::recorder::PassOutput;
+use crate::request::{Body, Request};
+use crate::scores::{Scores, Verdict};
+use crate::sequence::{Encoded, Sequence};
+use crate::text::{locate_answer, short_answer};
+use crate::warning::Warning;
+
+/// An answer that has all its tokens, and waits for its probe.
+pub(super) struct Finished<'e> {
+    pub ticket: Ticket,
+    pub job: Job<'e>,
+}
+
+/// A finished answer whose risk a step of decoding can give.
+pub(super) struct Assessment<'e> {
+    pub finished: Finished<'e>,
+    pub encoded: Encoded,
+}
+
+/// The request that scores an answer: its text, and not the generated tokens.
+fn to_score(answer: &Answer) -> Request {
+    let (text, asked) = (answer.text().unwrap_or_default(), &answer.asked);
+    let Body::Tokens(prompt) = &asked.body else {
+        let own = short_answer(text, asked.options).filter(|it| locate_answer(it, text).is_ok());
+        return Request { answer: own.map(String::from), ..asked.answered(text) };
+    };
+    let prompt = &prompt[..asked.response_start.unwrap_or(prompt.len())];
+    let said = answer.tokens.len() - usize::from(answer.finish_reason == FinishReason::Stop);
+    Request::tokens([prompt, &answer.tokens[..said]].concat()).response_start(prompt.len())
+}
+
+/// Tokenizes a step's finished answers, and hands them back to `decoding`. It returns those whose
+/// risk has geometric terms: these read the states of all rows and layers, which no cache holds.
+pub(super) fn encode<'e>(
+    mut ended: Vec<Finished<'e>>,
+    decoding: &mut Decoding<'e>,
+    events: &mut Vec<Event>,
+) -> Vec<(Finished<'e>, Encoded)> {
+    let mut unscored = Vec::new();
+    while let Some(options) = ended.first().map(|first| first.job.options.clone()) {
+        let group: Vec<_> =
+            ended.extract_if(.., |it| Arc::ptr_eq(&it.job.options, &options)).collect();
+        let readout = group[0].readout().clone();
+        let requests = group.iter().map(|it| Ok(to_score(&it.job.answer))).collect();
+        let encoded = (options.engine.encode_all(requests, readout.asked_spec()))
+            .unwrap_or_else(|error| vec![Err(error); group.len()]);
+        for (mut finished, encoded) in group.into_iter().zip(encoded) {
+            match encoded {
+                Ok(encoded) if !readout.wanted.measures() => {
+                    decoding.assess(Assessment { finished, encoded });
+                }
+                other => {
+                    decoding.release(&mut finished.job);
+                    match other {
+                        Ok(encoded) => unscored.push((finished, encoded)),
+                        Err(error) => finished.conclude(Err(error), events),
+                    }
+                }
+            }
+        }
+    }
+    unscored
+}
+
+impl<'e> Finished<'e> {
+    pub fn readout(&self) -> &Arc<Readout<'e>> {
+        self.job.options.answer_readout.as_ref().expect("only an answer probe is waited for")
+    }
+
+    /// Ends the request. An answer that the probe cannot read, as when it ends at the model's limit,
+    /// still arrives.
+    pub fn conclude(self, scores: Result<Scores>, events: &mut Vec<Event>) {
+        let Self { ticket, job: Job { options, mut answer, .. } } = self;
+        let verdict = match scores {
+            Ok(Scores { warnings, verdict, .. }) => {
+                warnings.into_iter().for_each(|it| it.add_once(&mut answer.warnings));
+                verdict.expect("the spec has a probe")
+            }
+            Err(cause @ (Error::Request(_) | Error::OutOfMemory(_))) => {
+                let message = format!("the probe cannot read the answer: {cause}");
+                answer.warnings.push(Warning::new("no_risk", message));
+                Verdict { risk: None, seen_in_training: false }
+            }
+            Err(error) => return events.push(Event::Failed { ticket, error }),
+        };
+        options.apply_verdict(ticket, &mut answer, verdict, events);
+        events.push(Event::Answered { ticket, answer: answer.into() });
+    }
+}
+
+impl Assessment<'_> {
+    pub fn probe(&self) -> &Probe {
+        self.finished.readout().spec.probe.as_ref().expect("the spec has a probe")
+    }
+
+    /// What the probe reads.
+    pub fn probed(&self) -> &Sequence {
+        &self.encoded.probed.as_ref().expect("the spec has a probe").sequence
+    }
+
+    /// Each sequence whose log-probabilities are read, and those of them that generation gave. They
+    /// are the first of its span.
+    pub fn predicted(&self) -> impl Iterator<Item = (&Sequence, &[Prediction])> {
+        let Job { tokens, predictions, .. } = &self.finished.job;
+        let prompt = tokens.len() - predictions.len();
+        self.encoded.predicted.iter().flat_map(|it| it.sequences()).map(move |sequence| {
+            let end = common_prefix(&sequence.tokens, tokens).min(sequence.span.end);
+            let known = sequence.span.start.checked_sub(prompt).zip(end.checked_sub(prompt));
+            (sequence, known.and_then(|(from, to)| predictions.get(from..to)).unwrap_or_default())
+        })
+    }
+
+    /// Ends the request. `computed` has the predictions that [`predicted`](Self::predicted) lacks.
+    pub fn conclude(self, logit: f32, mut computed: &[Prediction], events: &mut Vec<Event>) {
+        let mut predictions = Vec::new();
+        for (sequence, known) in self.predicted() {
+            let (own, rest) = computed.split_at(sequence.span.len() - known.len());
+            predictions.extend(known.iter().chain(own));
+            computed = rest;
+        }
+        let output = PassOutput { logits: vec![logit], predictions, ..PassOutput::default() };
+        let scores = self.finished.readout().batch(&[self.encoded], &[], output).remove(0);
+        self.finished.conclude(Ok(scores), events);
+    }
+}

@@ -1,0 +1,267 @@
+//! The scheduler against requests that run alone, and against `score`.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use fastrand::Rng;
+
+use super::*;
+use crate::error::Error;
+use crate::generation::{Answer, AnsweredBy};
+use crate::probe::{
+    Calibration, Combination, Network, Pooling, Probe, ProbeSpan, Score, Settings, Site, Term,
+};
+use crate::simulator::simulate;
+use crate::spec::Device;
+
+/// Its head is not its embedding, so its next token depends on the whole prompt.
+const MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/models/llama-f16-sharded");
+
+fn engine(device: Device) -> Engine {
+    Engine::builder(MODEL).device(device).load().unwrap()
+}
+
+/// A random linear probe on the mean of its span, whose risk also has these scores as terms.
+fn probe(engine: &Engine, span: ProbeSpan, block: usize, terms: &[&str]) -> Probe {
+    let (network, rng) = (Network::Linear { pooling: Pooling::Mean }, &mut Rng::with_seed(7));
+    let tensors = network.tensors(engine.description.width).into_iter().map(|(name, shape)| {
+        (name, (0..shape.iter().product()).map(|_| rng.f32() - 0.5).collect())
+    });
+    let term = |name: &&str| {
+        let score = Score::try_from(name.to_string()).unwrap();
+        let layer = score.has_layers().then_some(1);
+        Term { score, layer, range: [-100.0, 100.0], centre: 0.0, weight: 0.1 }
+    };
+    let combination =
+        Combination { perturb: None, located: false, terms: terms.iter().map(term).collect() };
+    let tensors = tensors.collect();
+    let settings = Settings {
+        model: engine.identity(),
+        template: None,
+        opening: None,
+        site: Site(block),
+        span,
+        answer_fraction: 1.0,
+        network,
+        calibration: Calibration { slope: 1.0, intercept: 0.0 },
+        combination: Some(combination).filter(|it| !it.terms.is_empty()),
+        questions: Default::default(),
+    };
+    Probe::new(settings, tensors).unwrap()
+}
+
+fn log_prob_probe(engine: &Engine) -> Probe {
+    probe(engine, ProbeSpan::Answer, 1, &["log_prob.mean", "log_prob.entropy"])
+}
+
+/// Options of every kind. Hot samples often meet a stop token.
+fn generations(engine: &Engine) -> Vec<Generation> {
+    let (greedy, hot) =
+        (Generation::default().max_tokens(5), Generation::default().temperature(9.0));
+    vec![
+        greedy.clone(),
+        greedy.clone().max_tokens(1),
+        hot.clone().max_tokens(9).top_p(0.8).seed(3),
+        greedy.clone().probe(&probe(engine, ProbeSpan::Question, 0, &[])).max_risk(0.5),
+        greedy.clone().probe(&probe(engine, ProbeSpan::Answer, 0, &[])),
+        hot.max_tokens(7).probe(&log_prob_probe(engine)),
+        greedy.probe(&probe(engine, ProbeSpan::Answer, 1, &["matrix_entropy"])),
+    ]
+}
+
+/// Prompts of few distinct tokens, so that many share a prefix with an earlier one.
+fn prompt(rng: &mut Rng) -> Vec<u32> {
+    (0..rng.u32(2..9)).map(|at| 10 + rng.u32(..=at / 2)).collect()
+}
+
+fn run_to_the_end(scheduler: &mut Scheduler) -> Vec<Event> {
+    std::iter::from_fn(|| (!scheduler.is_idle()).then(|| scheduler.step())).flatten().collect()
+}
+
+#[derive(Clone, Debug)]
+enum Work {
+    Generate(Vec<u32>, Generation),
+    Score(Vec<u32>, Spec),
+}
+
+impl Work {
+    fn submit(&self, scheduler: &mut Scheduler) -> Ticket {
+        match self {
+            Self::Generate(prompt, it) => scheduler.generate(&Request::tokens(prompt.clone()), it),
+            Self::Score(tokens, spec) => scheduler.score(&Request::tokens(tokens.clone()), spec),
+        }
+        .unwrap()
+    }
+
+    /// Its events under this ticket, on a scheduler that has nothing else.
+    fn alone(&self, engine: &Engine, ticket: Ticket) -> Vec<Event> {
+        let mut scheduler = Scheduler { tickets: ticket.0 - 1, ..engine.scheduler() };
+        self.submit(&mut scheduler);
+        run_to_the_end(&mut scheduler)
+    }
+}
+
+/// Each request that was submitted, its events, and whether it was cancelled.
+type History = BTreeMap<Ticket, (Work, Vec<Event>, bool)>;
+
+/// Submits and cancels between the steps, with so little room that requests wait and slots are
+/// used again.
+fn busy_history(engine: &Engine, scheduler: &mut Scheduler, count: usize) -> History {
+    let (rng, generations, mut history) =
+        (&mut Rng::with_seed(1), generations(engine), History::new());
+    let specs = [Spec::default(), Spec::default().layers([0]).probe(&log_prob_probe(engine))];
+    while history.len() < count || !scheduler.is_idle() {
+        for _ in 0..rng.usize(..3).min(count - history.len()) {
+            let work = match rng.usize(..5) {
+                0 => Work::Score(prompt(rng), rng.choice(&specs).unwrap().clone()),
+                _ => Work::Generate(prompt(rng), rng.choice(&generations).unwrap().clone()),
+            };
+            history.insert(work.submit(scheduler), (work, Vec::new(), false));
+        }
+        if let Some((&ticket, (_, events, is_cancelled))) =
+            history.iter_mut().nth_back(rng.usize(..12))
+            && rng.usize(..4) == 0
+        {
+            let is_last = |it: &Event| !matches!(it, Event::Token { .. } | Event::Risk { .. });
+            let is_open = !*is_cancelled && !events.iter().any(is_last);
+            assert_eq!(scheduler.cancel(ticket), is_open);
+            *is_cancelled |= is_open;
+        }
+        for event in scheduler.step() {
+            let (_, events, is_cancelled) = history.get_mut(&event.ticket()).unwrap();
+            assert!(!*is_cancelled, "{event:?}");
+            events.push(event);
+        }
+    }
+    history
+}
+
+fn cramped(engine: &Engine, runs_ahead: bool) -> Scheduler<'_> {
+    // A slot of this model takes 1 KiB.
+    let key_budget = 64 << 10;
+    Scheduler::new(engine, Tuning { answers: 6, key_budget, runs_ahead, ..engine.pass.tuning() })
+}
+
+fn assert_equal_to_alone(engine: &Engine, history: History) {
+    for (ticket, (work, events, is_cancelled)) in history {
+        let alone = work.alone(engine, ticket);
+        let expected = if is_cancelled { &alone[..events.len()] } else { &alone };
+        assert_eq!(events, expected, "{work:?}");
+    }
+}
+
+#[test]
+fn requests_that_join_and_leave_get_the_bytes_that_they_give_alone() {
+    let engine = engine(Device::Cpu);
+    for runs_ahead in [false, true] {
+        let history = busy_history(&engine, &mut cramped(&engine, runs_ahead), 150);
+        let cut_short = history
+            .values()
+            .filter(|(_, events, is_cancelled)| *is_cancelled && !events.is_empty());
+        assert!(cut_short.count() > 3);
+        assert_equal_to_alone(&engine, history);
+    }
+}
+
+#[test]
+fn step_that_runs_out_of_memory_loses_only_time() {
+    let engine = engine(Device::Cpu);
+    for runs_ahead in [false, true] {
+        let mut scheduler = cramped(&engine, runs_ahead);
+        let (mut steps, mut count) = (engine.pass.steps(), 0);
+        scheduler.decoding.steps = Box::new(move |plan| {
+            count += 1;
+            if count < 14 { steps(plan) } else { Err(Error::OutOfMemory("planted".into())) }
+        });
+        assert_equal_to_alone(&engine, busy_history(&engine, &mut scheduler, 40));
+    }
+}
+
+fn answer_of(events: &[Event]) -> Option<&Answer> {
+    if let Some(Event::Answered { answer, .. }) = events.last() { Some(answer) } else { None }
+}
+
+#[test]
+fn events_tell_the_answer_and_its_risk_is_the_one_that_score_gives() {
+    let engine = engine(Device::Cpu);
+    let (mut risks, mut withheld) = (0, 0);
+    for (work, events, _) in busy_history(&engine, &mut engine.scheduler(), 100).into_values() {
+        let (Work::Generate(prompt, generation), Some(answer)) = (&work, answer_of(&events)) else {
+            continue;
+        };
+        let tokens = events.iter().filter_map(|event| match *event {
+            Event::Token { token, .. } => Some(token),
+            _ => None,
+        });
+        assert!(tokens.eq(answer.tokens().iter().copied()));
+        withheld += usize::from(answer.answered_by() == AnsweredBy::Nobody);
+        let Some(probe) = &generation.probe else { continue };
+        let told = &events[if probe.reads_answer() { events.len() - 2 } else { 0 }];
+        assert!(matches!(*told, Event::Risk { risk, .. } if Some(risk) == answer.risk()));
+
+        let stops = engine.stops().unwrap();
+        let said = answer.tokens().iter().filter(|token| !stops.contains(token));
+        let record = Request::tokens(Vec::from_iter(prompt.iter().chain(said).copied()));
+        let spec = Spec::default().statistics([]).probe(probe);
+        let scores = engine.score(&record.response_start(prompt.len()), &spec).unwrap();
+        assert_eq!(answer.risk(), scores.risk(), "{work:?}");
+        risks += 1;
+    }
+    assert!(risks > 20 && withheld > 0, "{risks}, {withheld}");
+}
+
+#[test]
+fn answer_that_may_be_withheld_shows_no_token() {
+    let engine = engine(Device::Cpu);
+    let generation =
+        Generation::default().max_tokens(3).probe(&log_prob_probe(&engine)).max_risk(0.0);
+    let events = Work::Generate(vec![10, 11], generation).alone(&engine, Ticket(1));
+    assert!(matches!(events[..], [Event::Risk { .. }, Event::Answered { .. }]), "{events:?}");
+    assert_eq!(answer_of(&events).unwrap().text(), None);
+}
+
+/// The rows that each of these questions takes, one after the other on one scheduler.
+fn rows_of(engine: &Engine, questions: &[(&[u32], &Generation)]) -> Vec<usize> {
+    let rows = &AtomicUsize::new(0);
+    let (mut scheduler, mut steps) = (engine.scheduler(), engine.pass.steps());
+    scheduler.decoding.steps = Box::new(move |plan| {
+        rows.fetch_add(plan.rows(), Relaxed);
+        steps(plan)
+    });
+    let count = |&(prompt, generation): &(&[u32], &Generation)| {
+        Work::Generate(prompt.into(), generation.clone()).submit(&mut scheduler);
+        assert_eq!(answer_of(&run_to_the_end(&mut scheduler)).unwrap().tokens().len(), 4);
+        rows.swap(0, Relaxed)
+    };
+    questions.iter().map(count).collect()
+}
+
+#[test]
+fn risk_takes_one_more_row_and_a_recent_prompt_takes_none() {
+    let engine = engine(Device::Cpu);
+    let (plain, prompt) = (Generation::default().max_tokens(4), Vec::from_iter(20..50));
+    let (probed, other) =
+        (plain.clone().probe(&log_prob_probe(&engine)), [&prompt[..28], &[7, 8]].concat());
+    // Only the probe needs the row of an answer's last token.
+    assert_eq!(rows_of(&engine, &[(&prompt, &plain), (&other, &plain)]), [30 + 3, 2 + 3]);
+    assert_eq!(rows_of(&engine, &[(&prompt, &probed), (&other, &probed)]), [30 + 4, 2 + 4]);
+}
+
+#[test]
+fn simulated_cuda_gives_the_cpus_tokens_and_risks() {
+    let body = || {
+        let (cpu, gpu) = (engine(Device::Cpu), engine(Device::Cuda(0)));
+        let mut compared = 0;
+        for (ticket, (work, events, _)) in busy_history(&gpu, &mut cramped(&gpu, true), 24) {
+            let alone = work.alone(&cpu, ticket);
+            let Some((actual, expected)) = answer_of(&events).zip(answer_of(&alone)) else {
+                continue;
+            };
+            assert_eq!(actual.tokens(), expected.tokens());
+            let [actual, expected] = [actual, expected].map(|it| it.risk().unwrap_or(-1.0));
+            assert!((actual - expected).abs() < 1e-4, "{actual}, not {expected}");
+            compared += 1;
+        }
+        assert!(compared > 10);
+    };
+    simulate(&[], body).assert_finished();
+}
