@@ -6,24 +6,13 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+pub(crate) use gramlens_pages::printable;
 use indicatif::{
     DecimalBytes, HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle,
 };
 
 /// A log gets a line of progress this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
-
-/// Escapes what could move the cursor, recolour the terminal or reverse its line.
-pub(crate) fn printable(text: &str) -> String {
-    let escape = |c: char| {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            c.escape_default().to_string()
-        } else {
-            c.to_string()
-        }
-    };
-    text.chars().map(escape).collect()
-}
 
 /// Unlike `eprintln!`, this survives a closed stderr.
 pub(crate) fn say(message: impl Display) {

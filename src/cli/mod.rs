@@ -9,9 +9,7 @@ mod label;
 mod perturbing;
 mod score;
 mod selftest;
-mod states;
 mod study;
-mod table;
 mod train;
 
 use std::ffi::OsString;
@@ -20,7 +18,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::{Parser, Subcommand};
-use gramlens_records::results::{self, Results, Settings};
+use gramlens_records::results::{Results, Settings};
 use gramlens_records::{Usage, input, whole_file};
 
 use crate::backend::cuda::ARCHITECTURES;

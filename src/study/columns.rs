@@ -61,7 +61,7 @@ fn json<'a>(detector: &Detector, record: &'a Record) -> Result<Option<&'a str>> 
     Ok(object.get(inner).map(|value| value.get()).filter(|json| *json != "null"))
 }
 
-/// One value, or one for each layer, or none.
+/// Reads one value, or one for each layer, or none.
 fn read(detector: &Detector, record: &Record) -> Result<Vec<Option<f64>>> {
     let Some(json) = json(detector, record)?.filter(|json| *json != r#""""#) else {
         return Ok(Vec::new());

@@ -6,8 +6,8 @@ use faer::{Mat, Side};
 
 const RIDGE: f64 = 1e-3;
 
-/// (1/K) log det(C + 0.001 I), with C the Gram matrix of the K states less their mean. NaN if one
-/// of them is not finite.
+/// Computes (1/K) log det(C + 0.001 I), with C the Gram matrix of the K states less their mean. NaN
+/// if one of them is not finite.
 pub(crate) fn eigen_score(states: &[Vec<f32>]) -> f64 {
     let (count, width) = (states.len(), states[0].len());
     let mean = |at: usize| states.iter().map(|it| f64::from(it[at])).sum::<f64>() / count as f64;

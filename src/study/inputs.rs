@@ -8,6 +8,10 @@ use crate::checkpoint::Description;
 use crate::probe::Pooling;
 use crate::scores::Scores;
 
+/// This is the message for states that fit neither in memory nor on the disk.
+pub(crate) const NO_ROOM: &str =
+    "cannot keep the states in a temporary file; TMPDIR chooses its directory";
+
 /// Pools a span's states on the host, as the pass would.
 pub(crate) fn pool(pooling: Pooling, span: &[f32], width: usize) -> Vec<f32> {
     let rows: Vec<_> = span.chunks(width).collect();

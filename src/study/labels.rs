@@ -8,12 +8,12 @@ use gramlens_fit::routing::Route;
 use crate::error::{Error, Result};
 use crate::request::{Record, RequestRecord, excerpt};
 
-/// A key that is true or false, 1 or 0, also as a string or as pandas' `1.0`.
+/// Reads a key that is true or false, 1 or 0, also as a string or as pandas' `1.0`.
 pub(crate) fn flag(record: &Record, key: &str) -> Result<Option<bool>> {
     record.flag(key).map_err(Error::Request)
 }
 
-/// `None` for a record that was not routed.
+/// Reads who answered. The result is `None` for a record that was not routed.
 pub(crate) fn answered_by(record: &Record) -> Result<Option<Route>> {
     let Some(json) = record.get("answered_by") else { return Ok(None) };
     match json.trim_matches('"').trim().to_lowercase().as_str() {
@@ -28,8 +28,8 @@ pub(crate) fn answered_by(record: &Record) -> Result<Option<Route>> {
     }
 }
 
-/// What the records of one question have in common, so that no split parts them: `question_id`, or
-/// else the question. `None` if the record has neither.
+/// Returns what the records of one question have in common, so that no split parts them:
+/// `question_id`, or else the question. The result is `None` if the record has neither.
 pub(crate) fn group(record: &Record) -> Option<String> {
     let id = record.get("question_id").map(|id| format!("id {}", id.trim_matches('"')));
     id.or_else(|| Some(record.open_request().ok()?.question_hash()))
@@ -40,7 +40,7 @@ pub(crate) fn group(record: &Record) -> Option<String> {
 pub(crate) struct LeftOut(BTreeMap<&'static str, usize>);
 
 impl LeftOut {
-    /// The reason is a key for programs, such as `unlabelled`.
+    /// Counts one record. The reason is a key for programs, such as `unlabelled`.
     pub fn add(&mut self, reason: &'static str) {
         *self.0.entry(reason).or_default() += 1;
     }

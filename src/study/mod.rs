@@ -1,10 +1,15 @@
-//! What is done with a model's answers: labels, training and metrics.
+//! The work of `eval`, `train` and the two studies that needs the engine or its records.
+//!
+//! These modules read records, run the model, and hand plain numbers to `gramlens_fit`. Nothing here
+//! prints: a long job reports its progress to a function that the caller gives.
 
-pub(crate) mod columns;
-pub(crate) mod eigen_score;
+mod columns;
+mod eigen_score;
+pub(crate) mod evaluation;
 pub(crate) mod geometry;
-#[cfg(test)]
-mod in_pass;
 pub(crate) mod inputs;
 pub(crate) mod labels;
-pub(crate) mod semantic_entropy;
+pub(crate) mod probes;
+mod semantic_entropy;
+pub(crate) mod states;
+pub(crate) mod training;

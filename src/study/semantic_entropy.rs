@@ -2,8 +2,8 @@
 
 use gramlens_judge::{Judge, normalized};
 
-/// The entropy, in nats, of the shares of the samples that mean the same: those that are equal
-/// after normalising, and those that a judging model finds to entail each other.
+/// Computes the entropy, in nats, of the shares of the samples that mean the same: those that are
+/// equal after normalising, and those that a judging model finds to entail each other.
 pub(crate) fn semantic_entropy(
     question: &str,
     samples: &[String],
@@ -12,7 +12,8 @@ pub(crate) fn semantic_entropy(
     entropy(samples, |pairs| judge.entailments(question, pairs))
 }
 
-/// `entails` says of each pair whether its first implies its second.
+/// Clusters the samples, and returns the entropy of the clusters. `entails` says of each pair
+/// whether its first implies its second.
 fn entropy(
     samples: &[String],
     entails: impl Fn(&[[&str; 2]]) -> Result<Vec<bool>, String>,

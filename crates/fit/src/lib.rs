@@ -6,6 +6,7 @@
 //! - [`auroc`], [`curve`], [`metrics`] and [`guarantee`] measure how well one score tells wrong
 //!   answers from right ones. [`layer_choice`] makes one score from a score for each layer.
 //! - [`detectors`] lists the scores that a result may have, and [`routing`] measures a router.
+//!   [`findings`] holds the outcome of either.
 //! - [`train`] fits probes and combined risks, and [`baselines`] the methods they are compared with.
 //! - [`geometry`] and [`probes`] are the experiments of the two studies.
 //!
@@ -17,6 +18,7 @@ pub mod auroc;
 pub mod baselines;
 pub mod curve;
 pub mod detectors;
+pub mod findings;
 pub mod geometry;
 pub mod guarantee;
 pub mod layer_choice;

@@ -186,7 +186,7 @@ impl Chart {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Line;
+    use crate::chart::Line;
 
     /// Counts the strokes that have the first line's colour.
     fn strokes(ys: &[f64]) -> usize {

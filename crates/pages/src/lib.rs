@@ -1,10 +1,18 @@
-//! The HTML pages and the charts that `gramlens` writes for people.
+//! The HTML pages, charts and tables in which `gramlens` shows its figures.
+//!
+//! [`evaluation`], [`geometry`] and [`probes`] each turn one command's figures into text. They write
+//! no file and print nothing.
 //!
 //! This crate is a part of `gramlens` and has no stable API: any release may change it.
 
 mod chart;
 mod draw;
+pub mod evaluation;
+pub mod geometry;
 mod page;
+mod printable;
+pub mod probes;
+mod table;
 
-pub use chart::{Chart, Line};
-pub use page::{Card, Cell, Page, Piece};
+pub use page::{Card, Piece};
+pub use printable::printable;

@@ -139,7 +139,7 @@ fn render(template: &str, values: impl Serialize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Line;
+    use crate::chart::Line;
 
     #[test]
     fn markup_stays_text_in_every_place() {

@@ -14,7 +14,7 @@ const DARKEST_PROBABILITY: f64 = 1e-3;
 
 type Passage = (String, Vec<Piece>);
 
-/// `index` is its place among the labelled answers, and `line` in the input.
+/// Makes a record's card. `index` is its place among the labelled answers, and `line` in the input.
 pub(super) fn of(index: usize, line: usize, record: &Record, detectors: &[Evaluation]) -> Card {
     // A record needs no text to be evaluated, so one that cannot be read is only not shown.
     let (text, request) = (|key| record.text(key).ok().flatten(), record.exchange().ok());
@@ -62,7 +62,7 @@ struct Token {
     log_prob: Option<f64>,
 }
 
-/// A value of each token, and the values that have no shade and the darkest.
+/// A shading has a value for each token, and the values that have no shade and the darkest.
 struct Shading {
     name: String,
     values: Vec<Option<f64>>,
@@ -70,7 +70,8 @@ struct Shading {
 }
 
 impl Shading {
-    /// At the best layer of the detector of this name, or else at the middle one.
+    /// Shades the tokens by their shares at the best layer of the detector of this name, or else at
+    /// the middle one.
     fn of_shares<'a>(
         name: &str,
         tokens: impl Iterator<Item = &'a Option<Vec<Option<f64>>>> + Clone,
@@ -95,7 +96,7 @@ impl Shading {
     }
 }
 
-/// The response once for each value that `per_token` has.
+/// Shows the response once for each value that `per_token` has.
 fn shaded(record: &Record, detectors: &[Evaluation]) -> Vec<Passage> {
     let Some(json) = record.get("per_token") else { return Vec::new() };
     let Ok(mut tokens) = serde_json::from_str::<Vec<Token>>(json) else {

@@ -1,12 +1,14 @@
-//! The report for programs. A figure that does not exist is null.
+//! The findings as JSON, for programs. A figure that does not exist is null.
 
 use gramlens_fit::auroc::Estimate;
 use gramlens_fit::detectors::Evaluation;
+use gramlens_fit::findings::{Figures, Findings};
 use gramlens_fit::guarantee::{CONFIDENCE, Guarantee};
 use gramlens_fit::metrics::{Accepted, Threshold};
 use serde_json::{Value, json};
 
-use super::{Figures, Report};
+use crate::study::labels::LeftOut;
+use crate::warning::Warning;
 
 /// Adds each figure as a plain number, and its interval under the same key with `_interval`.
 fn with<const N: usize>(mut object: Value, figures: [(&str, Estimate); N]) -> Value {
@@ -17,8 +19,8 @@ fn with<const N: usize>(mut object: Value, figures: [(&str, Estimate); N]) -> Va
     object
 }
 
-pub(super) fn of(report: &Report) -> Value {
-    let Report { records, questions, left_out, warnings, figures } = report;
+pub(super) fn of(findings: &Findings, left_out: &LeftOut, warnings: &[Warning]) -> Value {
+    let Findings { records, questions, figures } = findings;
     let mut object = json!({"records": records, "questions": questions, "left_out": left_out});
     match figures {
         Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee } => {

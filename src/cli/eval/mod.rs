@@ -1,32 +1,19 @@
 //! `gramlens eval`: labelled records in, the merit of each score or of a router out.
 
 mod card;
-mod charts;
 mod json;
-mod page;
-mod read;
-mod spool;
-mod table;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use gramlens_fit::auroc::{Estimate, Questions};
-use gramlens_fit::detectors::{Evaluation, Kind};
-use gramlens_fit::guarantee::Guarantee;
-use gramlens_fit::routing::Routing;
+use anyhow::{Context, Result};
+use gramlens_pages::evaluation as pages;
+use gramlens_records::input::Input;
+use gramlens_records::whole_file::WholeFile;
 
-use self::read::{Labelled, Records};
-use self::spool::Spool;
-use super::input::Input;
-use super::whole_file::WholeFile;
-use super::{SUCCESS, terminal};
-use crate::study::labels::LeftOut;
-use crate::warning::Warning;
-
-/// With fewer answers of one class, resampling understates the uncertainty.
-const FEW: usize = 10;
+use super::SUCCESS;
+use crate::study::evaluation::{self, Spool, Targets};
+use crate::terminal;
 
 /// Measure how well each score tells wrong answers from right ones, or how a router did
 #[derive(clap::Args)]
@@ -70,125 +57,39 @@ fn share(text: &str) -> Result<f64, &'static str> {
     share.ok_or("give a share above 0 and at most 1, such as 0.8 for 80 %")
 }
 
-struct Report {
-    records: usize,
-    questions: usize,
-    left_out: LeftOut,
-    warnings: Vec<Warning>,
-    figures: Figures,
-}
-
-enum Figures {
-    Detectors {
-        accuracy: Estimate,
-        wanted_accuracy: f64,
-        detectors: Vec<Evaluation>,
-        guarantee: Option<Guarantee>,
-    },
-    Routing(Routing),
-}
-
-impl Report {
-    fn new(questions: &Questions, left_out: LeftOut, figures: Figures) -> Self {
-        let (records, questions) = (questions.of.len(), questions.count);
-        Self { records, questions, left_out, warnings: Vec::new(), figures }
-    }
-}
-
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let input = Input::open(arguments.input.as_deref())?;
     let file = arguments.report.as_ref().map(|path| WholeFile::check(path, &input, &[]));
     let file = file.transpose()?;
     let mut spool = file.as_ref().map(Spool::beside).transpose()?;
-    let (records, left_out) = read::all(input, spool.as_mut())?;
+    let (records, left_out) = evaluation::read(input, spool.as_mut())?;
     if left_out.total() > 0 {
         terminal::say(&left_out);
     }
-    let report = match records {
-        Records::Labelled(labelled) => judge_detectors(labelled, left_out, arguments)?,
-        Records::Routed(routed, questions) => {
-            ensure!(
-                arguments.max_error.is_none(),
-                "--max-error cannot use routed records, which lack the model's own answers above \
-                 their threshold: run `gramlens generate --probe` without --max-risk"
-            );
-            Report::new(&questions, left_out, Figures::Routing(Routing::new(&routed, &questions)))
-        }
-    };
-    for warning in &report.warnings {
+    let Arguments { ref coverage, accuracy, max_error, .. } = *arguments;
+    let (findings, warnings) =
+        evaluation::evaluate(records, &Targets { coverage, accuracy, max_error })?;
+    for warning in &warnings {
         terminal::say(format_args!("warning: {}", warning.message()));
     }
-    let text = if arguments.json { format!("{}\n", json::of(&report)) } else { table::of(&report) };
+    let text = match arguments.json {
+        true => format!("{}\n", json::of(&findings, &left_out, &warnings)),
+        false => pages::for_terminal(&findings),
+    };
     // Neither output is lost to the other's failure.
     let printed = io::stdout().write_all(text.as_bytes()).context("cannot write the results");
     if let Some((file, spool)) = file.as_ref().zip(spool) {
         let name = arguments.input.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
-        let html =
-            page::of(&report, name.map(|name| name.to_string_lossy()).as_deref(), spool)?.html();
+        let name = name.map(|name| name.to_string_lossy());
+        let left_out = (left_out.total() > 0).then(|| format!("Records {left_out}."));
+        let warnings = warnings.iter().map(|it| format!("Warning: {}.", it.message()));
+        let remarks = Vec::from_iter(left_out.into_iter().chain(warnings));
+        let cards = spool.pick(&pages::riskiest(&findings), |index, line, record| {
+            card::of(index, line, record, findings.detectors())
+        })?;
+        let html = pages::html(&findings, name.as_deref(), &remarks, cards);
         file.write(|file| file.write_all(html.as_bytes()))?;
     }
     printed?;
     Ok(SUCCESS)
-}
-
-fn judge_detectors(labelled: Labelled, left_out: LeftOut, arguments: &Arguments) -> Result<Report> {
-    let Labelled { answers, columns } = labelled;
-    let (count, wrong) = (answers.wrong.len(), answers.wrong_count());
-    let (rarest, class) = (wrong, "wrong").min((count - wrong, "right"));
-    ensure!(
-        rarest > 0,
-        "there is one class only: of {count} labelled answers none is {class}. A score can only be \
-         judged on both right and wrong answers: add questions"
-    );
-    ensure!(
-        !columns.is_empty(),
-        r#"no labelled record has a score such as "risk": run them through `gramlens score` first"#
-    );
-
-    ensure!(
-        arguments.max_error.is_none()
-            || columns.iter().any(|it| it.detector.kind == Kind::Probability),
-        r#"--max-error finds a threshold on "risk", which no labelled record has: run them through `gramlens score --probe` first"#
-    );
-
-    let (mut detectors, mut warnings) = (Vec::new(), Vec::new());
-    for column in columns {
-        let (name, having) = (column.detector.name, column.count());
-        let Some(it) = column.evaluate(&answers, &arguments.coverage, arguments.accuracy) else {
-            let message = format!(
-                "{name} is not evaluated: of the {having} records that have it, too few questions \
-                 have a right answer or too few a wrong one"
-            );
-            warnings.push(Warning::new("too_few_labels", message));
-            continue;
-        };
-        if it.detector.kind == Kind::Probability && it.calibration.is_none() {
-            let message = format!(
-                "{name} has values outside 0 to 1, so it is no probability: it is judged as a \
-                 ranking, without calibration or a threshold"
-            );
-            warnings.push(Warning::new("not_a_probability", message));
-        }
-        detectors.push(it);
-    }
-    if detectors.is_empty() {
-        bail!("{}: add questions", warnings[0].message());
-    }
-    let guarantee = arguments.max_error.map(|max_error| {
-        // `risk` is the first detector, so the first warning says what is wrong with it.
-        let found = detectors.iter().find_map(|it| it.guarantee(&answers, max_error));
-        found.with_context(|| {
-            format!("--max-error has no risk to work with: {}", warnings[0].message())
-        })
-    });
-    let guarantee = guarantee.transpose()?;
-    if rarest < FEW {
-        let message = format!(
-            "the {class} answers number only {rarest}, so the intervals are too narrow: add questions"
-        );
-        warnings.push(Warning::new("few_answers", message));
-    }
-    let (accuracy, wanted_accuracy) = (answers.accuracy(), arguments.accuracy);
-    let figures = Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee };
-    Ok(Report { warnings, ..Report::new(&answers.questions, left_out, figures) })
 }

@@ -15,11 +15,11 @@ pub(super) use self::complete::complete;
 use self::output::Output;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::perturbing::PerturbArguments;
-use super::states::StatesWriter;
 use super::{FAILURE, SUCCESS};
 use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
 use crate::probe::Probe;
 use crate::spec::Spec;
+use crate::study::states::StatesWriter;
 use crate::tap::{Tap, TapSpan};
 use crate::terminal::{self, Counter};
 

@@ -1,9 +1,7 @@
 //! `gramlens train`: labelled answers in, a probe out.
 
-mod gather;
 mod options;
-mod records;
-mod report;
+mod summary;
 
 use std::cell::Cell;
 use std::fmt;
@@ -13,22 +11,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use gramlens_fit::train::{self, Examples, LEAST_QUESTIONS};
+use gramlens_fit::train::{self, LEAST_QUESTIONS};
+use gramlens_records::Usage;
+use gramlens_records::input::Input;
+use gramlens_records::whole_file::WholeFile;
 use serde_json::json;
 
 use self::options::ProbeArguments;
-use self::records::{Needs, Records};
-use self::report::Report;
+use self::summary::TrainingSummary;
+use super::SUCCESS;
 use super::arguments::ModelArguments;
-use super::input::Input;
 use super::perturbing::PerturbArguments;
-use super::states::StatesFile;
-use super::whole_file::WholeFile;
-use super::{SUCCESS, Usage, terminal};
-use crate::probe::{Combination, Probe, Score, Settings, Site, Term};
-use crate::request::Request;
+use crate::probe::{Score, Term};
+use crate::study::states::StatesFile;
+use crate::study::training::{self, Needs, Records};
+use crate::terminal::{self, Counter};
 
-/// Between two lines of progress.
+/// A line of progress is printed at most this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Train a probe that tells from a model's states how likely its answer is wrong
@@ -77,8 +76,8 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, probe: options, folds, seed, .. } = arguments;
-    let network = options.network()?;
-    let (variants, is_combined) = (&arguments.variants, !options.scores().is_empty());
+    let recipe = options.recipe()?;
+    let (variants, is_combined) = (&arguments.variants, recipe.is_combined());
     ensure!(
         !is_combined || arguments.states.is_none(),
         Usage("log_prob and geometry come from the model's pass: leave out --states".into())
@@ -92,69 +91,45 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let read = [model.files(), Vec::from_iter(arguments.states.clone())].concat();
     let output = WholeFile::check(&arguments.output, &input, &read)?;
     let file = arguments.states.as_deref().map(StatesFile::open).transpose()?;
-    let needs = match (&file, options.reach()) {
+    let needs = match (&file, recipe.reach) {
         (Some(_), _) => Needs::Nothing,
         _ if is_combined => Needs::Answer,
         (None, None) => Needs::Question,
         (None, Some(_)) => Needs::Response,
     };
-    let mut records = Records::read(input, needs)?;
+    let mut records = Records::read(input, needs, terminal::say)?;
 
-    let (mut table, mut combination) = (None, None);
     // The model is freed before the training starts.
-    let (identity, template, opening, states) = if let Some(file) = file {
-        gather::check_file(&file, &records, &network)?;
+    let gathered = if let Some(file) = file {
+        training::check_file(&file, &records, &recipe.network)?;
         let engine = model.model.as_ref().map(|_| model.load()).transpose()?;
-        let identity = gather::model_of(&file, &network, engine.as_ref())?;
-        let states = gather::from_file(&file, &mut records, options, &network)?;
-        (identity, file.origin.map(|origin| origin.template), records.opening(None), states)
+        training::from_file(&file, &mut records, &recipe, engine.as_ref())?
     } else {
         let locator = if is_combined { variants.locator(model)? } else { None };
-        let (engine, perturb) = (model.load()?, variants.perturb);
-        let making = (perturb, locator.as_ref());
-        let (states, rows) = gather::from_model(&engine, &mut records, options, &network, making)?;
-        if is_combined {
-            let located = locator.is_some();
-            (table, combination) =
-                (Some(rows), Some(Combination { perturb, located, terms: vec![] }));
-        }
-        let opening = records.opening(Some(engine.encoder.short_opening()));
-        (engine.identity(), Some(engine.encoder.fingerprint().into()), opening, states)
+        let (engine, making) = (model.load()?, (variants.perturb, locator.as_ref()));
+        let mut counter = Counter::new(true);
+        training::from_model(&engine, &mut records, &recipe, making, &mut |done| counter.add(done))?
     };
 
-    let examples = Examples::new(&states, records.wrong(), records.questions());
-    let examples = Examples { table: table.as_ref(), ..examples };
-    let reading = Some(&network).filter(|_| options.reads_states());
-    let trained = train::train(&examples, reading, *folds, *seed, &progress())?;
-    let seen = trained.seen.iter().filter_map(|&record| records.labelled[record].request.as_ref());
-    let settings = Settings {
-        model: identity,
-        template,
-        opening,
-        site: Site(states.blocks[trained.fitted.layer]),
-        span: options.span,
-        answer_fraction: options.reach().unwrap_or(1.0),
-        network,
-        calibration: trained.fitted.calibration,
-        combination: combination
-            .map(|it| Combination { terms: trained.fitted.terms.clone(), ..it }),
-        questions: seen.map(Request::question_hash).collect(),
-    };
-    let probe = Probe::new(settings, trained.fitted.tensors.clone())?;
+    let examples = gathered.examples(&records);
+    let network = Some(&recipe.network).filter(|_| recipe.reads_states);
+    let trained = train::train(&examples, network, *folds, *seed, &progress())?;
+    let probe = gathered.probe(&records, &recipe, &trained)?;
     output.write(|file| file.write_all(&probe.to_bytes()))?;
 
-    let report = Report::new(&examples, &trained, probe.settings(), *folds, &records.left_out);
-    let text = if arguments.json { json!(report).to_string() } else { report.to_string() };
+    let summary =
+        TrainingSummary::new(&examples, &trained, probe.settings(), *folds, &records.left_out);
+    let text = if arguments.json { json!(summary).to_string() } else { summary.to_string() };
     writeln!(io::stdout(), "{text}")?;
     let is_normalized = |term: &Term| matches!(term.score, Score::Normalized(_));
     if is_combined && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
         terminal::say("too few records had an answer with variants, so the risk uses no variants");
     }
-    report.caveat().into_iter().for_each(terminal::say);
+    summary.caveat().into_iter().for_each(terminal::say);
     Ok(SUCCESS)
 }
 
-/// Tells a step now and then, and so nothing of a quick training.
+/// Makes a function that prints a step now and then, so that a quick training prints none.
 fn progress() -> impl Fn(fmt::Arguments) {
     let told = Cell::new(Instant::now());
     move |step| {

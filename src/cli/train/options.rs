@@ -10,6 +10,7 @@ use crate::probe::{
     DEFAULT_BLOCKS, DEFAULT_HIDDEN_LAYERS, DEFAULT_POOLING, DEFAULT_WIDTH, Network, Pooling,
     ProbeSpan, Score,
 };
+use crate::study::training::{Layer, Recipe};
 
 const POOLINGS: [(&str, Pooling); 4] = [
     ("last", Pooling::Last),
@@ -19,9 +20,6 @@ const POOLINGS: [(&str, Pooling); 4] = [
 ];
 const SPANS: [(&str, ProbeSpan); 2] =
     [("question", ProbeSpan::Question), ("answer", ProbeSpan::Answer)];
-
-/// Each token's states are kept for so many layers at most: those at these tenths of the depth.
-const TOKEN_LAYERS: [usize; 4] = [5, 6, 7, 8];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Architecture {
@@ -36,12 +34,6 @@ enum Feature {
     States,
     LogProb,
     Geometry,
-}
-
-#[derive(Clone, Copy)]
-enum Layer {
-    Auto,
-    Block(usize),
 }
 
 #[derive(Args)]
@@ -60,7 +52,7 @@ pub(super) struct ProbeArguments {
 
     /// What the probe reads: the question, or the question and its answer
     #[arg(long, default_value = "answer", ignore_case = true, value_parser = one_of(SPANS))]
-    pub span: ProbeSpan,
+    span: ProbeSpan,
 
     /// The share of the answer's tokens that it reads, from the start [default: 1]
     #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = fraction)]
@@ -81,19 +73,29 @@ pub(super) struct ProbeArguments {
 }
 
 impl ProbeArguments {
-    pub fn reads_states(&self) -> bool {
+    /// Checks the options, and tells the user of those that have no effect.
+    pub fn recipe(&self) -> Result<Recipe> {
+        Ok(Recipe {
+            network: self.network()?,
+            reads_states: self.reads_states(),
+            scores: self.scores(),
+            reach: self.reach(),
+            layer: self.layer,
+        })
+    }
+
+    fn reads_states(&self) -> bool {
         self.features.contains(&Feature::States)
     }
 
-    /// The statistics that join the probe's logit.
-    pub fn scores(&self) -> Vec<Score> {
+    /// Returns the statistics that join the probe's logit.
+    fn scores(&self) -> Vec<Score> {
         let feature =
             |score: &Score| if score.has_layers() { Feature::Geometry } else { Feature::LogProb };
         Score::all().filter(|score| self.features.contains(&feature(score))).collect()
     }
 
-    /// Tells of options that have no effect.
-    pub fn network(&self) -> Result<Network> {
+    fn network(&self) -> Result<Network> {
         use Architecture::{Linear, Mlp, Transformer};
         let is_question = self.span == ProbeSpan::Question;
         ensure!(
@@ -125,33 +127,9 @@ impl ProbeArguments {
         Ok(network)
     }
 
-    /// As [`Settings::reach`](crate::probe::Settings::reach).
-    pub fn reach(&self) -> Option<f64> {
+    /// Returns the same share as [`Settings::reach`](crate::probe::Settings::reach).
+    fn reach(&self) -> Option<f64> {
         (self.span == ProbeSpan::Answer).then_some(self.answer_fraction.unwrap_or(1.0))
-    }
-
-    /// Those of the blocks that there are, ascending, whose states are needed.
-    pub fn blocks(&self, all: Vec<usize>) -> Result<Vec<usize>> {
-        match self.layer {
-            Layer::Block(block) => {
-                let is_unbroken = all[all.len() - 1] - all[0] == all.len() - 1;
-                let listed = match &all[..] {
-                    [first, .., last] if is_unbroken => format!("{first} to {last}"),
-                    _ => format!("{all:?}").replace(['[', ']'], ""),
-                };
-                let complaint = format!("there is no layer {block}: the layers are {listed}");
-                ensure!(all.contains(&block), Usage(complaint));
-                Ok(vec![block])
-            }
-            _ if self.arch != Architecture::Transformer || all.len() <= TOKEN_LAYERS.len() => {
-                Ok(all)
-            }
-            _ => {
-                let mut blocks = TOKEN_LAYERS.map(|tenths| all[all.len() * tenths / 10]).to_vec();
-                blocks.dedup();
-                Ok(blocks)
-            }
-        }
     }
 }
 

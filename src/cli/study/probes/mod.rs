@@ -1,18 +1,11 @@
 //! `gramlens study probes`: answers the sets, reads the answers once, and fits to what it has read.
 
-mod estimate;
-mod extract;
-mod fallback;
-mod kept;
 mod options;
-mod page;
-mod sampling;
-mod sets;
-mod tables;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use gramlens_fit::probes::Study;
@@ -21,18 +14,23 @@ use gramlens_fit::probes::comparison::{Methods, Sampled};
 use gramlens_fit::probes::data::{Data, Gatherer};
 use gramlens_fit::probes::figures::{Figures, Place};
 use gramlens_judge::Judge;
+use gramlens_pages::probes as pages;
+use indicatif::{DecimalBytes, HumanDuration};
 
-use self::kept::Kept;
 pub(super) use self::options::Arguments;
-use self::sampling::SAMPLES;
-use self::sets::{Set, Written};
 use super::write;
 use crate::cli::generate::Answering;
 use crate::cli::whole_file::WholeFile;
 use crate::cli::{FAILURE, SUCCESS, terminal};
 use crate::engine::{Engine, EngineBuilder};
 use crate::pipeline::responder::Responder;
-use crate::study::inputs::{model_size, pool};
+use crate::study::inputs::{NO_ROOM, model_size, pool};
+use crate::study::probes::estimate::{Needed, estimate};
+use crate::study::probes::kept::Kept;
+use crate::study::probes::sampling::{self, SAMPLES};
+use crate::study::probes::sets::{Set, Written};
+use crate::study::probes::{Subject, extract, fallback};
+use crate::terminal::Counter;
 
 const OUTPUTS: [&str; 2] = ["results.csv", "report.html"];
 
@@ -42,11 +40,11 @@ struct Run<'a> {
     kept: &'a Kept,
     judge: Arc<Judge>,
     outputs: [WholeFile; 2],
-    /// A sentence on the settings.
+    /// The page names the settings in this sentence.
     settings: String,
     figures: Figures,
     status: u8,
-    /// The fingerprint of a local fallback, once it has answered.
+    /// This is the fingerprint of a local fallback, once it has answered.
     fallback: Option<String>,
 }
 
@@ -72,7 +70,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     if let Some(refusal) = engine.encoder.text_refusal() {
         bail!("{refusal}");
     }
-    terminal::say(estimate::sentence(&engine, sets, fallback.as_ref(), &others)?);
+    announce(&estimate(&engine, sets, fallback.as_ref(), &others)?);
     let labels = match &*judge {
         Judge::Match => "An answer is right if it has the words of a reference".into(),
         Judge::Model(judge) => format!("The answers are model-labelled, by {}", judge.name()),
@@ -82,6 +80,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let (figures, status) = (Figures::default(), SUCCESS);
     Run { arguments, sets, kept, judge, outputs, settings, figures, status, fallback: None }
         .all(engine)
+}
+
+fn announce(needed: &Needed) {
+    let time = |seconds| HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    terminal::say(format_args!(
+        "a whole run takes roughly {} of the models' time, without a judge's or a URL's, then {} \
+         of fitting on the CPU, and {} of disk. Finished work is not done again",
+        time(needed.model_seconds),
+        time(needed.fitting_seconds),
+        DecimalBytes(needed.disk_bytes)
+    ));
+}
+
+fn subject(Answering { engine, judge, precision }: &Answering) -> Subject<'_> {
+    Subject { engine, judge, precision: *precision }
 }
 
 impl Run<'_> {
@@ -118,7 +131,7 @@ impl Run<'_> {
         self.write(true)?;
         self.figures.notes.iter().for_each(terminal::say);
         terminal::say(format_args!("the report is {}", self.report()));
-        io::stdout().write_all(tables::for_terminal(&self.figures).as_bytes())?;
+        io::stdout().write_all(pages::for_terminal(&self.figures).as_bytes())?;
         Ok(self.status)
     }
 
@@ -126,11 +139,11 @@ impl Run<'_> {
         self.arguments.output.join(OUTPUTS[1]).display().to_string()
     }
 
-    /// The figures so far.
+    /// Writes the figures that there are so far.
     fn write(&self, is_finished: bool) -> Result<()> {
         let Self { arguments, settings, figures, outputs: [results, report], .. } = self;
-        write(results, tables::csv(figures)?)?;
-        write(report, page::html(arguments, settings, figures, is_finished))
+        write(results, pages::csv(figures)?)?;
+        write(report, pages::html(&arguments.models.0[0], settings, figures, is_finished))
     }
 
     fn answering(&self, engine: Engine) -> Answering {
@@ -138,7 +151,8 @@ impl Run<'_> {
         Answering { engine: engine.into(), judge, precision }
     }
 
-    /// Greedy answers to a set's first `count` questions, from the file of this kind.
+    /// Answers a set's first `count` questions greedily, and reads the answers back from the file
+    /// of this kind.
     fn answer(
         &mut self,
         model: &Answering,
@@ -177,7 +191,9 @@ impl Run<'_> {
     ) -> Result<()> {
         let name = &self.sets[at].name;
         terminal::say(format_args!("{name}: reading the answers' states and statistics"));
-        let failures = extract::extract(model, (at, written), self.kept, into)?;
+        let mut counter = Counter::up_to(written.iter().filter(|it| it.wrong.is_some()).count());
+        let progress = &mut |done| counter.add(done);
+        let failures = extract::extract(subject(model), (at, written), self.kept, into, progress)?;
         if let Some(first) = failures.first() {
             let count = failures.len();
             self.figures
@@ -188,7 +204,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// All that needs this model, which is then freed.
+    /// Does all that needs this model, which is then freed.
     fn read_first_model(&mut self, engine: Engine) -> Result<(Data, Vec<Vec<Sampled>>)> {
         let (mut gatherer, model) =
             (Gatherer::new(model_size(&engine.description), pool), self.answering(engine));
@@ -203,7 +219,7 @@ impl Run<'_> {
             }
             self.extract(&model, at, &written, &mut gatherer)?;
         }
-        let data = gatherer.finish().context(extract::NO_ROOM)?;
+        let data = gatherer.finish().context(NO_ROOM)?;
         ensure!(
             !data.answers.is_empty(),
             "no answer has a label and states, so there is nothing to study. {}",
@@ -219,7 +235,10 @@ impl Run<'_> {
             terminal::say(format_args!("{name}: {SAMPLES} samples each of {count} questions"));
             self.status |=
                 model.by_sampling(&file, set.input(count)?, SAMPLES as u64, self.arguments.seed)?;
-            sampled.push(sampling::baselines(&model, &Written::read_all(&file)?, self.kept)?);
+            let written = Written::read_all(&file)?;
+            let mut counter = Counter::up_to(written.len());
+            let progress = &mut |done| counter.add(done);
+            sampled.push(sampling::baselines(subject(&model), &written, self.kept, progress)?);
         }
         Ok((data, sampled))
     }
@@ -253,7 +272,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Each model's probes learn from its own answers to the first set's held-out questions.
+    /// Compares the models. Each one's probes learn from its own answers to the first set's
+    /// held-out questions.
     fn compare_models(&mut self, first: Study) -> Result<()> {
         let (Arguments { models, model, .. }, set) = (self.arguments, &self.sets[0]);
         for (at, name) in models.0.iter().enumerate() {
@@ -267,7 +287,7 @@ impl Run<'_> {
                 let written = self.answer(&model, set, &kind, set.held_out)?;
                 let mut gatherer = Gatherer::new(model_size(&model.engine.description), pool);
                 self.extract(&model, 0, &written, &mut gatherer)?;
-                &gatherer.finish().context(extract::NO_ROOM)?
+                &gatherer.finish().context(NO_ROOM)?
             };
             match Ablations::new(Study { data, ..first }, &set.name, set.held_out) {
                 Ok(ablations) => ablations.model(name, &mut self.figures)?,

@@ -66,7 +66,7 @@ pub(in crate::cli::study) struct Arguments {
 const MODEL_HELP: &str = "A Hugging Face id or a directory. Each further one is compared with the \
                           first, on the first set's held-out questions";
 
-/// Every value of `--model`, of which [`ModelArguments`] has the first.
+/// This has every value of `--model`, of which [`ModelArguments`] has the first.
 pub(super) struct Models(pub Vec<String>);
 
 impl clap::FromArgMatches for Models {
@@ -99,8 +99,8 @@ impl Arguments {
         FALLBACK.open(name, self.fallback_model.as_deref(), self.judge.timeout, device, precision)
     }
 
-    /// The shapes of a local fallback and of the further models. They are loaded late, one at a
-    /// time, so this is where a wrong name is found.
+    /// Returns the sizes of a local fallback and of the further models. They are loaded late, one
+    /// at a time, so this is where a wrong name is found.
     pub(super) fn later_models(&self) -> Result<(Option<ModelSize>, Vec<ModelSize>)> {
         let fallback = match &self.fallback {
             Some(name) if Role::is_url(name) || self.fallback_model.is_some() => {

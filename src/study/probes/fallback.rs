@@ -1,0 +1,70 @@
+//! The larger model's answers to the held-out questions.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Error, Result, anyhow, bail};
+use gramlens_fit::probes::comparison::Second;
+use gramlens_fit::probes::cost::Tokens;
+use gramlens_judge::{Against, Case, ChatModel, Judge, Label};
+
+use super::kept::Kept;
+use super::sampling::on_threads;
+use super::sets::Written;
+use crate::engine::Engine;
+use crate::pipeline::responder::Responder;
+use crate::request::RequestRecord;
+use crate::study::inputs::model_size;
+
+/// These are the fallback's labelled answers, by the number of their question.
+pub(crate) type Seconds = BTreeMap<usize, Second>;
+
+/// Reads the answers from the records that a local model has written.
+pub(crate) fn local(engine: &Engine, written: &[Written]) -> Result<Seconds> {
+    let mut seconds = Seconds::new();
+    for (number, it) in written.iter().enumerate() {
+        let Some(wrong) = it.wrong else { continue };
+        let flops = engine.encoder.whole(&it.record.exchange()?).map(|whole| {
+            Tokens::new(&whole.marks, whole.tokens.len())
+                .generation(&model_size(&engine.description))
+        });
+        seconds.extend(flops.ok().map(|flops| (number, Second { wrong, flops })));
+    }
+    Ok(seconds)
+}
+
+/// Puts the first model's conversations to a model behind a URL, as `generate --fallback` does.
+pub(crate) fn remote(
+    fallback: &Responder,
+    judge: &Judge,
+    written: &[Written],
+    kept: &Kept,
+) -> Result<Seconds> {
+    let is_wrong = |Written { record, digest, .. }: &Written| {
+        let mut request = record.exchange()?;
+        request.drop_response();
+        let key = (fallback.fingerprint(), digest);
+        let response = kept.plain("reply", &key, || {
+            let reply = fallback.reply(&[&request], None).remove(0);
+            reply.map_err(|cause| anyhow!("the fallback failed: {cause}"))
+        })?;
+        kept.plain("label", (&key, judge.fingerprint()), || {
+            let (question, options) =
+                (record.bare_question(&request), record.options().map_err(Error::msg)?);
+            let (against, evidence) =
+                (Against::References, Against::References.read(record, true).map_err(Error::msg)?);
+            match judge.label(&[Case { question, options, response, against, evidence }]).remove(0)
+            {
+                Label::Correct(correct) => Ok(Some(!correct)),
+                Label::Undecided(_) => Ok(None),
+                Label::Failed(cause) => bail!("the judge failed: {cause}"),
+            }
+        })
+    };
+    let labelled: Vec<_> = written.iter().enumerate().filter(|it| it.1.wrong.is_some()).collect();
+    let labels = on_threads(fallback.threads(), &labelled, |it| is_wrong(it.1));
+    let mut seconds = Seconds::new();
+    for ((number, _), wrong) in labelled.into_iter().zip(labels) {
+        seconds.extend(wrong?.map(|wrong| (number, Second { wrong, flops: f64::NAN })));
+    }
+    Ok(seconds)
+}

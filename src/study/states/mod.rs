@@ -1,0 +1,34 @@
+//! States as safetensors: what `score --save-states` writes and `train --states` reads.
+//! docs/probe-file.md defines the format.
+
+mod read;
+mod write;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub(crate) use self::read::StatesFile;
+pub(crate) use self::write::StatesWriter;
+use crate::probe::Identity;
+use crate::request::Request;
+
+/// This is the only key of the metadata.
+const KEY: &str = "gramlens_states";
+/// Raise the version when an older reader would misread a file, and go on reading the old ones.
+const VERSION: u64 = 1;
+
+/// The origin says where a file's states come from.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Origin {
+    version: u64,
+    pub model: Identity,
+    pub template: String,
+}
+
+/// Hashes a record's question and its response, to tell whether it is the one that was saved. 0
+/// stands for one that it lacks.
+fn hashes(request: Option<&Request>) -> [i64; 2] {
+    let hash = |text: String| bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8]);
+    [request.map(Request::question_hash), request.and_then(Request::response_text)]
+        .map(|text| text.map_or(0, hash))
+}

@@ -1,0 +1,55 @@
+//! Which probe to train, and on which states.
+
+use anyhow::{Result, ensure};
+use gramlens_records::Usage;
+
+use crate::probe::{Network, Score};
+
+/// Each token's states are kept for so many layers at most: those at these tenths of the depth.
+const TOKEN_LAYERS: [usize; 4] = [5, 6, 7, 8];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Layer {
+    /// Cross-validation chooses the block.
+    Auto,
+    Block(usize),
+}
+
+pub(crate) struct Recipe {
+    pub network: Network,
+    /// This is false for a risk that is made of statistics alone.
+    pub reads_states: bool,
+    /// These statistics join the probe's logit.
+    pub scores: Vec<Score>,
+    /// The probe reads this share of the response. A question probe has `None`.
+    pub reach: Option<f64>,
+    pub layer: Layer,
+}
+
+impl Recipe {
+    pub fn is_combined(&self) -> bool {
+        !self.scores.is_empty()
+    }
+
+    /// Picks the blocks whose states are needed from `all`, which are in ascending order.
+    pub(super) fn blocks(&self, all: Vec<usize>) -> Result<Vec<usize>> {
+        match self.layer {
+            Layer::Block(block) => {
+                let is_unbroken = all[all.len() - 1] - all[0] == all.len() - 1;
+                let listed = match &all[..] {
+                    [first, .., last] if is_unbroken => format!("{first} to {last}"),
+                    _ => format!("{all:?}").replace(['[', ']'], ""),
+                };
+                let complaint = format!("there is no layer {block}: the layers are {listed}");
+                ensure!(all.contains(&block), Usage(complaint));
+                Ok(vec![block])
+            }
+            _ if self.network.pooling().is_some() || all.len() <= TOKEN_LAYERS.len() => Ok(all),
+            _ => {
+                let mut blocks = TOKEN_LAYERS.map(|tenths| all[all.len() * tenths / 10]).to_vec();
+                blocks.dedup();
+                Ok(blocks)
+            }
+        }
+    }
+}
