@@ -46,7 +46,7 @@ pub(crate) fn download_progress() -> impl Fn(&str, u64, u64) + Send + Sync + 'st
     }
 }
 
-/// A running count of requests: live on a terminal, and an occasional line elsewhere.
+/// A counter shows the requests done so far: live on a terminal, and an occasional line elsewhere.
 pub(crate) struct Counter {
     live: ProgressBar,
     logged: Instant,

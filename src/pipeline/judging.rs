@@ -9,7 +9,7 @@ use gramlens_records::ordered::Place;
 
 use crate::engine::Pace;
 
-/// A record that lacks only its label.
+/// This record lacks only its label.
 pub(super) struct Unjudged {
     pub case: Case,
     pub line: Line,

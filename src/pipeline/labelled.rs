@@ -45,7 +45,7 @@ impl LabelCounts {
     }
 }
 
-/// A job that writes labelled records, the same number for each entry of its input.
+/// Such a job writes labelled records, the same number for each entry of its input.
 pub(crate) trait LabelJob {
     fn records_per_entry(&self) -> u64;
 

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::observer::{View, row_major};
 use crate::spec::Device;
 
-/// `DLTensor` in dlpack.h, with which a capsule's `DLManagedTensor` begins.
+/// This mirrors `DLTensor` in dlpack.h, with which a capsule's `DLManagedTensor` begins.
 #[repr(C)]
 struct Header {
     data: *const c_void,
@@ -22,7 +22,7 @@ struct Header {
     bits: u8,
     lanes: u16,
     shape: *const i64,
-    /// Null for row-major order.
+    /// The strides are null for row-major order.
     strides: *const i64,
     byte_offset: u64,
 }

@@ -16,7 +16,7 @@ use crate::observer::{Attention, Observed, Observer, Segment};
 #[pyclass(name = "Observer", module = "gramlens._native", frozen)]
 pub(super) struct PyObserver(Mutex<Observer>);
 
-/// `Marks` in `_sequences.py`.
+/// This mirrors `Marks` in `_sequences.py`.
 #[derive(FromPyObject)]
 struct Marks {
     id: u64,
@@ -37,7 +37,7 @@ impl From<Marks> for Observed {
 }
 
 impl PyObserver {
-    /// Without the GIL.
+    /// Runs `work` on the observer, with the GIL released.
     fn with<T: Send>(
         &self,
         py: Python<'_>,
@@ -73,7 +73,7 @@ impl PyObserver {
         Ok(Self(Mutex::new(builder.build()?)))
     }
 
-    /// Whether it reads this block's states, and its attention.
+    /// Says whether it reads this block's states, and its attention.
     fn reads(&self, py: Python<'_>, layer: usize) -> PyResult<(bool, bool)> {
         self.with(py, |it| Ok((it.reads_states(layer), it.reads_attention(layer))))
     }
@@ -127,7 +127,7 @@ impl PyObserver {
         self.with(py, Observer::end)
     }
 
-    /// Each is a position, its log-probability and its entropy.
+    /// Each of `all` is a position, its log-probability and its entropy.
     fn log_probs(&self, py: Python<'_>, id: u64, all: Vec<(usize, f32, f32)>) -> PyResult<()> {
         self.with(py, |it| {
             let give =
@@ -136,7 +136,7 @@ impl PyObserver {
         })
     }
 
-    /// Unless it is no longer than that.
+    /// Cuts a sequence to `len` positions, unless it is no longer than that.
     fn truncate(&self, py: Python<'_>, id: u64, len: usize) -> PyResult<()> {
         self.with(py, |it| if it.positions(id) > Some(len) { it.truncate(id, len) } else { Ok(()) })
     }

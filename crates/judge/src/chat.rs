@@ -3,7 +3,7 @@
 use gramlens_records::Message;
 use serde_json::Value;
 
-/// A language model that replies to conversations, here or behind a URL.
+/// A chat model replies to conversations, here or behind a URL.
 pub trait ChatModel: Send + Sync {
     /// Names the model for people and for records.
     fn name(&self) -> String;

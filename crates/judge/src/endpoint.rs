@@ -28,7 +28,8 @@ const REST: Duration = Duration::from_secs(30);
 
 const SHARED_KEY: &str = "OPENAI_API_KEY";
 
-/// A model behind a URL. It retries faults that may pass, and stops asking a server that is down.
+/// An endpoint is a model behind a URL. It retries faults that may pass, and stops asking a server
+/// that is down.
 pub struct Endpoint {
     agent: Agent,
     address: Address,

@@ -52,7 +52,7 @@ impl Against {
     }
 }
 
-/// A response to judge.
+/// A case is a response to judge, with all that the judge sees.
 pub struct Case {
     pub question: String,
     /// Only a multiple choice has options.

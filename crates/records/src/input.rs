@@ -21,7 +21,7 @@ pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// One record of the input.
+/// An entry is one record of the input, with its place there.
 pub struct Entry {
     /// The records are numbered from 1.
     pub number: usize,
@@ -63,7 +63,7 @@ impl Entry {
     }
 }
 
-/// A file or a pipe of records, as JSON Lines or as one JSON array.
+/// An input is a file or a pipe of records, as JSON Lines or as one JSON array.
 pub struct Input {
     name: String,
     /// Only a regular file has an identity.

@@ -30,7 +30,7 @@ pub use line::Line;
 pub use message::{Message, message, text_of};
 pub use record::{BROKEN_JSON, Record};
 
-/// A mistake in the command line that its parser cannot see.
+/// This error is a mistake in the command line that its parser cannot see.
 #[cfg(feature = "files")]
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

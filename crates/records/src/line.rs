@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-/// A JSON object on one line, to which keys can still be added.
+/// A line is a JSON object without line breaks, to which keys can still be added.
 #[derive(Clone, Default, PartialEq)]
 pub struct Line(String);
 

@@ -28,7 +28,8 @@ pub struct Queues {
     pub places: usize,
 }
 
-/// The queue from the reading thread. An empty read means that the input has ended.
+/// Reads come through this queue from the reading thread.
+/// An empty read means that the input has ended.
 pub struct Reads<T>(Receiver<Result<Vec<T>>>);
 
 impl<T> Reads<T> {
@@ -43,7 +44,7 @@ impl<T> Reads<T> {
     }
 }
 
-/// A result's place in the output. If it is dropped unfilled, the output ends before it.
+/// A place reserves a result's turn in the output. If it is dropped unfilled, the output ends there.
 pub struct Place<T = String>(SyncSender<T>);
 
 impl<T> Place<T> {

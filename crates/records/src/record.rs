@@ -14,8 +14,8 @@ const EXAMPLE: &str = r#"{"prompt": "...", "response": "..."}"#;
 /// Every complaint about the syntax of an object begins with these words.
 pub const BROKEN_JSON: &str = "broken JSON";
 
-/// A record's keys in their order. The values stay JSON text, so that `2.50` keeps its zero and a
-/// 20-digit id its digits.
+/// A record holds an object's keys in their order. The values stay JSON text, so that `2.50` keeps
+/// its zero and a 20-digit id its digits.
 #[derive(Clone, Debug, Default)]
 pub struct Record(IndexMap<String, Box<RawValue>>);
 

@@ -43,7 +43,7 @@ pub fn check(output: Option<&Path>, resume: bool, input: &Input, read: &[PathBuf
     Ok(())
 }
 
-/// The output of a run.
+/// A run writes its results to one of these.
 pub enum Results {
     Stdout,
     File(ResultsFile),
@@ -83,7 +83,7 @@ impl Results {
     }
 }
 
-/// A results file, locked against other runs.
+/// A results file stays locked against other runs while it is open.
 pub struct ResultsFile {
     pub(crate) path: PathBuf,
     pub(crate) file: File,

@@ -13,7 +13,7 @@ use crate::input::{Entry, Input};
 use crate::results::{Results, ResultsFile};
 use crate::settings::settings_path;
 
-/// A line that an earlier run wrote. It is whole, and valid JSON.
+/// An earlier run wrote this line. It is whole, and valid JSON.
 pub struct EarlierLine<'a> {
     pub text: &'a str,
     /// This is its `error`, if it has one that is a string.
@@ -34,7 +34,7 @@ impl<'a> EarlierLine<'a> {
     }
 }
 
-/// An entry of which the file has only the first lines.
+/// The file has only the first lines of this entry.
 pub struct Begun {
     pub entry: Entry,
     /// The file has this many of its lines.

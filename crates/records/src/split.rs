@@ -7,7 +7,7 @@
 /// One record of an input has at most this many bytes.
 pub(crate) const RECORD_BYTES: usize = 16 << 20;
 
-/// A record's bytes, cut off one past the limit of its size.
+/// A piece is a record's bytes, cut off one past the limit of its size.
 #[derive(Debug, Default)]
 pub(crate) struct Piece {
     /// The record starts on this line, counted from 1.
@@ -26,7 +26,7 @@ enum Layout {
     Lines,
 }
 
-/// A record that has begun.
+/// This is the state of a record that has begun and not yet ended.
 #[derive(Default)]
 struct Open {
     piece: Piece,
@@ -183,7 +183,7 @@ impl Splitter {
 mod tests {
     use super::*;
 
-    /// Each piece as `line:text`, the same whether the input arrives at once or byte by byte.
+    /// Gives each piece as `line:text`, and checks that feeding byte by byte gives the same.
     fn split(input: &str) -> Vec<String> {
         let [whole, bytewise] = [input.len().max(1), 1].map(|size| {
             let mut splitter = Splitter::default();

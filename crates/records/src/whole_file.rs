@@ -10,7 +10,7 @@ use same_file::Handle;
 use crate::input::Input;
 use crate::{Usage, results};
 
-/// A file that is written under a temporary name and then renamed.
+/// The file is written under a temporary name and then renamed.
 pub struct WholeFile {
     /// Its links are followed, so that a link is written through and not replaced.
     path: PathBuf,

@@ -13,7 +13,7 @@ use crate::cli::{FAILURE, SUCCESS, open_results};
 use crate::pipeline::labelled::{LabelCounts, LabelJob, TROUBLES};
 use crate::terminal::{self, Counter};
 
-/// The output of `generate` or `label`.
+/// `generate` and `label` write their records here.
 pub(in crate::cli) struct LabelledOutput {
     results: Results,
     counts: LabelCounts,

@@ -28,7 +28,7 @@ const OWN_KEYS: [&str; 13] = [
     "fallback_error",
 ];
 
-/// An entry that is read as a question.
+/// A question holds what an entry asks, and the keys that its records repeat.
 pub(crate) struct Question {
     line: usize,
     /// Each of its records begins with this `id` and `question_id`.

@@ -14,7 +14,7 @@ pub(crate) fn default_temperature(samples: u64) -> f32 {
     if samples > 1 { 1.0 } else { 0.0 }
 }
 
-/// One of the answers to a question. Each gets a record of its own.
+/// A sample is one of the answers to a question. Each gets a record of its own.
 #[derive(Clone)]
 pub(crate) struct Sample {
     pub question: Arc<Question>,
@@ -22,7 +22,7 @@ pub(crate) struct Sample {
     pub number: u64,
 }
 
-/// A model, and how it is to answer.
+/// A sampler holds a model and the options by which it answers.
 #[derive(Clone)]
 pub(crate) struct Sampler {
     pub engine: Arc<Engine>,

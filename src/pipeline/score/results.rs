@@ -16,7 +16,7 @@ use crate::request::RequestRecord;
 use crate::scores::Scores;
 use crate::spec::{Precision, Span};
 
-/// An entry with its scores, or with the reason that it has none.
+/// An outcome is an entry with its scores, or with the reason that it has none.
 pub(crate) struct Outcome {
     pub entry: Entry,
     pub scores: Result<Scores, Error>,
