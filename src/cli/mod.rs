@@ -18,8 +18,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::{Parser, Subcommand};
+use gramlens_records::Usage;
 use gramlens_records::results::{Results, Settings};
-use gramlens_records::{Usage, input, whole_file};
 
 use crate::backend::cuda::ARCHITECTURES;
 use crate::error::Error;

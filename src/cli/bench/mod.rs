@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use gramlens_records::input::Input;
 use serde::Serialize;
 use serde_json::json;
 
 use self::summary::{Scoring, Summary};
 use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
-use super::input::Input;
 use crate::backend::cpu::Cpu;
 use crate::checkpoint::Description;
 use crate::engine::{Engine, EngineBuilder};

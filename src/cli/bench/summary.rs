@@ -6,7 +6,7 @@ use indicatif::BinaryBytes;
 use serde::Serialize;
 
 use super::measure::Figures;
-use crate::cli::terminal::printable;
+use crate::terminal::printable;
 
 #[derive(Serialize)]
 pub(super) struct Summary<T> {

@@ -11,19 +11,20 @@ use gramlens_fit::geometry::cases::{Case, cases};
 use gramlens_fit::geometry::figures::Figures;
 use gramlens_fit::geometry::scored::Scored;
 use gramlens_pages::geometry as pages;
+use gramlens_records::input::{Entry, Input};
+use gramlens_records::whole_file::WholeFile;
 use serde_json::json;
 
 use super::{make_folder, write};
 use crate::cli::arguments::ModelArguments;
-use crate::cli::input::{Entry, Input};
-use crate::cli::whole_file::WholeFile;
-use crate::cli::{score, terminal};
+use crate::cli::score;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::request::Request;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
 use crate::study::geometry::Reader;
+use crate::terminal;
 
 /// Measure which faults of a response the geometric statistics detect
 #[derive(clap::Args)]

@@ -8,8 +8,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
-use super::whole_file::WholeFile;
+use gramlens_records::whole_file::WholeFile;
 
 /// Repeat a paper's experiment on a model
 #[derive(clap::Args)]

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use gramlens_fit::train::STATELESS;
 
+use crate::cli::Usage;
 use crate::cli::arguments::one_of;
-use crate::cli::{Usage, terminal};
 use crate::probe::{
     DEFAULT_BLOCKS, DEFAULT_HIDDEN_LAYERS, DEFAULT_POOLING, DEFAULT_WIDTH, Network, Pooling,
     ProbeSpan, Score,
 };
 use crate::study::training::{Layer, Recipe};
+use crate::terminal;
 
 const POOLINGS: [(&str, Pooling); 4] = [
     ("last", Pooling::Last),

@@ -15,13 +15,13 @@ use gramlens_fit::probes::data::{Data, Gatherer};
 use gramlens_fit::probes::figures::{Figures, Place};
 use gramlens_judge::Judge;
 use gramlens_pages::probes as pages;
+use gramlens_records::whole_file::WholeFile;
 use indicatif::{DecimalBytes, HumanDuration};
 
 pub(super) use self::options::Arguments;
 use super::write;
 use crate::cli::generate::Answering;
-use crate::cli::whole_file::WholeFile;
-use crate::cli::{FAILURE, SUCCESS, terminal};
+use crate::cli::{FAILURE, SUCCESS};
 use crate::engine::{Engine, EngineBuilder};
 use crate::pipeline::responder::Responder;
 use crate::study::inputs::{NO_ROOM, model_size, pool};
@@ -30,7 +30,7 @@ use crate::study::probes::kept::Kept;
 use crate::study::probes::sampling::{self, SAMPLES};
 use crate::study::probes::sets::{Set, Written};
 use crate::study::probes::{Subject, extract, fallback};
-use crate::terminal::Counter;
+use crate::terminal::{self, Counter};
 
 const OUTPUTS: [&str; 2] = ["results.csv", "report.html"];
 
