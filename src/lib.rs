@@ -4,8 +4,6 @@
 //! run the model yourself, an [`Observer`] gives the same scores from your activations.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
-// Some of the engine serves only the command. The default build checks for dead code.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod backend;
 mod block;

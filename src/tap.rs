@@ -17,6 +17,10 @@ pub(crate) struct Tap {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "only the command brings states to the host")
+)]
 pub(crate) enum TapSpan {
     /// The whole conversation, or without a response the prompt as rendered for generation.
     Whole,
@@ -41,6 +45,10 @@ pub(crate) struct Tapped {
 impl Tapped {
     /// Gives one vector for each token, or [`Pooling::vectors`] of them if they were pooled.
     /// `layer` is an index into the tap's blocks.
+    #[cfg_attr(
+        not(feature = "cli"),
+        allow(dead_code, reason = "only the command brings states to the host")
+    )]
     pub fn vectors(&self, layer: usize) -> impl ExactSizeIterator<Item = &[f32]> {
         let values = &self.values[layer * (self.values.len() / self.layers)..];
         self.vectors.iter().map(move |&at| &values[at as usize * self.pitch..][..self.width])

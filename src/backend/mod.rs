@@ -77,6 +77,7 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     fn reserve<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
 
     /// Waits, and returns the first `len` items.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the selftest asks"))]
     fn read<T: Item>(&self, array: &Self::Array<T>, len: usize) -> Result<Vec<T>>;
 
     /// Uploads a plan. This is a batch's only upload.

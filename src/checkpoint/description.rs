@@ -60,12 +60,14 @@ pub(crate) struct Description {
 
 impl Description {
     /// The multiplications and additions of one row's weight products in `blocks` blocks.
+    #[cfg(feature = "cli")]
     pub fn row_flops(&self, blocks: usize) -> f64 {
         let attention = 2 * (self.heads + self.kv_heads) * self.head_width;
         (2 * blocks * self.width * (attention + 3 * self.mlp_width)) as f64
     }
 
     /// The multiplications and additions of one row in the language-model head.
+    #[cfg(feature = "cli")]
     pub fn head_flops(&self) -> f64 {
         (2 * self.width * self.vocabulary) as f64
     }

@@ -7,6 +7,7 @@ mod head;
 #[cfg(feature = "hub")]
 mod hub;
 mod rope;
+#[cfg(any(test, feature = "cli"))]
 mod shapes;
 mod tensors;
 

@@ -25,10 +25,12 @@ pub(crate) type Steps<'a> = Box<dyn FnMut(Plan) -> Result<Running<'a>> + Send + 
 
 /// A [`Decoder`] on whichever backend.
 pub(crate) trait Pass: Send + Sync {
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command asks"))]
     fn describe_device(&self) -> String;
 
     fn tuning(&self) -> Tuning;
 
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command asks"))]
     fn peak_bytes(&self) -> Option<usize>;
 
     fn has_head(&self) -> bool;
@@ -41,6 +43,7 @@ pub(crate) trait Pass: Send + Sync {
     fn steps(&self) -> Steps<'_>;
 
     /// Runs a pass, and returns the seconds of each stage instead of its output.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command asks"))]
     fn time(&self, plan: Arc<Plan>) -> Result<BTreeMap<Stage, f64>>;
 
     /// Frees the buffers that are kept for the next pass.

@@ -82,6 +82,7 @@ impl EngineBuilder {
     }
 
     /// Takes the model's name for that of a shape, and makes up its weights.
+    #[cfg(feature = "cli")]
     pub(crate) fn load_random(self) -> Result<Engine> {
         let description = Description::shape(&self.model)?;
         let encoder = Encoder::without_text(

@@ -13,9 +13,11 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use builder::EngineBuilder;
+#[cfg(any(test, feature = "cli"))]
 pub(crate) use builder::Opened;
 #[cfg(feature = "python")]
 pub(crate) use route::with_reply;
+#[cfg(feature = "cli")]
 pub(crate) use route::{Pace, pass_on, router};
 pub use scheduler::{Event, Scheduler, Ticket};
 pub(crate) use stream::Stream;
@@ -53,6 +55,7 @@ pub struct Engine {
     pub(crate) encoder: Encoder,
     device: Device,
     /// Why [`Device::Auto`] took the CPU on a machine with an NVIDIA driver.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command prints it"))]
     pub(crate) passed_over: Option<Error>,
     /// The model, as it was given.
     pub(crate) name: String,
@@ -130,6 +133,7 @@ impl Engine {
         Arc::new(Plan::scoring(&sequences, Dimensions::of(&self.description), wanted, tuning))
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn describe_device(&self) -> String {
         self.pass.describe_device()
     }
@@ -145,6 +149,7 @@ impl Engine {
     }
 
     /// Differs when the weights, the config, the tokenizer or the template do.
+    #[cfg(feature = "cli")]
     pub(crate) fn fingerprint(&self) -> String {
         format!("{}{}{}", self.weights, self.description.fingerprint(), self.encoder.fingerprint())
     }

@@ -31,6 +31,7 @@ impl<'e> Stream<'e> {
     }
 
     /// Starts with small batches, for someone who is waiting for the first result.
+    #[cfg(feature = "cli")]
     pub fn eager(mut self) -> Self {
         self.scheduler.start_small();
         self

@@ -56,6 +56,7 @@ pub struct View<'a> {
     strides: Vec<usize>,
     /// The stream that writes it, if that is known.
     pub(crate) stream: Option<CallerStream>,
+    #[cfg_attr(not(feature = "candle"), allow(dead_code, reason = "only candle's views have one"))]
     pub(crate) guard: Option<Rc<dyn Guard + 'a>>,
     memory: PhantomData<&'a [u8]>,
 }

@@ -140,6 +140,7 @@ struct GramSpan<'a> {
 
 impl Plan {
     /// For the statistics alone.
+    #[cfg(any(test, feature = "cli"))]
     pub fn new(
         requests: &[&[Sequence]],
         dimensions: Dimensions,

@@ -102,6 +102,7 @@ impl Probe {
     }
 
     /// Returns the bytes of its file. Equal probes give equal bytes.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command writes probes"))]
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         file::write(&self.0)
     }
@@ -109,7 +110,8 @@ impl Probe {
 
 impl PartialEq for Probe {
     fn eq(&self, other: &Self) -> bool {
-        self.settings() == other.settings() && self.0.tensors == other.0.tensors
+        Arc::ptr_eq(&self.0, &other.0)
+            || (self.settings() == other.settings() && self.0.tensors == other.0.tensors)
     }
 }
 

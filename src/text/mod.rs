@@ -110,6 +110,7 @@ impl Encoder {
     }
 
     /// The error of every text request, if the model lacks a tokenizer or a template.
+    #[cfg(feature = "cli")]
     pub fn text_refusal(&self) -> Option<&Error> {
         self.text.as_ref().err()
     }

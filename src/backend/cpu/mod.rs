@@ -23,6 +23,7 @@ mod long;
 mod normalize;
 mod operand;
 mod pca;
+#[cfg(feature = "cli")]
 mod peak;
 mod pool;
 mod predict;
@@ -41,6 +42,7 @@ use std::time::Instant;
 
 pub(crate) use isa::Isa;
 pub(crate) use normalize::standard_score;
+#[cfg(feature = "cli")]
 pub(crate) use pool::pool_span;
 
 use self::array::Array;

@@ -29,6 +29,7 @@ mod statistics;
 mod take;
 mod transformer;
 mod triangles;
+#[cfg(any(test, feature = "cli"))]
 mod wrappers;
 
 #[cfg(all(test, target_os = "linux"))]
@@ -40,9 +41,12 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
 
+#[cfg(feature = "cli")]
+pub(crate) use runtime::ARCHITECTURES;
+pub(crate) use runtime::CallerStream;
 #[cfg(feature = "python")]
 pub(crate) use runtime::set_pip_directories;
-pub(crate) use runtime::{ARCHITECTURES, CallerStream};
+#[cfg(any(test, feature = "cli"))]
 pub(crate) use wrappers::WRAPPER_TOLERANCE;
 
 use self::matrix::Staging;
@@ -116,6 +120,7 @@ impl Cuda {
     }
 
     /// The error of each inline PTX wrapper, to compare with [`WRAPPER_TOLERANCE`].
+    #[cfg(any(test, feature = "cli"))]
     pub fn check_wrappers(&self) -> Result<Vec<(&'static str, f64)>> {
         wrappers::check_wrappers(&self.gpu)
     }

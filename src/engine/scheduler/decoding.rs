@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::plan::{Slots, Tuning};
 use crate::recorder::PassOutput;
 
+/// After a shortage of memory, the usual limits return when so many steps have had none.
+const STEPS_TO_RECOVER: usize = 256;
+
 /// A step whose passes have been queued, or have failed to start.
 pub(super) struct Step<'e> {
     passes: Result<Vec<Running<'e>>>,
@@ -24,8 +27,10 @@ pub(super) struct Step<'e> {
 pub(super) struct Decoding<'e> {
     engine: &'e Engine,
     usual: Tuning,
-    /// It is smaller than the usual one from a step that runs out of memory until all is done.
+    /// It is smaller than the usual one for a while after a step has run out of memory.
     tuning: Tuning,
+    /// The steps that have succeeded since the last one that failed.
+    good_steps: usize,
     waiting: BTreeMap<Ticket, Job<'e>>,
     /// The cache keeps room for their longest answers, so none of them ever has to wait.
     running: BTreeMap<Ticket, Job<'e>>,
@@ -45,6 +50,7 @@ impl<'e> Decoding<'e> {
             engine,
             usual: tuning,
             tuning,
+            good_steps: 0,
             waiting,
             running,
             assessments,
@@ -56,6 +62,9 @@ impl<'e> Decoding<'e> {
     }
 
     pub fn push(&mut self, ticket: Ticket, job: Job<'e>) {
+        if self.is_idle() {
+            self.tuning = self.usual;
+        }
         self.waiting.insert(ticket, job);
     }
 
@@ -94,8 +103,10 @@ impl<'e> Decoding<'e> {
     /// Starts a step, and returns the one to wait for: that one or the one before.
     pub fn start(&mut self) -> Option<Step<'e>> {
         if self.is_idle() {
-            self.tuning = self.usual;
             return None;
+        }
+        if self.good_steps >= STEPS_TO_RECOVER {
+            self.tuning = self.usual;
         }
         // After a failure the cache is in no known state, so nothing is built on it.
         let has_failed = self.under_way.as_ref().is_some_and(|step| step.passes.is_err());
@@ -161,6 +172,7 @@ impl<'e> Decoding<'e> {
                 return Vec::new();
             }
         };
+        self.good_steps += 1;
         let predictions = &outputs[0].predictions;
         let logit = |claim: &Claim| claim.logit.map(|(pass, at)| outputs[pass].logits[at]);
         for (assessment, claim) in assessments {
@@ -194,7 +206,7 @@ impl<'e> Decoding<'e> {
     }
 
     /// Starts over with an empty cache. A job keeps its tokens, and so loses only time.
-    fn restart(&mut self) {
+    pub fn restart(&mut self) {
         let abandoned = self.under_way.take().into_iter().flat_map(|step| step.assessments);
         abandoned.for_each(|(it, _)| self.assess(it));
         self.waiting.append(&mut self.running);
@@ -213,6 +225,7 @@ impl<'e> Decoding<'e> {
         let (tuning, cache_bytes) = (self.tuning, self.slots.capacity() * self.slot_bytes());
         let least = Tuning { answers: 1, key_budget: 0, ..tuning.frugal() };
         self.restart();
+        self.good_steps = 0;
         let error = match error {
             Error::OutOfMemory(_) if members.len() > 1 => {
                 let key_budget = tuning.key_budget.min(cache_bytes) / 2;

@@ -62,6 +62,8 @@ pub struct Scheduler<'e> {
     engine: &'e Engine,
     decoding: Decoding<'e>,
     scoring: Scoring<'e>,
+    /// Answers whose risk needs the model's alternatives, which are best made for many at once.
+    gathered: Vec<Finished<'e>>,
     /// Answers whose risk needs a scoring pass, which runs under the same ticket.
     being_scored: BTreeMap<Ticket, Finished<'e>>,
     /// The options of the last question, which the next one often shares.
@@ -74,6 +76,16 @@ impl Engine {
     pub fn scheduler(&self) -> Scheduler<'_> {
         Scheduler::new(self, self.pass.tuning())
     }
+
+    /// The text of generated tokens, such as those of the [`Event::Token`]s so far. A character can
+    /// take several tokens, and reads as U+FFFD until it has them all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Request`](crate::Error::Request) if the tokenizer cannot decode them.
+    pub fn detokenize(&self, tokens: &[u32]) -> Result<String> {
+        self.encoder.decode(tokens)
+    }
 }
 
 impl<'e> Scheduler<'e> {
@@ -82,6 +94,7 @@ impl<'e> Scheduler<'e> {
             engine,
             decoding: Decoding::new(engine, tuning),
             scoring: Scoring::new(engine, tuning),
+            gathered: Vec::new(),
             being_scored: BTreeMap::new(),
             last_options: None,
             tickets: 0,
@@ -121,11 +134,12 @@ impl<'e> Scheduler<'e> {
         let mut events = Vec::new();
         let (decoded, scored) = (self.decoding.start(), self.scoring.start());
         let ended = self.decoding.finish(decoded, &mut events);
+        let ended = risk::gather(ended, &mut self.gathered, &mut self.decoding);
         for (finished, encoded) in risk::encode(ended, &mut self.decoding, &mut events) {
             self.scoring.push(finished.ticket, encoded, finished.readout());
             self.being_scored.insert(finished.ticket, finished);
         }
-        for (ticket, result) in self.scoring.finish(scored) {
+        for (ticket, result) in self.scoring.finish(scored, &mut || self.decoding.restart()) {
             match (self.being_scored.remove(&ticket), result) {
                 (Some(finished), result) => finished.conclude(result, &mut events),
                 (None, Ok(scores)) => events.push(Event::Scored { ticket, scores: scores.into() }),
@@ -139,12 +153,13 @@ impl<'e> Scheduler<'e> {
     /// if the request had already ended.
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
         self.being_scored.remove(&ticket);
-        self.decoding.cancel(ticket) || self.scoring.cancel(ticket)
+        let was_gathered = self.gathered.extract_if(.., |it| it.ticket == ticket).count() > 0;
+        was_gathered || self.decoding.cancel(ticket) || self.scoring.cancel(ticket)
     }
 
     /// Whether a step would have nothing to do.
     pub fn is_idle(&self) -> bool {
-        self.decoding.is_idle() && self.scoring.is_idle()
+        self.decoding.is_idle() && self.gathered.is_empty() && self.scoring.is_idle()
     }
 
     /// Checks the options, and loads the head.
@@ -191,6 +206,7 @@ impl<'e> Scheduler<'e> {
     }
 
     /// Makes the first scoring passes small, for someone who is waiting for the first result.
+    #[cfg(feature = "cli")]
     pub(super) fn start_small(&mut self) {
         self.scoring.start_small();
     }

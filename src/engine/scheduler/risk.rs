@@ -6,9 +6,12 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::decoding::Decoding;
 use super::{Event, Job, Ticket};
 use crate::backend::Prediction;
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, FinishReason};
 use crate::plan::common_prefix;
@@ -18,6 +21,7 @@ use crate::recorder::PassOutput;
 use crate::request::{Body, Request};
 use crate::scores::{Scores, Verdict};
 use crate::sequence::{Encoded, Sequence};
+use crate::statistic::Perturb;
 use crate::text::{locate_answer, short_answer};
 use crate::warning::Warning;
 
@@ -45,6 +49,44 @@ fn to_score(answer: &Answer) -> Request {
     Request::tokens([prompt, &answer.tokens[..said]].concat()).response_start(prompt.len())
 }
 
+/// Returns the finished answers that are to be tokenized now. Those that need the model's
+/// alternatives wait for company, because making these takes steps of decoding of its own.
+pub(super) fn gather<'e>(
+    mut ended: Vec<Finished<'e>>,
+    gathered: &mut Vec<Finished<'e>>,
+    decoding: &mut Decoding<'e>,
+) -> Vec<Finished<'e>> {
+    const ENOUGH: usize = 16;
+    for mut finished in ended.extract_if(.., |it| it.readout().spec.perturb == Some(Perturb::Model))
+    {
+        decoding.release(&mut finished.job);
+        gathered.push(finished);
+    }
+    if gathered.len() >= ENOUGH || decoding.is_idle() {
+        ended.append(gathered);
+    }
+    ended
+}
+
+/// Tokenizes answers as `score` would. A probe without a combination needs only its own sequence.
+fn tokenize(engine: &Engine, readout: &Readout, requests: Vec<Request>) -> Vec<Result<Encoded>> {
+    let count = requests.len();
+    let Some(probe) = readout.spec.probe.as_ref().filter(|it| it.combination().is_none()) else {
+        let encoded =
+            engine.encode_all(requests.into_iter().map(Ok).collect(), readout.asked_spec());
+        return encoded.unwrap_or_else(|error| vec![Err(error); count]);
+    };
+    let encode = |request| {
+        let probed = engine.probed(request, probe)?;
+        Ok(Encoded {
+            sequences: vec![probed.sequence.clone()],
+            probed: Some(probed),
+            ..Encoded::default()
+        })
+    };
+    requests.par_iter().map(encode).collect()
+}
+
 /// Tokenizes a step's finished answers, and hands them back to `decoding`. It returns those whose
 /// risk has geometric terms: these read the states of all rows and layers, which no cache holds.
 pub(super) fn encode<'e>(
@@ -57,9 +99,8 @@ pub(super) fn encode<'e>(
         let group: Vec<_> =
             ended.extract_if(.., |it| Arc::ptr_eq(&it.job.options, &options)).collect();
         let readout = group[0].readout().clone();
-        let requests = group.iter().map(|it| Ok(to_score(&it.job.answer))).collect();
-        let encoded = (options.engine.encode_all(requests, readout.asked_spec()))
-            .unwrap_or_else(|error| vec![Err(error); group.len()]);
+        let requests = group.iter().map(|it| to_score(&it.job.answer)).collect();
+        let encoded = tokenize(options.engine, &readout, requests);
         for (mut finished, encoded) in group.into_iter().zip(encoded) {
             match encoded {
                 Ok(encoded) if !readout.wanted.measures() => {

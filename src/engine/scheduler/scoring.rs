@@ -46,6 +46,7 @@ impl<'e> Scoring<'e> {
     }
 
     /// Batches then start at an eighth of their size, and double.
+    #[cfg(feature = "cli")]
     pub fn start_small(&mut self) {
         self.limit = self.limit.div_ceil(8);
     }
@@ -108,9 +109,14 @@ impl<'e> Scoring<'e> {
         if self.tuning.runs_ahead { std::mem::replace(&mut self.under_way, step) } else { step }
     }
 
-    pub fn finish(&self, step: Option<Step<'e>>) -> Vec<(Ticket, Result<Scores>)> {
+    /// Waits for a step. `make_room` is called before the last try at a request that does not fit.
+    pub fn finish(
+        &self,
+        step: Option<Step<'e>>,
+        make_room: &mut dyn FnMut(),
+    ) -> Vec<(Ticket, Result<Scores>)> {
         let Some(Step(batch, started)) = step else { return Vec::new() };
-        let results = self.read(&batch.requests, &batch.readout, started, false);
+        let results = self.read(&batch.requests, &batch.readout, started, false, make_room);
         batch
             .tickets
             .into_iter()
@@ -140,6 +146,7 @@ impl<'e> Scoring<'e> {
         readout: &Readout,
         started: Result<Started>,
         is_last_try: bool,
+        make_room: &mut dyn FnMut(),
     ) -> Vec<Result<Scores>> {
         let wait = |started: Started| {
             let Some((plan, wait)) = started else {
@@ -159,9 +166,18 @@ impl<'e> Scoring<'e> {
             Err(Error::OutOfMemory(_)) => {
                 let alone = requests.len() == 1;
                 let tuning = if alone { self.tuning.frugal() } else { self.tuning };
+                if alone {
+                    make_room();
+                }
                 let again = |half| {
                     self.engine.pass.release();
-                    self.read(half, readout, self.start_pass(half, readout, tuning), alone)
+                    self.read(
+                        half,
+                        readout,
+                        self.start_pass(half, readout, tuning),
+                        alone,
+                        make_room,
+                    )
                 };
                 requests.chunks(requests.len().div_ceil(2)).flat_map(again).collect()
             }

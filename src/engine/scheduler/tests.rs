@@ -176,6 +176,37 @@ fn step_that_runs_out_of_memory_loses_only_time() {
     }
 }
 
+#[test]
+fn usual_limits_return_after_a_shortage() {
+    let engine = engine(Device::Cpu);
+    let mut scheduler = engine.scheduler();
+    scheduler.decoding.steps = Box::new(|_| Err(Error::OutOfMemory("planted".into())));
+    let work = Work::Generate(vec![10, 11], Generation::default().max_tokens(1));
+    let mut answers_by_step = || {
+        (0..4).for_each(|_| _ = work.submit(&mut scheduler));
+        let steps = std::iter::from_fn(|| (!scheduler.is_idle()).then(|| scheduler.step()));
+        // Each answer is a token and a result.
+        Vec::from_iter(steps.map(|events| events.len() / 2))
+    };
+    assert_eq!(answers_by_step(), [0, 2, 2]);
+    assert_eq!(answers_by_step(), [4]);
+}
+
+#[test]
+fn emptying_the_cache_for_a_scoring_pass_loses_only_time() {
+    let engine = engine(Device::Cpu);
+    let generation = Generation::default().max_tokens(3).probe(&log_prob_probe(&engine));
+    let work = Work::Generate(vec![10, 11, 12], generation);
+    for steps in 0..7 {
+        let mut scheduler = cramped(&engine, true);
+        let ticket = work.submit(&mut scheduler);
+        let mut events = Vec::from_iter((0..steps).flat_map(|_| scheduler.step()));
+        scheduler.decoding.restart();
+        events.extend(run_to_the_end(&mut scheduler));
+        assert_eq!(events, work.alone(&engine, ticket));
+    }
+}
+
 fn answer_of(events: &[Event]) -> Option<&Answer> {
     if let Some(Event::Answered { answer, .. }) = events.last() { Some(answer) } else { None }
 }
