@@ -32,9 +32,10 @@ pub(super) fn generate<'py>(
     let decoding = Background::start(move |ready| {
         // The model and the probe are checked even if there are no questions.
         sampler.check()?;
+        let mut scheduler = sampler.engine.scheduler();
         for (group, first) in asked.chunks(GROUP).zip((0..).step_by(GROUP)) {
             let mut deliver = |index: usize, answer| pass_on(ready, (first + index, answer));
-            if sampler.answer(group, &mut deliver)?.is_break() {
+            if sampler.answer(&mut scheduler, group, &mut deliver)?.is_break() {
                 break;
             }
         }

@@ -78,7 +78,8 @@ impl Engine {
     }
 
     /// The text of generated tokens, such as those of the [`Event::Token`]s so far. A character can
-    /// take several tokens, and reads as U+FFFD until it has them all.
+    /// take several tokens, and reads as U+FFFD until it has them all. Special tokens are left
+    /// out, and a model without a tokenizer has no text.
     ///
     /// # Errors
     ///

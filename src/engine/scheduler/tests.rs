@@ -296,3 +296,14 @@ fn simulated_cuda_gives_the_cpus_tokens_and_risks() {
     };
     simulate(&[], body).assert_finished();
 }
+
+/// A server makes its scheduler on one thread, and steps it on another.
+#[test]
+fn scheduler_can_move_to_another_thread() {
+    let engine = engine(Device::Cpu);
+    let mut scheduler = engine.scheduler();
+    let work = Work::Generate(vec![10, 11], Generation::default().max_tokens(2));
+    let ticket = work.submit(&mut scheduler);
+    let events = std::thread::scope(|it| it.spawn(move || run_to_the_end(&mut scheduler)).join());
+    assert_eq!(events.unwrap(), work.alone(&engine, ticket));
+}

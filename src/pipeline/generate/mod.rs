@@ -69,13 +69,14 @@ impl Generator {
                 }
             };
 
+            let mut scheduler = sampler.engine.scheduler();
             let mut start = |entries: Vec<Entry>, places: &Places| {
                 let questions = entries.iter().map(Question::new).collect();
                 let samples = sampler.expand(questions, mem::take(&mut done));
                 let taken = samples.iter().map(|_| places.take().map(Some));
                 let mut taken = taken.collect::<Result<Vec<_>>>()?;
                 // If the output has ended, the next group's first place says so.
-                let _ = sampler.answer(&samples, &mut |index, answer| {
+                let _ = sampler.answer(&mut scheduler, &samples, &mut |index, answer| {
                     let place = taken[index].take().expect("each sample is delivered once");
                     deliver((samples[index].clone(), place), answer)
                 })?;

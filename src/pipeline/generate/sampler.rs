@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Question;
-use crate::engine::Engine;
+use crate::engine::{Engine, Scheduler};
 use crate::error::{Error, Result};
 use crate::generation::{Answer, Generation};
 
@@ -51,9 +51,11 @@ impl Sampler {
     }
 
     /// Gives `deliver` each sample's index with its answer, in any order, until `deliver` breaks.
-    /// The samples of a question that could not be read get that error.
+    /// The samples of a question that could not be read get that error. `scheduler` is the engine's,
+    /// and keeps its KV cache from one call to the next.
     pub fn answer(
         &self,
+        scheduler: &mut Scheduler,
         samples: &[Sample],
         deliver: &mut dyn FnMut(usize, Result<Answer>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
@@ -67,7 +69,7 @@ impl Sampler {
             ControlFlow::Continue(())
         });
         if flow.is_continue() {
-            self.engine.decode(&asked, &self.generation, &mut |at, answer| {
+            scheduler.answer_all(&asked, &self.generation, &mut |at, answer| {
                 flow = deliver(indices[at], answer);
                 flow
             })?;
