@@ -21,8 +21,7 @@ pub use self::proxy::proxy;
 /// status is returned as a response. Redirects are not followed, so a caller's token goes only
 /// where the caller sends it.
 pub fn config(url: &Uri) -> ConfigBuilder<AgentScope> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(provider));

@@ -44,6 +44,9 @@ fn matches(pattern: &str, host: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+
     use super::*;
 
     fn chosen(url: &str, variables: &[(&str, &str)]) -> Option<String> {
@@ -59,6 +62,23 @@ mod tests {
         let both = [secure[0], ("ALL_PROXY", "any.test:1")];
         assert_eq!(chosen("https://hub.test", &both).unwrap(), "secure.test");
         assert_eq!(chosen("http://hub.test", &both).unwrap(), "any.test");
+    }
+
+    #[test]
+    fn socks_proxy_is_greeted_in_its_own_protocol() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("socks5h://{}", listener.local_addr().unwrap());
+        let server = std::thread::spawn(move || {
+            let mut version = [0];
+            listener.accept().unwrap().0.read_exact(&mut version).map(|()| version)
+        });
+        let url: Uri = "http://hub.test".parse().unwrap();
+        let proxy = choose(&url, |name| (name == "ALL_PROXY").then(|| address.clone()));
+        assert!(proxy.is_some());
+        let agent = crate::config(&url).proxy(proxy).build().new_agent();
+        // The server hangs up after the first byte.
+        assert!(agent.get(&url).call().is_err());
+        assert_eq!(server.join().unwrap().unwrap(), [5]);
     }
 
     #[test]
