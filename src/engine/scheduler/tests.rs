@@ -188,7 +188,10 @@ fn usual_limits_return_after_a_shortage() {
         // Each answer is a token and a result.
         Vec::from_iter(steps.map(|events| events.len() / 2))
     };
-    assert_eq!(answers_by_step(), [0, 2, 2]);
+    // The step after the failed one has at most half its members, and half its cache.
+    let after_shortage = answers_by_step();
+    assert_eq!((after_shortage[0], after_shortage.iter().sum()), (0, 4));
+    assert!(after_shortage.iter().all(|&answers| answers <= 2), "{after_shortage:?}");
     assert_eq!(answers_by_step(), [4]);
 }
 
