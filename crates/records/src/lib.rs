@@ -13,6 +13,7 @@ mod line;
 mod message;
 #[cfg(feature = "files")]
 pub mod ordered;
+pub mod reasoning;
 mod record;
 #[cfg(feature = "files")]
 pub mod results;
@@ -28,7 +29,7 @@ pub mod whole_file;
 
 pub use line::Line;
 pub use message::{Message, message, text_of};
-pub use record::{BROKEN_JSON, Record};
+pub use record::{BROKEN_JSON, CONTEXT_KEY, Record};
 
 /// This error is a mistake in the command line that its parser cannot see.
 #[cfg(feature = "files")]

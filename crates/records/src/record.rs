@@ -14,6 +14,10 @@ const EXAMPLE: &str = r#"{"prompt": "...", "response": "..."}"#;
 /// Every complaint about the syntax of an object begins with these words.
 pub const BROKEN_JSON: &str = "broken JSON";
 
+/// Under this key a record names the key that holds its passages. `--context` sets it, and results
+/// copy it, so the next command needs no option.
+pub const CONTEXT_KEY: &str = "context_key";
+
 /// A record holds an object's keys in their order. The values stay JSON text, so that `2.50` keeps
 /// its zero and a 20-digit id its digits.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +47,12 @@ impl Record {
     /// Gives the index of a key among all the keys.
     pub fn position(&self, key: &str) -> Option<usize> {
         self.0.get_index_of(key)
+    }
+
+    /// Gives a key this value, and adds it after the others if it is new.
+    pub fn set(&mut self, key: &str, value: impl serde::Serialize) {
+        let json = serde_json::value::to_raw_value(&value).expect("maps have strings for keys");
+        self.0.insert(key.into(), json);
     }
 
     pub fn remove(&mut self, key: &str) {

@@ -5,7 +5,10 @@ use serde_json::value::RawValue;
 
 use crate::choice::MOST_OPTIONS;
 use crate::record::cause;
-use crate::{Record, excerpt};
+use crate::{CONTEXT_KEY, Record, excerpt};
+
+/// Data sets keep their passages under these keys.
+pub const PASSAGE_KEYS: [&str; 3] = ["context", "passage", "knowledge"];
 
 impl Record {
     /// Reads a string, or a number as it was written.
@@ -25,6 +28,20 @@ impl Record {
             return self.texts(key, &format!("each member of {key:?}"));
         }
         Ok(Vec::from_iter(self.text(key)?))
+    }
+
+    /// Reads the passages under the key that [`CONTEXT_KEY`] names, or else under the first of the
+    /// [usual keys](PASSAGE_KEYS) that has any. Blank ones are left out.
+    pub fn passages(&self) -> Result<Vec<String>, String> {
+        let named = self.text(CONTEXT_KEY)?;
+        for key in named.as_deref().map_or(PASSAGE_KEYS.into(), |key| vec![key]) {
+            let mut passages = self.one_or_more_texts(key)?;
+            passages.retain(|text| !text.trim().is_empty());
+            if !passages.is_empty() {
+                return Ok(passages);
+            }
+        }
+        Ok(Vec::new())
     }
 
     /// Reads true or false, or 1 or 0, also as a string or as pandas' `1.0`.
