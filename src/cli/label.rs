@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use gramlens_judge::Against;
-use gramlens_records::input::Input;
 use gramlens_records::results;
 
 use super::arguments::one_of;
+use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, sum_up};
 use super::{FAILURE, Usage};
 use crate::pipeline::label::{Keep, Labeller};
@@ -49,6 +49,9 @@ pub(super) struct Arguments {
     keep: Keep,
 
     #[command(flatten)]
+    reading: InputArguments,
+
+    #[command(flatten)]
     judge: JudgeArguments,
 
     /// Where a local judge runs: auto, cpu, cuda or cuda:N
@@ -62,7 +65,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         let message = "only a model can tell what a context supports: add --judge URL|MODEL";
         bail!(Usage(message.into()));
     }
-    let (mut input, path) = (Input::open(arguments.input.as_deref())?, arguments.output.as_deref());
+    let mut input = arguments.reading.open(arguments.input.as_deref())?;
+    let path = arguments.output.as_deref();
     results::check(path, resume, &input, &[])?;
     let judge = arguments.judge.open(arguments.device, Precision::default())?;
     let labeller = Labeller { judge, against, keep };

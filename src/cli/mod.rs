@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod eval;
 mod generate;
+mod input;
 mod judging;
 mod label;
 mod perturbing;
@@ -59,7 +60,12 @@ enum Command {
 
 /// Opens a command's output, which tells the user if its settings cannot be saved.
 fn open_results(path: Option<&Path>, resume: bool, settings: Settings) -> anyhow::Result<Results> {
-    Results::open(path, resume, settings, |warning| terminal::say(warning))
+    Results::open(path, resume, settings, tell)
+}
+
+/// Passes on a remark about a file that is read or written.
+fn tell(remark: &str) {
+    terminal::say(remark);
 }
 
 /// Runs a command line, whose first word is the program, and gives the exit status.

@@ -10,8 +10,9 @@ use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use same_file::Handle;
 
+use crate::mapping::Mapping;
 use crate::split::{RECORD_BYTES, Splitter};
-use crate::{Record, Usage};
+use crate::{CONTEXT_KEY, Record, Usage};
 
 /// One read takes about a hundred short requests, which are then tokenized together.
 const READ_BYTES: usize = 16 << 10;
@@ -75,11 +76,18 @@ pub struct Input {
     count: usize,
     /// It ends after so many records.
     most: usize,
+    mapping: Mapping,
+    default_context: Option<String>,
 }
 
 impl Input {
     /// Opens a file. `-` is standard input, and so is no path, unless that is a terminal.
     pub fn open(path: Option<&Path>) -> Result<Self> {
+        Self::open_mapped(path, Mapping::default(), |_| {})
+    }
+
+    /// Opens a user's file, whose keys need `mapping`. `tell` gets remarks about what was read.
+    pub fn open_mapped(path: Option<&Path>, mapping: Mapping, _tell: fn(&str)) -> Result<Self> {
         if path.is_none() && io::stdin().is_terminal() {
             bail!(Usage(
                 "no input: name a file of requests, pipe them in, or type them after -".into()
@@ -105,6 +113,8 @@ impl Input {
             ready: VecDeque::new(),
             count: 0,
             most: usize::MAX,
+            mapping,
+            default_context: None,
         };
         if input.is_regular_file() {
             // A file of the wrong kind is refused before a model is downloaded for it.
@@ -117,6 +127,12 @@ impl Input {
     pub fn first(mut self, most: usize) -> Self {
         self.ready.truncate(most);
         Self { most, ..self }
+    }
+
+    /// Names the key that holds the passages of each record that names none. No entry may have been
+    /// taken yet.
+    pub fn default_context(&mut self, key: &str) {
+        self.default_context = Some(key.into());
     }
 
     /// Says whether all of it is there already, so that reading never waits on another program.
@@ -132,13 +148,21 @@ impl Input {
     /// Waits for the next entry, and gives `None` at the end.
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
         self.wait()?;
-        Ok(self.ready.pop_front())
+        Ok(self.ready.pop_front().map(|entry| self.mapped(entry)))
     }
 
     /// Gives the entries that have arrived: at least one, unless the input has ended.
     pub fn next_entries(&mut self) -> Result<Vec<Entry>> {
         self.wait()?;
-        Ok(std::mem::take(&mut self.ready).into())
+        Ok(std::mem::take(&mut self.ready).into_iter().map(|entry| self.mapped(entry)).collect())
+    }
+
+    fn mapped(&mut self, mut entry: Entry) -> Entry {
+        self.mapping.apply(&mut entry.record);
+        if let (Some(key), None) = (&self.default_context, entry.record.get(CONTEXT_KEY)) {
+            entry.record.set(CONTEXT_KEY, key);
+        }
+        entry
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -9,7 +9,11 @@
 pub mod choice;
 #[cfg(feature = "files")]
 pub mod input;
+#[cfg(feature = "files")]
+mod labels;
 mod line;
+#[cfg(feature = "files")]
+pub mod mapping;
 mod message;
 #[cfg(feature = "files")]
 pub mod ordered;
@@ -19,6 +23,8 @@ mod record;
 pub mod results;
 #[cfg(feature = "files")]
 pub mod resume;
+#[cfg(feature = "files")]
+mod roles;
 #[cfg(feature = "files")]
 mod settings;
 #[cfg(feature = "files")]

@@ -12,13 +12,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use gramlens_records::input::Input;
 use serde::Serialize;
 use serde_json::json;
 
 use self::summary::{Scoring, Summary};
 use super::SUCCESS;
 use super::arguments::{ModelArguments, SpecArguments};
+use super::input::InputArguments;
 use crate::backend::cpu::Cpu;
 use crate::checkpoint::Description;
 use crate::engine::{Engine, EngineBuilder};
@@ -78,6 +78,9 @@ pub(super) struct Arguments {
     json: bool,
 
     #[command(flatten)]
+    reading: InputArguments,
+
+    #[command(flatten)]
     model: ModelArguments,
 
     #[command(flatten)]
@@ -87,8 +90,8 @@ pub(super) struct Arguments {
 const NO_MODEL: [&str; 2] = ["shape", "eigenvalues"];
 
 /// Reads each request with the line where it starts. A request to generate from needs no response.
-fn read(path: &Path, is_open: bool) -> Result<Vec<(usize, Request)>> {
-    let (mut input, mut requests) = (Input::open(Some(path))?, Vec::new());
+fn read(path: &Path, reading: &InputArguments, is_open: bool) -> Result<Vec<(usize, Request)>> {
+    let (mut input, mut requests) = (reading.open(Some(path))?, Vec::new());
     while let Some(entry) = input.next_entry()? {
         let request = Request::from_entry(&entry, is_open);
         requests.push((entry.line, request.with_context(|| format!("line {}", entry.line))?));
@@ -123,7 +126,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     }
     let probes = arguments.probe.iter().map(Probe::load).collect::<Result<Vec<_>, _>>()?;
     let generates = arguments.generate || !probes.is_empty();
-    let given = arguments.input.as_deref().map(|path| read(path, generates)).transpose()?;
+    let given = arguments.input.as_deref().map(|path| read(path, &arguments.reading, generates));
+    let given = given.transpose()?;
     let engine = match &arguments.shape {
         Some(shape) => arguments.model.load_with(shape, EngineBuilder::load_random)?,
         None => arguments.model.load()?,

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use gramlens_pages::evaluation as pages;
-use gramlens_records::input::Input;
 use gramlens_records::whole_file::WholeFile;
 
 use super::SUCCESS;
+use super::input::InputArguments;
 use crate::study::evaluation::{self, Spool, Targets};
 use crate::terminal;
 
@@ -45,6 +45,9 @@ pub(super) struct Arguments {
     /// questions stays under this share
     #[arg(long, value_name = "SHARE", value_parser = error_share, allow_negative_numbers = true)]
     max_error: Option<f64>,
+
+    #[command(flatten)]
+    reading: InputArguments,
 }
 
 fn error_share(text: &str) -> Result<f64, &'static str> {
@@ -58,7 +61,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let input = Input::open(arguments.input.as_deref())?;
+    let input = arguments.reading.open(arguments.input.as_deref())?;
     let file = arguments.report.as_ref().map(|path| WholeFile::check(path, &input, &[]));
     let file = file.transpose()?;
     let mut spool = file.as_ref().map(Spool::beside).transpose()?;

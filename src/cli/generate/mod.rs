@@ -5,12 +5,12 @@ mod complete;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use gramlens_records::input::Input;
 use gramlens_records::ordered::GROUP;
 use gramlens_records::results;
 
 pub(super) use self::complete::Answering;
 use super::arguments::ModelArguments;
+use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, Role, sum_up};
 use crate::generation::Generation;
 use crate::pipeline::generate::{Generator, Sampler, default_temperature};
@@ -40,6 +40,9 @@ pub(super) struct Arguments {
     /// Keep the answers that the output file has, and go on after them
     #[arg(long, requires = "output")]
     resume: bool,
+
+    #[command(flatten)]
+    reading: InputArguments,
 
     #[command(flatten)]
     model: ModelArguments,
@@ -105,7 +108,8 @@ struct Routing {
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, routing, resume, .. } = arguments;
-    let (mut input, path) = (Input::open(arguments.input.as_deref())?, arguments.output.as_deref());
+    let mut input = arguments.reading.open(arguments.input.as_deref())?;
+    let path = arguments.output.as_deref();
     let read: Vec<_> = model.template.iter().chain(&routing.probe).cloned().collect();
     results::check(path, *resume, &input, &read)?;
     let generator = arguments.generator()?;

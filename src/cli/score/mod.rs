@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use gramlens_records::input::Input;
 
 pub(super) use self::complete::complete;
 use self::output::Output;
 use super::arguments::{ModelArguments, SpecArguments};
+use super::input::InputArguments;
 use super::perturbing::PerturbArguments;
 use super::{FAILURE, SUCCESS};
 use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
@@ -53,6 +53,9 @@ pub(super) struct Arguments {
     save_states: Option<PathBuf>,
 
     #[command(flatten)]
+    reading: InputArguments,
+
+    #[command(flatten)]
     model: ModelArguments,
 
     #[command(flatten)]
@@ -63,7 +66,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let mut input = Input::open(arguments.input.as_deref())?;
+    let mut input = arguments.reading.open(arguments.input.as_deref())?;
     let states_file = output::check(arguments, &input)?;
     let probe = arguments.probe.as_ref().map(Probe::load).transpose()?;
     let locator = arguments.variants.locator(&arguments.model)?.map(Arc::new);

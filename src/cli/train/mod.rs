@@ -13,7 +13,6 @@ use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use gramlens_fit::train::{self, LEAST_QUESTIONS};
 use gramlens_records::Usage;
-use gramlens_records::input::Input;
 use gramlens_records::whole_file::WholeFile;
 use serde_json::json;
 
@@ -21,6 +20,7 @@ use self::options::ProbeArguments;
 use self::summary::TrainingSummary;
 use super::SUCCESS;
 use super::arguments::ModelArguments;
+use super::input::InputArguments;
 use super::perturbing::PerturbArguments;
 use crate::probe::{Score, Term};
 use crate::study::states::StatesFile;
@@ -65,6 +65,9 @@ pub(super) struct Arguments {
     json: bool,
 
     #[command(flatten)]
+    reading: InputArguments,
+
+    #[command(flatten)]
     model: ModelArguments,
 
     #[command(flatten)]
@@ -87,7 +90,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             "--perturb and --locate have no effect without log_prob or geometry in --features",
         );
     }
-    let input = Input::open(arguments.input.as_deref())?;
+    let input = arguments.reading.open(arguments.input.as_deref())?;
     let read = [model.files(), Vec::from_iter(arguments.states.clone())].concat();
     let output = WholeFile::check(&arguments.output, &input, &read)?;
     let file = arguments.states.as_deref().map(StatesFile::open).transpose()?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, ensure};
 use gramlens_records::input::Input;
+use gramlens_records::mapping::Mapping;
 use gramlens_records::{Usage, results};
 
 use super::kept::digest;
@@ -17,6 +18,7 @@ pub(crate) struct Set {
     /// A set has the name of its file, without the extension.
     pub name: String,
     path: PathBuf,
+    mapping: Mapping,
     folder: PathBuf,
     pub questions: Vec<Request>,
     /// So many of the first questions get samples and other models' answers.
@@ -24,16 +26,20 @@ pub(crate) struct Set {
 }
 
 impl Set {
-    /// Reads each set's first `limit` questions. Their answers go into `folder`.
+    /// Reads each set's first `limit` questions. Their answers go into `folder`, and `tell` gets
+    /// any remarks about the files.
     pub fn open_all(
         paths: &[PathBuf],
+        mapping: &Mapping,
         folder: &Path,
         limit: usize,
         held_out: Option<usize>,
+        tell: fn(&str),
     ) -> Result<Vec<Self>> {
         let mut sets = Vec::<Self>::new();
         for path in paths {
-            let (input, shown) = (Input::open(Some(path))?.first(limit), path.display());
+            let input = Input::open_mapped(Some(path), mapping.clone(), tell)?;
+            let (input, shown) = (input.first(limit), path.display());
             ensure!(
                 input.is_regular_file() && path != Path::new("-"),
                 Usage(format!("a set is read more than once, so {shown} must be a regular file"))
@@ -49,6 +55,7 @@ impl Set {
             sets.push(Self {
                 name,
                 path: path.clone(),
+                mapping: mapping.clone(),
                 folder: folder.into(),
                 questions,
                 held_out,
@@ -59,7 +66,8 @@ impl Set {
 
     /// Opens the set for its first `count` questions.
     pub fn input(&self, count: usize) -> Result<Input> {
-        Ok(Input::open(Some(&self.path))?.first(count))
+        // The first reading has made any remarks.
+        Ok(Input::open_mapped(Some(&self.path), self.mapping.clone(), |_| {})?.first(count))
     }
 
     /// Returns the path of the set's answers of this kind.

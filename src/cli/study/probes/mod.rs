@@ -21,7 +21,7 @@ use indicatif::{DecimalBytes, HumanDuration};
 pub(super) use self::options::Arguments;
 use super::write;
 use crate::cli::generate::Answering;
-use crate::cli::{FAILURE, SUCCESS};
+use crate::cli::{FAILURE, SUCCESS, tell};
 use crate::engine::{Engine, EngineBuilder};
 use crate::pipeline::responder::Responder;
 use crate::study::inputs::{NO_ROOM, model_size, pool};
@@ -51,7 +51,8 @@ struct Run<'a> {
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { output, models, model, seed, .. } = arguments;
     let limit = arguments.limit.map_or(usize::MAX, NonZeroUsize::get);
-    let sets = &Set::open_all(&arguments.sets, output, limit, arguments.held_out)?;
+    let mapping = arguments.reading.mapping()?;
+    let sets = &Set::open_all(&arguments.sets, &mapping, output, limit, arguments.held_out, tell)?;
     super::make_folder(output)?;
     let others = (2..=models.0.len()).map(|number| format!("model-{number}"));
     let kinds: Vec<_> =

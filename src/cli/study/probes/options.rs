@@ -10,6 +10,7 @@ use gramlens_fit::probes::cost::ModelSize;
 use crate::checkpoint::{Description, Files};
 use crate::cli::arguments::ModelArguments;
 use crate::cli::generate::FALLBACK;
+use crate::cli::input::InputArguments;
 use crate::cli::judging::{JudgeArguments, Role};
 use crate::pipeline::responder::Responder;
 use crate::study::inputs::model_size;
@@ -51,6 +52,9 @@ pub(in crate::cli::study) struct Arguments {
     /// The model behind the fallback's URL. The key is GRAMLENS_FALLBACK_API_KEY, or OPENAI_API_KEY
     #[arg(long, value_name = "NAME", requires = "fallback")]
     fallback_model: Option<String>,
+
+    #[command(flatten)]
+    pub(super) reading: InputArguments,
 
     // Before `model`, which takes the values out of the matches.
     #[command(flatten)]
