@@ -41,6 +41,12 @@ fn role_and_name(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+/// Says whether the label comes from a key whose name suggests that true means wrong.
+fn seems_inverted((role, name): &(String, String)) -> bool {
+    let words = ["halluc", "wrong", "incorrect", "error", "unfaithful"];
+    role.eq_ignore_ascii_case("correct") && words.iter().any(|it| name.to_lowercase().contains(it))
+}
+
 impl InputArguments {
     pub fn mapping(&self) -> Result<Mapping> {
         let mut mapping = Mapping::default().context(self.context.clone());
@@ -49,6 +55,11 @@ impl InputArguments {
         }
         if !self.right.is_empty() {
             mapping = mapping.labels(&self.right, &self.wrong)?;
+        } else if let Some((_, name)) = self.key.iter().find(|it| seems_inverted(it)) {
+            tell(&format!(
+                "warning: 1, yes or true in {name:?} is read as a right answer. If it marks a wrong \
+                 one, add --right 0 --wrong 1, or the like"
+            ));
         }
         Ok(mapping)
     }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use gramlens_judge::Against;
-use gramlens_records::results;
 
 use super::arguments::one_of;
 use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, sum_up};
+use super::output::OutputArguments;
 use super::{FAILURE, Usage};
 use crate::pipeline::label::{Keep, Labeller};
 use crate::spec::{Device, Precision};
@@ -29,16 +29,8 @@ Exit status: 0 done; 1 a record has an error, the judge failed, or nothing could
 2 wrong usage."#
 )]
 pub(super) struct Arguments {
-    /// Records as JSON Lines or one JSON array [default: standard input]
+    /// Records as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
-
-    /// Where to write JSON Lines [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Keep the records that the output file has, and label the ones after them
-    #[arg(long, requires = "output")]
-    resume: bool,
 
     /// What a response must agree with; context needs --judge
     #[arg(long, default_value = "references", ignore_case = true, value_parser = one_of(AGAINST))]
@@ -52,6 +44,9 @@ pub(super) struct Arguments {
     reading: InputArguments,
 
     #[command(flatten)]
+    writing: OutputArguments,
+
+    #[command(flatten)]
     judge: JudgeArguments,
 
     /// Where a local judge runs: auto, cpu, cuda or cuda:N
@@ -60,19 +55,18 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { against, keep, resume, .. } = *arguments;
+    let Arguments { against, keep, ref writing, .. } = *arguments;
     if against == Against::Context && !arguments.judge.is_model() {
         let message = "only a model can tell what a context supports: add --judge URL|MODEL";
         bail!(Usage(message.into()));
     }
     let mut input = arguments.reading.open(arguments.input.as_deref())?;
-    let path = arguments.output.as_deref();
-    results::check(path, resume, &input, &[])?;
+    writing.check(&input, &[])?;
     let judge = arguments.judge.open(arguments.device, Precision::default())?;
     let labeller = Labeller { judge, against, keep };
 
-    let mut output = LabelledOutput::open(path, resume, labeller.settings())?;
-    if resume {
+    let mut output = LabelledOutput::new(writing.open(labeller.settings(), &input)?);
+    if writing.resume {
         output.resume(&labeller, &mut input)?;
     }
     let kept = labeller.run(input, &mut |line| output.write(line))?;

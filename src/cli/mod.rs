@@ -7,6 +7,7 @@ mod generate;
 mod input;
 mod judging;
 mod label;
+mod output;
 mod perturbing;
 mod score;
 mod selftest;
@@ -15,12 +16,10 @@ mod train;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 use std::sync::LazyLock;
 
 use clap::{Parser, Subcommand};
 use gramlens_records::Usage;
-use gramlens_records::results::{Results, Settings};
 
 use crate::backend::cuda::ARCHITECTURES;
 use crate::error::Error;
@@ -56,11 +55,6 @@ enum Command {
     Study(study::Arguments),
     Bench(bench::Arguments),
     Selftest(selftest::Arguments),
-}
-
-/// Opens a command's output, which tells the user if its settings cannot be saved.
-fn open_results(path: Option<&Path>, resume: bool, settings: Settings) -> anyhow::Result<Results> {
-    Results::open(path, resume, settings, tell)
 }
 
 /// Passes on a remark about a file that is read or written.

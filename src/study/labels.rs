@@ -71,14 +71,15 @@ mod tests {
     fn flag_is_read_as_tables_write_it() {
         let read = |json: &str| flag(&record(&format!(r#""correct": {json}"#)), "correct");
         for (spellings, meaning) in [
-            (&["true", "1", "1.0", r#""TRUE""#, r#"" 1""#][..], Some(true)),
-            (&["false", "0", "0.0", r#""False""#, r#""0""#], Some(false)),
+            (&["true", "1", "1.0", r#""TRUE""#, r#"" 1""#, r#""Yes""#][..], Some(true)),
+            (&["false", "0", "0.0", r#""False""#, r#""0""#, r#""no""#], Some(false)),
             (&["null", r#""""#], None),
         ] {
             spellings.iter().for_each(|json| assert_eq!(read(json), Ok(meaning), "{json}"));
         }
         for json in ["0.5", "2", "-1", r#""partly""#, "[true]"] {
-            let message = format!(r#""correct" must be true, false, 1 or 0, not {json}"#);
+            let cure = "say what its values mean with --right and --wrong";
+            let message = format!(r#""correct" must be true, false, 1 or 0, not {json}: {cure}"#);
             assert_eq!(read(json), Err(Error::Request(message)));
         }
     }

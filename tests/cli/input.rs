@@ -85,13 +85,13 @@ fn empty_input_has_no_results() {
 fn other_formats_are_named_before_a_model_is_looked_for() {
     let scratch = Scratch::new();
     for (name, bytes, phrase) in [
-        ("in", b"prompt,response\r\nHi,Hello\r\n".to_vec(), "is CSV"),
-        ("in", "\u{feff}\"Question\";\"Reply\"\n".into(), "is CSV"),
-        ("in", utf16("\u{feff}id\tprompt\n", u16::to_le_bytes), "is CSV"),
-        ("in.CSV", b"q,a\nHi,Hello\n".to_vec(), "is CSV"),
+        ("in.CSV", b"q,a\nHi,Hello\n".to_vec(), r#"first row is ["q", "a"]"#),
         ("in", utf16(&requests(1), u16::to_le_bytes), "UTF-16 without a byte order mark"),
-        ("in", b"\x1f\x8b\x08\0".to_vec(), "is compressed"),
-        ("in", b"PAR1\x15\x04".to_vec(), "Parquet"),
+        ("in", utf16("prompt,response", u16::to_be_bytes), "UTF-16 without a byte order mark"),
+        ("in", b"\x1f\x8b\x08\0".to_vec(), "gzip is damaged or cut short"),
+        ("in", b"(\xb5/\xfd\0".to_vec(), "decompress it first"),
+        ("in", b"PK\x03\x04".to_vec(), "is an Excel or ZIP file"),
+        ("in", b"PAR1\x15\x04".to_vec(), "Parquet is damaged, cut short"),
     ] {
         scratch.write(name, bytes);
         scratch.score(&format!("{name} --model absent")).fails(1, &[name, phrase]);
@@ -101,11 +101,26 @@ fn other_formats_are_named_before_a_model_is_looked_for() {
 }
 
 #[test]
-fn csv_from_a_pipe_is_named() {
+fn each_row_of_csv_comes_out_of_a_pipe_without_more_input() {
     let scratch = Scratch::new();
     let mut live = Live::start(scratch.score_command(""));
-    live.send("prompt,response\n");
-    live.wait().fails(1, &["is CSV", "JSON Lines"]);
+    live.send("prompt,response\r\nHi,\"Hello,\nyou\"\r\nWho");
+    assert_has(&live.line(), &[r#"{"id":1,"prompt":"Hi","response":"Hello,\nyou","token_count""#]);
+    live.send("?,Me\r\n");
+    assert_has(&live.line(), &[r#"{"id":2,"prompt":"Who?","response":"Me","token_count""#]);
+}
+
+#[test]
+fn value_past_a_limit_is_refused_and_not_copied() {
+    let nested = |depth| ["[", "]"].map(|bracket| bracket.repeat(depth)).concat();
+    let values = [nested(100), nested(101), nested(100_000), "9".repeat(4301)];
+    let input = values.map(|it| format!("{{\"note\": {it}, \"tokens\": [1, 2]}}\n")).concat();
+    let results = records(&Scratch::new().score_file(input, "").ends(1, &["scored 1 of 4"]));
+    assert_eq!(results[0]["note"].to_string(), nested(100));
+    for (result, limit) in results[1..].iter().zip(["100 levels", "100 levels", "4300 digits"]) {
+        assert_has(result["error"].as_str().unwrap(), &["\"note\"", limit]);
+        assert_eq!((result.get("note"), &result["tokens"]), (None, &json!([1, 2])));
+    }
 }
 
 #[test]

@@ -40,12 +40,12 @@ fn output_never_destroys_an_input_under_any_name() {
 fn run_that_fails_to_start_keeps_an_earlier_result() {
     let scratch = Scratch::new();
     scratch.score_file(requests(2), "-o out").succeeds();
-    scratch.write("table", "prompt,response\n");
+    scratch.write("table.csv", "q,a\n");
     let state = || ["out", "out.resume"].map(|name| scratch.read(name));
     let earlier = state();
     for (words, status) in [
         ("absent", 1),
-        ("table", 1),
+        ("table.csv", 1),
         ("in --model absent", 1),
         ("in --device cuda:999", 1),
         ("in --template absent", 1),
@@ -56,8 +56,8 @@ fn run_that_fails_to_start_keeps_an_earlier_result() {
     }
     // A pipe is first read when the output is already open.
     let mut live = Live::start(scratch.score_command("-o out --precision fast"));
-    live.send("prompt,response\n");
-    live.wait().fails(1, &["is CSV"]);
+    live.send("PK\x03\x04");
+    live.wait().fails(1, &["ZIP file"]);
     assert_eq!(state(), earlier);
 }
 

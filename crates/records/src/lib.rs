@@ -12,6 +12,7 @@ pub mod input;
 #[cfg(feature = "files")]
 mod labels;
 mod line;
+pub mod literal;
 #[cfg(feature = "files")]
 pub mod mapping;
 mod message;
@@ -22,13 +23,17 @@ mod record;
 #[cfg(feature = "files")]
 pub mod results;
 #[cfg(feature = "files")]
+mod results_file;
+#[cfg(feature = "files")]
 pub mod resume;
 #[cfg(feature = "files")]
 mod roles;
 #[cfg(feature = "files")]
 mod settings;
 #[cfg(feature = "files")]
-mod split;
+mod table;
+#[cfg(feature = "files")]
+mod table_output;
 pub mod values;
 #[cfg(feature = "files")]
 pub mod whole_file;

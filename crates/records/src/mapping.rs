@@ -56,8 +56,18 @@ impl Mapping {
         names.into_iter().map(String::from).collect()
     }
 
+    /// Lists the keys that the options name.
+    pub(crate) fn named(&self) -> impl Iterator<Item = &str> {
+        self.names.values().chain(&self.context).map(String::as_str)
+    }
+
+    /// Says whether the user has said which key plays `role`.
+    pub(crate) fn has_chosen(&self, role: &str) -> bool {
+        self.names.contains_key(role)
+    }
+
     /// Gives the input's own name for a role.
-    pub(crate) fn name_of<'a>(&'a self, role: &'a str) -> &'a str {
+    fn name_of<'a>(&'a self, role: &'a str) -> &'a str {
         self.names.get(role).map_or(role, String::as_str)
     }
 

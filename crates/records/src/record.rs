@@ -18,13 +18,20 @@ pub const BROKEN_JSON: &str = "broken JSON";
 /// copy it, so the next command needs no option.
 pub const CONTEXT_KEY: &str = "context_key";
 
+/// A value has at most so many lists and objects inside each other. Results repeat their record's
+/// values, and the parsers of Python and Rust give up on a whole file for one that is too deep.
+pub(crate) const DEEPEST: usize = 100;
+/// Python refuses to read a longer integer.
+const MOST_DIGITS: usize = 4300;
+
 /// A record holds an object's keys in their order. The values stay JSON text, so that `2.50` keeps
 /// its zero and a 20-digit id its digits.
 #[derive(Clone, Debug, Default)]
 pub struct Record(IndexMap<String, Box<RawValue>>);
 
 impl Record {
-    /// Gives the keys as far as they can be read, and what stopped the reading.
+    /// Gives the keys as far as they can be read, and what stopped the reading. A value that is
+    /// past a limit is left out.
     pub fn read(json: &str) -> (Self, Result<(), String>) {
         let mut record = Self::default();
         let json = json.trim_start_matches('\u{feff}').trim_ascii_end();
@@ -37,7 +44,13 @@ impl Record {
         }
         let mut parser = serde_json::Deserializer::from_str(json);
         let syntax = parser.deserialize_map(&mut record).and_then(|()| parser.end());
-        (record, syntax.map_err(|error| broken_json(json, &error)))
+        let mut fault = syntax.err().map(|error| broken_json(json, &error));
+        record.retain(|key, json| {
+            let Some(excess) = excess(json) else { return true };
+            fault.get_or_insert(format!("{:?} {excess}", excerpt(key)));
+            false
+        });
+        (record, fault.map_or(Ok(()), Err))
     }
 
     pub fn all_entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {
@@ -57,6 +70,11 @@ impl Record {
 
     pub fn remove(&mut self, key: &str) {
         self.0.shift_remove(key);
+    }
+
+    /// Keeps the keys for whose name and JSON text `keep` holds.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&str, &str) -> bool) {
+        self.0.retain(|key, value| keep(key, value.get()));
     }
 
     /// Gives a key's JSON text. Null counts as absent, because tables write it for an empty cell.
@@ -81,16 +99,40 @@ impl<'de> Visitor<'de> for &mut Record {
     }
 }
 
-/// Removes the white space between the tokens of valid JSON, so that it fits on one line.
-fn compact(json: &str) -> String {
+/// Makes a function that takes each byte of valid JSON in turn, and says whether it is in a string.
+fn string_tracker() -> impl FnMut(u8) -> bool {
     let (mut in_string, mut escaped) = (false, false);
-    let mut text = json.to_owned();
-    text.retain(|c| {
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-        in_string || !c.is_ascii_whitespace()
-    });
-    text
+    move |byte| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        in_string
+    }
+}
+
+/// Removes the white space between the tokens of valid JSON, so that it fits on one line.
+pub(crate) fn compact(json: &str) -> String {
+    let (mut in_string, mut bytes) = (string_tracker(), Vec::from(json));
+    bytes.retain(|&byte| in_string(byte) || !byte.is_ascii_whitespace());
+    String::from_utf8(bytes).expect("only ASCII was removed")
+}
+
+/// Says which limit a value of valid JSON is past.
+pub(crate) fn excess(json: &str) -> Option<String> {
+    if json.starts_with('"') {
+        return None;
+    }
+    let (mut in_string, mut depth, mut digits) = (string_tracker(), 0, 0);
+    for byte in json.bytes().filter(|&byte| !in_string(byte)) {
+        depth = depth + usize::from(b"[{".contains(&byte)) - usize::from(b"]}".contains(&byte));
+        digits = if byte.is_ascii_digit() { digits + 1 } else { 0 };
+        if depth > DEEPEST {
+            return Some(format!("is nested past the limit of {DEEPEST} levels: flatten it"));
+        }
+        if digits > MOST_DIGITS {
+            return Some(format!("has a number past the limit of {MOST_DIGITS} digits: quote it"));
+        }
+    }
+    None
 }
 
 /// Gives serde's message without its position, which counts from a value's start, not the file's.

@@ -1,7 +1,7 @@
-//! Where a command's JSON Lines go: standard output, or a file that a later run can continue.
+//! Where a command's JSON Lines go: standard output, a file that a later run can continue, or a
+//! table.
 
-use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,7 +9,11 @@ use same_file::Handle;
 
 use crate::Usage;
 use crate::input::Input;
+use crate::results_file::ResultsFile;
 pub use crate::settings::{Settings, settings_path};
+pub use crate::table::TableFormat;
+use crate::table_output::TableOutput;
+pub use crate::table_output::waiting_path;
 
 fn is_stdout(path: &Path) -> bool {
     path == Path::new("-")
@@ -47,6 +51,7 @@ pub fn check(output: Option<&Path>, resume: bool, input: &Input, read: &[PathBuf
 pub enum Results {
     Stdout,
     File(ResultsFile),
+    Table(TableOutput),
 }
 
 impl Results {
@@ -59,62 +64,50 @@ impl Results {
         warn: fn(&str),
     ) -> Result<Self> {
         let Some(path) = path.filter(|path| !is_stdout(path)) else { return Ok(Self::Stdout) };
-        let file = ResultsFile::open(path, resume, settings, warn);
-        file.map(Self::File).with_context(|| format!("cannot write {}", path.display()))
+        ResultsFile::open(path, resume, settings, warn).map(Self::File)
+    }
+
+    /// Opens an output as [`open`](Self::open) does, but for a table. `tell` is also told where the
+    /// results wait for it.
+    pub fn open_table(
+        path: Option<&Path>,
+        format: TableFormat,
+        settings: Settings,
+        tell: fn(&str),
+    ) -> Result<Self> {
+        TableOutput::open(path.filter(|path| !is_stdout(path)), format, settings, tell)
+            .map(Self::Table)
     }
 
     /// Names the file if the next write would destroy its earlier contents.
     pub fn about_to_replace(&self) -> Option<&Path> {
-        let Self::File(ResultsFile { path, file, cut: Some(0), .. }) = self else { return None };
-        file.metadata().is_ok_and(|file| file.len() > 0).then_some(path)
+        match self {
+            Self::File(ResultsFile { path, file, cut: Some(0), .. }) => {
+                file.metadata().is_ok_and(|file| file.len() > 0).then_some(path)
+            }
+            Self::Table(table) => table.about_to_replace(),
+            _ => None,
+        }
     }
 
     /// Nothing stays in a buffer: a reader may be waiting, and the process may be killed.
-    /// A run ends with a write, if only of nothing, which cuts off what it does not keep.
     pub fn write(&mut self, text: &str) -> Result<()> {
-        if let Self::File(file) = self {
-            return file
-                .write(text)
-                .with_context(|| format!("cannot write {}", file.path.display()));
-        }
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
-        written.context("cannot write the results")
-    }
-}
-
-/// A results file stays locked against other runs while it is open.
-pub struct ResultsFile {
-    pub(crate) path: PathBuf,
-    pub(crate) file: File,
-    pub(crate) settings: Settings,
-    warn: fn(&str),
-    /// A regular file is cut to this length. That waits for the first write, so a run that fails
-    /// sooner leaves an earlier run's results as they are.
-    pub(crate) cut: Option<u64>,
-}
-
-impl ResultsFile {
-    fn open(path: &Path, read: bool, settings: Settings, warn: fn(&str)) -> Result<Self> {
-        let file =
-            OpenOptions::new().read(read).write(true).create(true).truncate(false).open(path)?;
-        let is_regular = file.metadata()?.is_file();
-        // A file system without locks is no reason to stop.
-        if is_regular && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            bail!("another run is writing it: wait for that one, or choose another file");
-        }
-        Ok(Self { path: path.into(), file, settings, warn, cut: is_regular.then_some(0) })
-    }
-
-    fn write(&mut self, text: &str) -> io::Result<()> {
-        if let Some(length) = self.cut.take() {
-            self.file.set_len(length)?;
-            self.file.seek(SeekFrom::Start(length))?;
-            // After the cut, so that no kill leaves old results with new settings.
-            if length == 0 || !settings_path(&self.path).exists() {
-                self.settings.save_beside(&self.path).unwrap_or_else(|it| (self.warn)(&it));
+        match self {
+            Self::Stdout => {
+                let mut stdout = io::stdout().lock();
+                let written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+                written.context("cannot write the results")
             }
+            Self::File(file) => file.write(text),
+            Self::Table(table) => table.write(text),
         }
-        self.file.write_all(text.as_bytes())
+    }
+
+    /// Ends a run that has not failed. That cuts off what a file does not keep, or writes the table.
+    pub fn finish(mut self) -> Result<()> {
+        match &mut self {
+            Self::Table(table) => table.finish(),
+            _ => self.write(""),
+        }
     }
 }

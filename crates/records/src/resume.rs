@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::value::RawValue;
 
 use crate::input::{Entry, Input};
-use crate::results::{Results, ResultsFile};
+use crate::results::Results;
+use crate::results_file::ResultsFile;
 use crate::settings::settings_path;
 
 /// An earlier run wrote this line. It is whole, and valid JSON.

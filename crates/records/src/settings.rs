@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use crate::input::Input;
+
 /// The settings are all that shapes a result besides its record.
 pub struct Settings {
     /// This word says what the command does to a record, as in "it was scored".
@@ -28,6 +30,14 @@ impl Settings {
     /// Makes the settings of a command that has `--resume`.
     pub fn new(done: &'static str, options: Value) -> Self {
         Self { done, afresh: "without --resume", options }
+    }
+
+    /// Adds the options with which `input` is read.
+    pub fn reading(mut self, input: &Input) -> Self {
+        for (option, value) in input.mapping().settings() {
+            self.options[option] = value;
+        }
+        self
     }
 
     pub(crate) fn save_beside(&self, results: &Path) -> Result<(), String> {

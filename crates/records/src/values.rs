@@ -10,6 +10,8 @@ use crate::{CONTEXT_KEY, Record, excerpt};
 /// Data sets keep their passages under these keys.
 pub const PASSAGE_KEYS: [&str; 3] = ["context", "passage", "knowledge"];
 
+const LABEL_CURE: &str = ": say what its values mean with --right and --wrong";
+
 impl Record {
     /// Reads a string, or a number as it was written.
     pub fn text(&self, key: &str) -> Result<Option<String>, String> {
@@ -44,14 +46,15 @@ impl Record {
         Ok(Vec::new())
     }
 
-    /// Reads true or false, or 1 or 0, also as a string or as pandas' `1.0`.
+    /// Reads true or false, yes or no, or 1 or 0, also as a string or as pandas' `1.0`.
     pub fn flag(&self, key: &str) -> Result<Option<bool>, String> {
         let Some(json) = self.get(key) else { return Ok(None) };
-        match json.trim_matches('"').trim().to_lowercase().as_str() {
+        match json.trim_matches('"').trim() {
             "" => Ok(None),
-            "true" | "1" | "1.0" => Ok(Some(true)),
-            "false" | "0" | "0.0" => Ok(Some(false)),
-            _ => Err(format!("{key:?} must be true, false, 1 or 0, not {}", excerpt(json))),
+            word => truth(word).map(Some).ok_or_else(|| {
+                let cure = if key == "correct" { LABEL_CURE } else { "" };
+                format!("{key:?} must be true, false, 1 or 0, not {}{cure}", excerpt(json))
+            }),
         }
     }
 
@@ -74,6 +77,15 @@ impl Record {
         expected: &str,
     ) -> Result<Option<T>, String> {
         self.get(key).map(|json| typed(key, json, expected)).transpose()
+    }
+}
+
+/// Reads a word for true or false.
+pub(crate) fn truth(word: &str) -> Option<bool> {
+    match word.trim().to_lowercase().as_str() {
+        "true" | "yes" | "1" | "1.0" | "1,0" => Some(true),
+        "false" | "no" | "0" | "0.0" | "0,0" => Some(false),
+        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! An output that appears whole or not at all.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,8 @@ use same_file::Handle;
 use crate::input::Input;
 use crate::{Usage, results};
 
-/// The file is written under a temporary name and then renamed.
+/// The file is written without a name where the system allows that, so that not even a kill leaves
+/// a part of it behind. Elsewhere the part is in plain sight, and the next run replaces it.
 pub struct WholeFile {
     /// Its links are followed, so that a link is written through and not replaced.
     path: PathBuf,
@@ -30,12 +31,17 @@ impl WholeFile {
     pub fn check(path: &Path, input: &Input, read: &[PathBuf]) -> Result<Self> {
         results::check(Some(path), false, input, read)?;
         let complaint = format!("cannot write {}", path.display());
-        let is_stdout = || Handle::from_path(path).ok() == Handle::stdout().ok();
         ensure!(
-            path != Path::new("-") && (!path.exists() || path.is_file() && !is_stdout()),
+            Self::suits(path),
             Usage(format!("{complaint}: it needs a regular file of its own, so name one"))
         );
         Self::new(path)
+    }
+
+    /// Says whether `path` is free or is a regular file, and is not standard output.
+    pub(crate) fn suits(path: &Path) -> bool {
+        let is_stdout = || Handle::from_path(path).ok() == Handle::stdout().ok();
+        path != Path::new("-") && (!path.exists() || path.is_file() && !is_stdout())
     }
 
     /// Takes a path that the command has chosen itself, and refuses it if it cannot be written.
@@ -68,14 +74,52 @@ impl WholeFile {
 
     /// Has `fill` write the contents, and then puts the file in its place.
     pub fn write(&self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
-        let write = || {
-            // Unlike a plain temporary file, this one has the user's usual permissions.
-            let create = |path: &Path| File::create_new(path);
-            let mut file = tempfile::Builder::new().make_in(self.folder(), create)?;
-            fill(file.as_file_mut())?;
-            file.as_file().sync_all()?;
-            file.persist(&self.path).map(drop).map_err(|failure| failure.error)
-        };
-        self.explain(write())
+        let mut partial = self.path.clone().into_os_string();
+        partial.push(".gramlens-partial");
+        let partial = Path::new(&partial);
+        let written = self.fill_as(partial, fill).and_then(|_lock| fs::rename(partial, &self.path));
+        if written.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock) {
+            let _ = fs::remove_file(partial);
+        }
+        self.explain(written)
     }
+
+    /// Makes a whole file named `partial`. Unlike a temporary one, it has the usual permissions.
+    fn fill_as(
+        &self,
+        partial: &Path,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<File> {
+        #[cfg(target_os = "linux")]
+        if let Some((mut file, link)) = nameless(self.folder()) {
+            use rustix::fs::{AtFlags, CWD, linkat};
+
+            fill(&mut file)?;
+            file.sync_all()?;
+            // A link cannot replace a file, so this name lasts until the renaming.
+            let _ = fs::remove_file(partial);
+            linkat(CWD, link, CWD, partial, AtFlags::SYMLINK_FOLLOW)?;
+            return Ok(file);
+        }
+        let mut file = File::options().write(true).create(true).truncate(false).open(partial)?;
+        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Err(io::Error::new(io::ErrorKind::WouldBlock, "another run is writing it"));
+        }
+        file.set_len(0)?;
+        fill(&mut file)?;
+        file.sync_all().map(|()| file)
+    }
+}
+
+/// Opens a file without a name in `folder`, and gives the link through which it can get one.
+#[cfg(target_os = "linux")]
+fn nameless(folder: &Path) -> Option<(File, PathBuf)> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{Mode, OFlags, open};
+
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = File::from(open(folder, flags, Mode::from_raw_mode(0o666)).ok()?);
+    let link = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    link.exists().then_some((file, link))
 }

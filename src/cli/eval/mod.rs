@@ -21,7 +21,7 @@ use crate::terminal;
   {"question_id": 7, "correct": false, "risk": 0.83}
 Records of `gramlens generate --max-risk` give accuracy, coverage and the fallback's share."#)]
 pub(super) struct Arguments {
-    /// Records as JSON Lines or one JSON array [default: standard input]
+    /// Records as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
 
     /// Write one JSON object in place of the tables

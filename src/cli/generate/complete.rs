@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use gramlens_judge::Judge;
 use gramlens_records::input::Input;
-use gramlens_records::results::Settings;
+use gramlens_records::results::{Results, Settings};
 
 use crate::cli::judging::{LabelledOutput, sum_up};
+use crate::cli::tell;
 use crate::engine::Engine;
 use crate::generation::Generation;
 use crate::pipeline::generate::{Generator, Sampler};
@@ -45,7 +46,8 @@ impl Answering {
         sampler.check()?;
         let generator = Generator { sampler, fallback: None, judge };
         let settings = Settings { afresh: "with another -o", ..generator.settings(self.precision) };
-        let mut output = LabelledOutput::open(Some(path), true, settings)?;
+        let results = Results::open(Some(path), true, settings.reading(&input), tell)?;
+        let mut output = LabelledOutput::new(results);
         let begun = output.resume(&generator, &mut input)?;
         generator.run(begun, input, &mut |line| output.write(line))?;
         Ok(sum_up(&output.finish()?))

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use gramlens_records::ordered::GROUP;
-use gramlens_records::results;
 
 pub(super) use self::complete::Answering;
 use super::arguments::ModelArguments;
 use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, Role, sum_up};
+use super::output::OutputArguments;
 use crate::generation::Generation;
 use crate::pipeline::generate::{Generator, Sampler, default_temperature};
 use crate::probe::Probe;
@@ -30,19 +30,14 @@ pub(super) const FALLBACK: Role =
 
 Exit status: 0 done; 1 a question, the judge, the fallback or the run failed; 2 wrong usage."#)]
 pub(super) struct Arguments {
-    /// Questions as JSON Lines or one JSON array [default: standard input]
+    /// Questions as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
-
-    /// Where to write JSON Lines [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Keep the answers that the output file has, and go on after them
-    #[arg(long, requires = "output")]
-    resume: bool,
 
     #[command(flatten)]
     reading: InputArguments,
+
+    #[command(flatten)]
+    writing: OutputArguments,
 
     #[command(flatten)]
     model: ModelArguments,
@@ -107,15 +102,15 @@ struct Routing {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { model, routing, resume, .. } = arguments;
+    let Arguments { model, routing, writing, .. } = arguments;
     let mut input = arguments.reading.open(arguments.input.as_deref())?;
-    let path = arguments.output.as_deref();
     let read: Vec<_> = model.template.iter().chain(&routing.probe).cloned().collect();
-    results::check(path, *resume, &input, &read)?;
+    writing.check(&input, &read)?;
     let generator = arguments.generator()?;
 
-    let mut output = LabelledOutput::open(path, *resume, generator.settings(model.precision))?;
-    let begun = if *resume { output.resume(&generator, &mut input)? } else { None };
+    let mut output =
+        LabelledOutput::new(writing.open(generator.settings(model.precision), &input)?);
+    let begun = if writing.resume { output.resume(&generator, &mut input)? } else { None };
     generator.run(begun, input, &mut |line| output.write(line))?;
 
     let counts = output.finish()?;

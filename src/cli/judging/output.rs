@@ -1,15 +1,14 @@
 //! Writes labelled records, shows the progress, and sums them up at the end.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
 
 use anyhow::Result;
 use gramlens_records::Record;
 use gramlens_records::input::Input;
-use gramlens_records::results::{Results, Settings};
+use gramlens_records::results::Results;
 use gramlens_records::resume::Begun;
 
-use crate::cli::{FAILURE, SUCCESS, open_results};
+use crate::cli::{FAILURE, SUCCESS};
 use crate::pipeline::labelled::{LabelCounts, LabelJob, TROUBLES};
 use crate::terminal::{self, Counter};
 
@@ -22,10 +21,9 @@ pub(in crate::cli) struct LabelledOutput {
 }
 
 impl LabelledOutput {
-    pub fn open(path: Option<&Path>, resume: bool, settings: Settings) -> Result<Self> {
-        let results = open_results(path, resume, settings)?;
+    pub fn new(results: Results) -> Self {
         let on_terminal = matches!(results, Results::Stdout) && io::stdout().is_terminal();
-        Ok(Self { results, counts: LabelCounts::default(), on_terminal, counter: None })
+        Self { results, counts: LabelCounts::default(), on_terminal, counter: None }
     }
 
     /// Keeps the records that the file has, and gives the entry that has only some of its own.
@@ -49,8 +47,8 @@ impl LabelledOutput {
         self.results.write(&line)
     }
 
-    pub fn finish(mut self) -> Result<LabelCounts> {
-        self.results.write("")?;
+    pub fn finish(self) -> Result<LabelCounts> {
+        self.results.finish()?;
         Ok(self.counts)
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use gramlens_records::input::Input;
-use gramlens_records::results::Settings;
+use gramlens_records::results::{Results, Settings};
 
 use super::requests;
-use crate::cli::{FAILURE, SUCCESS, open_results};
+use crate::cli::{FAILURE, SUCCESS, tell};
 use crate::engine::Engine;
 use crate::pipeline::score::{Outcome, Scorer};
 use crate::spec::{Precision, Spec};
@@ -26,7 +26,7 @@ pub(in crate::cli) fn complete(
 ) -> Result<u8> {
     let scorer = &Scorer { engine: engine.clone(), spec: spec.clone(), locator: None };
     let settings = Settings { afresh: "with another -o", ..scorer.settings(precision) };
-    let mut results = open_results(Some(path), true, settings)?;
+    let mut results = Results::open(Some(path), true, settings, tell)?;
     let mut counts = scorer.resume(&mut results, &mut input)?;
     let left = total.saturating_sub(counts.results);
     terminal::say(match counts.results {
@@ -41,7 +41,7 @@ pub(in crate::cli) fn complete(
         results.write(&outcomes.iter().map(Outcome::line).collect::<String>())
     })?;
     drop(counter);
-    results.write("")?;
+    results.finish()?;
 
     let Some(error) = counts.first_error else { return Ok(SUCCESS) };
     let (scored, all) = (total - counts.errors, requests(total));

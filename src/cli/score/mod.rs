@@ -14,6 +14,7 @@ pub(super) use self::complete::complete;
 use self::output::Output;
 use super::arguments::{ModelArguments, SpecArguments};
 use super::input::InputArguments;
+use super::output::OutputArguments;
 use super::perturbing::PerturbArguments;
 use super::{FAILURE, SUCCESS};
 use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
@@ -23,8 +24,12 @@ use crate::study::states::StatesWriter;
 use crate::tap::{Tap, TapSpan};
 use crate::terminal::{self, Counter};
 
+const OUTPUT_HELP: &str =
+    "Where to write the results [default: standard output; on a terminal, a short table]";
+
 /// Score requests, and variants of their answers, at every layer of a model
 #[derive(clap::Args)]
+#[command(mut_arg("output", |it| it.help(OUTPUT_HELP)))]
 #[command(after_help = r#"A request is one JSON object on a line, in one of three forms:
   {"prompt": "What is 46 x 53?", "response": "It is 2438.", "answer": "2438"}
   {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello!"}]}
@@ -33,16 +38,8 @@ With a question probe the response can be left out, and {"question": "Who wrote 
 
 Exit status: 0 all were scored; 1 some were not, or the run failed; 2 wrong usage."#)]
 pub(super) struct Arguments {
-    /// Requests as JSON Lines or one JSON array [default: standard input]
+    /// Requests as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
-
-    /// Where to write JSON Lines [default: standard output; on a terminal, a table]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Keep the results that the output file has, and score the requests after them
-    #[arg(long, requires = "output")]
-    resume: bool,
 
     /// Add "risk", the probability of a wrong answer, from a probe that train wrote
     #[arg(long, value_name = "FILE")]
@@ -54,6 +51,9 @@ pub(super) struct Arguments {
 
     #[command(flatten)]
     reading: InputArguments,
+
+    #[command(flatten)]
+    writing: OutputArguments,
 
     #[command(flatten)]
     model: ModelArguments,
@@ -87,9 +87,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     scorer.check()?;
 
     let settings = scorer.settings(arguments.model.precision);
-    let mut output = Output::open(arguments, &scorer.spec, settings)?;
+    let mut output = Output::open(arguments, &scorer.spec, settings, &input)?;
     let mut counts = ScoreCounts::default();
-    if arguments.resume {
+    if arguments.writing.resume {
         counts = scorer.resume(&mut output.results, &mut input)?;
         terminal::say(format_args!("resuming after {}", requests(counts.results)));
     }

@@ -1,6 +1,5 @@
 //! Writes results to a file or a pipe, or as a table to a terminal.
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,19 +9,22 @@ use gramlens_records::whole_file::WholeFile;
 
 use super::Arguments;
 use super::table::Table;
-use crate::cli::{Usage, open_results};
+use crate::cli::Usage;
 use crate::pipeline::score::Outcome;
 use crate::spec::Spec;
 
 /// Refuses outputs that would destroy an input or each other. Gives the file for the states.
 pub(super) fn check(arguments: &Arguments, input: &Input) -> Result<Option<WholeFile>> {
-    let Arguments { output, resume, model, probe, save_states, .. } = arguments;
+    let Arguments { writing, model, probe, save_states, .. } = arguments;
     let read = [model.files(), Vec::from_iter(probe.clone())].concat();
-    results::check(output.as_deref(), *resume, input, &read)?;
+    writing.check(input, &read)?;
     let Some(path) = save_states else { return Ok(None) };
     let states = WholeFile::check(path, input, &read)?;
     ensure!(
-        !output.iter().any(|path| states.is(path) || states.is(&results::settings_path(path))),
+        !writing
+            .files()
+            .iter()
+            .any(|path| states.is(path) || states.is(&results::settings_path(path))),
         Usage("the states would overwrite the results: choose another file".into())
     );
     Ok(Some(states))
@@ -35,10 +37,14 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn open(arguments: &Arguments, spec: &Spec, settings: Settings) -> Result<Self> {
-        let path = arguments.output.as_deref();
-        let table = (path.is_none() && io::stdout().is_terminal()).then(|| Table::new(spec));
-        Ok(Self { results: open_results(path, arguments.resume, settings)?, table })
+    pub fn open(
+        arguments: &Arguments,
+        spec: &Spec,
+        settings: Settings,
+        input: &Input,
+    ) -> Result<Self> {
+        let table = arguments.writing.is_for_a_person().then(|| Table::new(spec));
+        Ok(Self { results: arguments.writing.open(settings, input)?, table })
     }
 
     pub fn is_table(&self) -> bool {
@@ -58,6 +64,7 @@ impl Output {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.results.write(&self.table.as_ref().map(Table::footer).unwrap_or_default())
+        self.results.write(&self.table.as_ref().map(Table::footer).unwrap_or_default())?;
+        self.results.finish()
     }
 }

@@ -40,7 +40,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 Exit status: 0 the probe was written; 1 it was not; 2 wrong usage."#
 )]
 pub(super) struct Arguments {
-    /// The model's own answers with "correct", as JSON Lines or one array [default: standard input]
+    /// The model's own answers with "correct", as JSON Lines, a JSON array, CSV, TSV or Parquet
+    /// [default: standard input]
     input: Option<PathBuf>,
 
     /// Where to write the probe

@@ -39,6 +39,8 @@ pub(crate) struct Records {
     /// This counts all records, labelled or not.
     pub count: usize,
     pub left_out: LeftOut,
+    /// This is the complaint about the first label that could not be read.
+    unread_label: Option<String>,
     /// This is told of the first record with an error, and is then taken.
     tell: Option<fn(String)>,
 }
@@ -63,6 +65,9 @@ impl Records {
                  train on answers that were generated without --fallback",
                 entry.line
             );
+            if let Err(cause) = entry.record.flag("correct") {
+                records.unread_label.get_or_insert_with(|| entry.located(cause));
+            }
             let read = if is_by("none") { Ok(Err("declined")) } else { read(&entry, needs) };
             match read {
                 Ok(Ok(labelled)) => records.labelled.push(labelled),
@@ -93,8 +98,11 @@ impl Records {
 
     pub fn check(&self) -> Result<()> {
         check_labels(&self.wrong(), &self.questions()).map_err(|error| {
-            match self.left_out.total() {
-                0 => error,
+            match (&self.unread_label, self.left_out.total()) {
+                (Some(cause), _) => {
+                    anyhow!("too few labels could be read ({}): {cause}", self.left_out)
+                }
+                (None, 0) => error,
                 _ => anyhow!("{error} ({})", self.left_out),
             }
         })

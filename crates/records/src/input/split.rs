@@ -4,8 +4,7 @@
 //! only strings and brackets, so that a broken record costs no other, and it is fed whatever has
 //! arrived, so that a finished record never waits for more input.
 
-/// One record of an input has at most this many bytes.
-pub(crate) const RECORD_BYTES: usize = 16 << 20;
+use super::RECORD_BYTES;
 
 /// A piece is a record's bytes, cut off one past the limit of its size.
 #[derive(Debug, Default)]

@@ -1,0 +1,98 @@
+//! Finds a table's separator and its header among its first rows.
+
+use anyhow::{Result, bail};
+
+use super::header::known_name;
+use super::rows::Rows;
+use crate::excerpt;
+use crate::input::Origin;
+
+/// Of equally good separators the first wins. A lone column thus keeps the commas in its cells.
+const SEPARATORS: [u8; 4] = *b"\t,;|";
+/// The header must be among so many rows.
+const HEAD_ROWS: usize = 32;
+
+/// A dialect is the way in which one file of CSV or TSV is written.
+#[derive(Clone, Copy)]
+pub(crate) struct Dialect {
+    pub(super) separator: u8,
+    /// A space follows every separator, as people type it.
+    pub(super) is_padded: bool,
+    pub(super) header_line: usize,
+}
+
+/// A candidate is a row as one of the separators splits it.
+struct Candidate {
+    dialect: Dialect,
+    /// These are the cells that are not empty.
+    cells: Vec<String>,
+    /// So many of them name a column that is read.
+    known: usize,
+}
+
+/// Gives the separator that a `sep=` line names, which Excel reads.
+pub(super) fn declared_separator(line: &[u8]) -> Option<u8> {
+    let line = line.trim_ascii_start();
+    let named = line.strip_prefix(b"\"").unwrap_or(line).strip_prefix(b"sep=")?;
+    named.first().copied().filter(|byte| byte.is_ascii() && !b"\"\r\n".contains(byte))
+}
+
+impl Dialect {
+    /// Takes for the header the first row that names a column which is read. A title may have such
+    /// a word too, so a later row wins if it has both more such names and more cells.
+    ///
+    /// The result is `None` if `head` is not the start of a table.
+    pub fn find(head: &[u8], origin: &Origin, is_named_table: bool) -> Result<Option<Self>> {
+        let declared = declared_separator(head);
+        let is_table = is_named_table || declared.is_some();
+        let separators = declared.map_or(SEPARATORS.into(), |separator| vec![separator]);
+        let mut candidates: Vec<_> =
+            separators.iter().flat_map(|&it| candidates(head, it, origin, is_table)).collect();
+        candidates.sort_by_key(|it| (it.dialect.header_line, usize::MAX - it.known));
+        let header = candidates.iter().filter(|it| it.known > 0).reduce(|best, later| {
+            let is_better = later.known > best.known && later.cells.len() > best.cells.len();
+            if is_better { later } else { best }
+        });
+        let first_line = candidates.first().map(|it| it.dialect.header_line);
+        let first_row = candidates.iter().filter(|it| Some(it.dialect.header_line) == first_line);
+        match (header, first_row.max_by_key(|it| it.cells.len())) {
+            (None, Some(Candidate { cells, .. })) if is_table => {
+                let cells: Vec<_> = cells.iter().take(12).map(|cell| excerpt(cell)).collect();
+                let needed = origin.mapping.needed();
+                let cure = match needed.first() {
+                    Some(name) => format!("it has no column {name:?}"),
+                    None => "add a header, or name the columns as in --key prompt=NAME".into(),
+                };
+                bail!(
+                    "{} has no header with a column that gramlens reads. Its first row is \
+                     {cells:?}: {cure}",
+                    origin.name
+                )
+            }
+            _ => Ok(header.map(|it| it.dialect)),
+        }
+    }
+}
+
+/// Splits the first rows at `separator`. Unless the text `is_table` for sure, they end where JSON
+/// begins.
+fn candidates(head: &[u8], separator: u8, origin: &Origin, is_table: bool) -> Vec<Candidate> {
+    let mut splitter = Rows::new(separator, true);
+    let mut rows: Vec<_> = [head, &[]].iter().flat_map(|it| splitter.feed(it)).flatten().collect();
+    rows.retain(|row| !row.is_broken && declared_separator(&row.bytes).is_none());
+    let mut candidates = Vec::new();
+    for (at, row) in rows.iter().enumerate() {
+        if candidates.len() == HEAD_ROWS || !is_table && matches!(row.bytes[0], b'{' | b'[') {
+            break;
+        }
+        let mut cells = splitter.cells(row);
+        cells.retain(|cell| !cell.is_empty());
+        let known = cells.iter().filter(|cell| known_name(cell, &origin.mapping).is_some()).count();
+        let is_padded = cells.len() > 1 && rows[at..].iter().all(|row| !row.is_tight);
+        if !cells.is_empty() {
+            let dialect = Dialect { separator, is_padded, header_line: row.line };
+            candidates.push(Candidate { dialect, cells, known });
+        }
+    }
+    candidates
+}
