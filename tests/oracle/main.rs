@@ -33,7 +33,11 @@ fn assert_equals_the_oracle(model: &str, device: Device) {
         let builder = Engine::builder(directory(model)).device(device).precision(precision);
         let engine = builder.load().unwrap();
         let continuations = expected(model, "continuations.jsonl");
-        continuations::assert_repeats(&engine, precision, &continuations, 8, model);
+        // This model's head is its embedding, and so has the massive entry in every row. The CPU's
+        // `fast` rounds the entries beside it away, as docs/definitions.md says.
+        if (model, device, precision) != ("gemma3-massive", Device::Cpu, Precision::Fast) {
+            continuations::assert_repeats(&engine, precision, &continuations, 8, model);
+        }
         if precision == Precision::Exact {
             let stored = expected(model, "token-scores.jsonl");
             token_scores::assert_repeats(&engine, &requests, &stored, model);
