@@ -9,6 +9,7 @@ use crate::warning::Warning;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Generation {
     pub(crate) max_tokens: Option<usize>,
+    pub(crate) max_reasoning_tokens: Option<usize>,
     pub(crate) temperature: f32,
     pub(crate) top_p: f32,
     pub(crate) seed: u64,
@@ -23,6 +24,7 @@ impl Default for Generation {
     fn default() -> Self {
         Self {
             max_tokens: None,
+            max_reasoning_tokens: None,
             temperature: 0.0,
             top_p: 1.0,
             seed: 0,
@@ -35,10 +37,18 @@ impl Default for Generation {
 }
 
 impl Generation {
-    /// The longest answer. The default is 32 tokens for a short answer, and 256 otherwise.
+    /// The longest answer, not counting any reasoning before it. The default is 32 tokens for a short
+    /// answer, and 256 otherwise.
     #[must_use]
     pub fn max_tokens(self, max_tokens: usize) -> Self {
         Self { max_tokens: Some(max_tokens), ..self }
+    }
+
+    /// The longest reasoning, for a model that thinks before it answers. One that has not finished
+    /// by then gives no answer. The default is 4,096 tokens.
+    #[must_use]
+    pub fn max_reasoning_tokens(self, tokens: usize) -> Self {
+        Self { max_reasoning_tokens: Some(tokens), ..self }
     }
 
     /// Samples at this temperature. At 0 it takes the most likely token.
@@ -83,6 +93,8 @@ impl Generation {
         let Self { temperature, top_p, .. } = *self;
         let mistake = if self.max_tokens == Some(0) {
             "the most tokens of an answer must be 1 or more".into()
+        } else if self.max_reasoning_tokens == Some(0) {
+            "the most tokens of reasoning must be 1 or more".into()
         } else if !(temperature >= 0.0 && temperature.is_finite()) {
             format!("the temperature is {temperature}; it must be 0 or more, and finite")
         } else if !(top_p > 0.0 && top_p <= 1.0) {
@@ -105,7 +117,7 @@ impl Generation {
 pub enum FinishReason {
     /// It ended its turn, or the line of a short answer.
     Stop,
-    /// It reached the most tokens of an answer, or of the model.
+    /// It reached the most tokens of an answer, of reasoning, or of the model.
     Length,
     /// The risk was too high.
     Risk,
@@ -131,6 +143,7 @@ pub struct Answer {
     /// The question as the model was given it, with its opening.
     pub(crate) asked: Request,
     pub(crate) text: Option<String>,
+    pub(crate) reasoning: Option<String>,
     pub(crate) tokens: Vec<u32>,
     pub(crate) log_probs: Vec<f32>,
     pub(crate) finish_reason: FinishReason,
@@ -142,12 +155,19 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// The response, without white space around it. `None` if nobody answered.
+    /// The response, without its reasoning and without white space around it. `None` if nobody
+    /// answered, or if the reasoning never ended.
     pub fn text(&self) -> Option<&str> {
         self.text.as_deref()
     }
 
-    /// What the model generated, with the token that ended it. Empty if its answer is withheld.
+    /// What a reasoning model thought before its response, without the tags around it.
+    pub fn reasoning(&self) -> Option<&str> {
+        self.reasoning.as_deref()
+    }
+
+    /// What the model generated, with its reasoning and the token that ended it. Empty if its answer
+    /// is withheld.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
     }

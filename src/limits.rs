@@ -6,6 +6,8 @@ use crate::error::{Error, Result};
 pub(crate) const TOKENS: usize = 32_768;
 /// The most variants of one request.
 pub(crate) const VARIANTS: usize = 256;
+/// The most passages of one request.
+pub(crate) const PASSAGES: usize = 1024;
 /// The most rows of one request, which are the tokens of its sequences with each common prefix
 /// counted once.
 pub(crate) const ROWS: usize = 8 * TOKENS;

@@ -6,7 +6,7 @@ from typing import Any
 import numpy
 import pyarrow as pa
 
-from ._records import READ_KEYS
+from ._records import CONTEXT_KEY, OPTIONAL_KEYS, READ_KEYS, Passages
 
 _GEOMETRIC = ("hidden_score", "matrix_entropy", "attention_score")
 _SERIES = pa.list_(pa.float64())
@@ -99,11 +99,13 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
     return [_without_nulls(cell) for cell in cells] if _holds_structs(column.type) else cells
 
 
-def requests_of(table: pa.Table) -> list[dict[str, Any]]:
+def requests_of(table: pa.Table, passages: Passages) -> list[dict[str, Any]]:
     """Makes one request for each row. A column that the engine does not read gives only its name,
     with a stand-in for the value."""
+    named = table[CONTEXT_KEY].to_pylist() if CONTEXT_KEY in table.column_names else []
+    read = {*READ_KEYS, *OPTIONAL_KEYS, *passages, *named}
     columns = [
-        _cells(table[name]) if name in READ_KEYS else [0] * len(table)
+        _cells(table[name]) if name in read else [0] * len(table)
         for name in table.column_names
     ]
     return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -9,9 +9,14 @@ from typing import Any, Literal, NoReturn
 from . import _native
 from ._errors import SpecError
 from ._native import Probe
-from ._records import encode
+from ._records import Passages, encode
 
 StrPath = str | os.PathLike[str]
+
+
+def loaded(probe: Probe | StrPath | None) -> Probe | None:
+    """Reads a probe that is given by its path."""
+    return Probe(probe) if isinstance(probe, str | os.PathLike) else probe
 
 
 class Engine:
@@ -64,6 +69,7 @@ class Engine:
         ridge: float = 0.0,
         perturb: Literal["numbers", "model"] | None = None,
         probe: Probe | StrPath | None = None,
+        context: str | None = None,
     ) -> list[dict[str, Any]]:
         """Gives one result for each request, in order, with the keys of `gramlens score`.
 
@@ -80,9 +86,12 @@ class Engine:
             perturb: "numbers" scores each number of the response as an answer; "model" takes
                 the answer's alternatives from the model's next most likely continuations.
             probe: Adds "risk", the probability of a wrong answer.
+            context: The key that holds a request's passages, a string or a list. They go into the
+                prompt unless it has them. The default is the probe's.
         """
+        probe = loaded(probe)
         return self._engine.score(
-            encode(requests),
+            encode(requests, Passages.of(context, probe)),
             statistics=statistics,
             layers=layers,
             span=span,
@@ -104,6 +113,8 @@ class Engine:
         probe: Probe | StrPath | None = None,
         max_risk: float | None = None,
         fallback: Callable[[list[dict[str, Any]]], str] | None = None,
+        context: str | None = None,
+        max_reasoning_tokens: int | None = None,
     ) -> list[dict[str, Any]]:
         """Gives one record for each sample, in order, with the keys of `gramlens generate`.
 
@@ -122,19 +133,23 @@ class Engine:
             fallback: Gets the messages of such a question, and returns its answer. It runs on
                 the calling thread while the model goes on. If it raises an exception, the record
                 has "fallback_error".
+            context: The key that holds a question's passages, as for `score`.
+            max_reasoning_tokens: The longest reasoning before an answer. The default is 4,096.
         """
         if fallback is not None and not callable(fallback):
             raise TypeError("fallback must be a function that takes messages and returns text")
         if fallback is not None and max_risk is None:
             raise SpecError("a fallback answers the questions above max_risk: give that too")
+        probe = loaded(probe)
         return self._engine.generate(
-            encode(questions),
+            encode(questions, Passages.of(context, probe)),
             fallback,
             samples=samples,
             temperature=temperature,
             top_p=top_p,
             seed=seed,
             max_tokens=max_tokens,
+            max_reasoning_tokens=max_reasoning_tokens,
             system=system,
             probe=probe,
             max_risk=max_risk,

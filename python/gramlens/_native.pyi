@@ -5,9 +5,10 @@ from typing import Any, final
 from ._records import Encoded
 from ._sequences import Marks, Segment
 
-__all__ = ["READ_KEYS", "Engine", "Observer", "Probe", "__version__", "run"]
+__all__ = ["OPTIONAL_KEYS", "READ_KEYS", "Engine", "Observer", "Probe", "__version__", "run"]
 
 __version__: str
+OPTIONAL_KEYS: list[str]
 READ_KEYS: list[str]
 
 def run(words: Sequence[str]) -> int: ...
@@ -20,6 +21,9 @@ class Probe:
     @property
     def reads_answer(self) -> bool:
         """Whether it reads the response too, and so can judge only a finished answer."""
+    @property
+    def context(self) -> str | None:
+        """The key under which its training records had their passages, if they had any."""
 
 @final
 class Engine:

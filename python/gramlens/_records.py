@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 
@@ -16,6 +16,24 @@ from . import _native
 Encoded = tuple[dict[Any, Any], str, str | None]
 
 READ_KEYS = frozenset(_native.READ_KEYS)
+OPTIONAL_KEYS = frozenset(_native.OPTIONAL_KEYS)
+# Under this key a record names the key that holds its passages.
+CONTEXT_KEY = "context_key"
+
+
+class Passages(NamedTuple):
+    """The keys under which a call's records may have their passages."""
+
+    # The caller has named this one.
+    named: str | None
+    # The probe's training records had this one.
+    trained: str | None
+
+    @classmethod
+    def of(cls, context: str | None, probe: object) -> "Passages":
+        if not isinstance(context, str | None):
+            raise TypeError(f"context must be the name of a key, not {type(context).__name__}")
+        return cls(context, probe.context if isinstance(probe, _native.Probe) else None)
 
 
 def _is_missing(value: object) -> bool:
@@ -58,15 +76,36 @@ def _fault(readable: dict[str, object]) -> str | None:
     return next(iter(faults), None)
 
 
-def _encode_one(record: object) -> Encoded:
+def _or_stand_in(value: object) -> object:
+    """Gives the value if JSON can hold it, for a key that may also be the caller's own."""
+    try:
+        if not isinstance(value, str):
+            _to_json(value)
+    except _UNENCODABLE:
+        return 0
+    return value
+
+
+def _readable(key: str, value: object, passage_key: object) -> object:
+    """Gives what the engine gets to see of a value."""
+    if key in READ_KEYS or key == passage_key:
+        return None if _is_missing(value) else value
+    if key in OPTIONAL_KEYS:
+        return None if _is_missing(value) else _or_stand_in(value)
+    return None if value is None else 0
+
+
+def _encode_one(record: object, passages: Passages) -> Encoded:
     if not hasattr(record, "keys"):
         example = '{"prompt": "...", "response": "..."}'
         return {}, "{}", f"a request is a dict such as {example}, not {type(record).__name__}"
     given: dict[Any, Any] = dict(record)  # type: ignore[call-overload]
-    readable: dict[str, object] = {
-        key: (None if _is_missing(value) else value)
-        if key in READ_KEYS
-        else (None if value is None else 0)
+    if passages.named is not None:
+        given[CONTEXT_KEY] = passages.named
+    own = given.get(CONTEXT_KEY)
+    passage_key = own if isinstance(own, str) else passages.trained
+    readable = {
+        key: _readable(key, value, passage_key)
         for key, value in given.items()
         if isinstance(key, str)
     }
@@ -83,7 +122,7 @@ def _encode_one(record: object) -> Encoded:
         return given, _to_json(readable), fault
 
 
-def encode(records: Iterable[Mapping[str, Any]]) -> Iterator[Encoded]:
+def encode(records: Iterable[Mapping[str, Any]], passages: Passages) -> Iterator[Encoded]:
     """Encodes the records lazily, so that the engine starts on the first while the others are
     encoded."""
     if isinstance(records, str | bytes) or hasattr(records, "keys"):
@@ -91,4 +130,4 @@ def encode(records: Iterable[Mapping[str, Any]]) -> Iterator[Encoded]:
             f"give a list of dicts, not one {type(records).__name__}: put a single dict in a "
             'list, and convert a DataFrame with to_dict("records")'
         )
-    return map(_encode_one, records)
+    return (_encode_one(record, passages) for record in records)

@@ -1,11 +1,10 @@
 """Scoring on many GPUs and machines, with Ray Data. It needs `pip install 'gramlens[ray]'`."""
 
-import os
 from typing import Any, Literal
 
-from ._engine import Engine, StrPath
-from ._native import Probe
-from ._records import encode
+from ._engine import Engine, StrPath, loaded
+from ._errors import SpecError
+from ._records import Passages, encode
 
 try:
     import pyarrow as pa
@@ -63,8 +62,10 @@ class Scorer:
         self._engine = Engine(
             model, device=device, precision=precision, revision=revision, template=template
         )._engine
-        if isinstance(options.get("probe"), str | os.PathLike):
-            options["probe"] = Probe(options["probe"])
+        options["probe"] = loaded(options.get("probe"))
+        self._passages = Passages.of(options.pop("context", None), options["probe"])
+        if json_column is not None and self._passages.named is not None:
+            raise SpecError('with json_column, name the passages in each request: "context_key"')
         self._json_column, self._options = json_column, options
         self._schema = result_schema(self._engine.optional_keys(**options))
         # Wrong options fail the actor's start, and not its first batch.
@@ -74,9 +75,10 @@ class Scorer:
         """Takes a batch in any of Ray's formats. Only "pyarrow" keeps its columns' types."""
         table = as_table(batch)
         if self._json_column is None:
-            encoded = encode(requests_of(table))
+            encoded = encode(requests_of(table, self._passages), self._passages)
         else:
-            encoded = (({}, text or "", None) for text in table[self._json_column].to_pylist())
+            texts = table[self._json_column].to_pylist()
+            encoded = (({}, text or "", None) for text in texts)
         results = self._engine.score(encoded, **self._options)
 
         scored = table.select(self._kept(table.column_names))
@@ -88,5 +90,6 @@ class Scorer:
     def _kept(self, names: list[str]) -> list[str]:
         """Lists the input columns to keep, which are all but an earlier run's results. The engine
         tells which those are by the keys that it drops from a request with these names."""
-        [refused] = self._engine.score(encode([dict.fromkeys(names)]), **self._options)
+        encoded = encode([dict.fromkeys(names)], self._passages)
+        [refused] = self._engine.score(encoded, **self._options)
         return [name for name in names if name in refused and name != "error"]

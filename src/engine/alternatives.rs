@@ -42,7 +42,6 @@ impl Engine {
         if spec.perturb != Some(Perturb::Model) || spec.skips_statistics() {
             return Ok(());
         }
-        let opening = self.opening(spec.probe.as_ref());
         let answer_of = |request: &mut Result<Request>| -> Option<Sequence> {
             let request = request.as_mut().ok().filter(|it| it.conversation().is_some())?;
             if request.answer.is_none() {
@@ -51,7 +50,9 @@ impl Engine {
             }
             // Scoring will say what is wrong with a request that fails here.
             let lacks = request.answer.is_some() && request.alternatives.is_empty();
-            let predicted = lacks.then(|| self.encoder.predicted(&request.opened(&opening)));
+            let predicted = lacks.then(|| {
+                self.encoder.predicted(&request.opened(&self.opening(request, spec.probe.as_ref())))
+            });
             predicted?.ok()?.answers.into_iter().next()?
         };
         let answers: Vec<_> = requests.par_iter_mut().map(answer_of).collect();

@@ -27,7 +27,7 @@ impl Engine {
     /// For a spec that is [widened](Spec::widened). [`Perturb::Model`] takes a batch, and is left out.
     pub(crate) fn encode(&self, request: &Request, spec: &Spec) -> Result<Encoded> {
         if matches!(request.body, Body::Question(_)) {
-            return self.encode(&request.opened(&self.opening(spec.probe.as_ref())), spec);
+            return self.encode(&request.opened(&self.opening(request, spec.probe.as_ref())), spec);
         }
         let mut encoded = if spec.skips_statistics() {
             let (alternatives, variants) = Default::default();

@@ -15,9 +15,9 @@ impl Engine {
     }
 
     /// What a bare question comes after: the probe's opening, or else the one for short answers.
-    pub(super) fn opening(&self, probe: Option<&Probe>) -> Opening {
+    pub(super) fn opening(&self, question: &Request, probe: Option<&Probe>) -> Opening {
         let trained = probe.and_then(|probe| probe.settings().opening.clone());
-        trained.unwrap_or_else(|| self.encoder.short_opening())
+        trained.unwrap_or_else(|| self.encoder.short_opening(question))
     }
 
     /// The prompt or, for a probe with a reach into the response, the whole conversation.
@@ -66,8 +66,14 @@ impl Engine {
         if is_bare && probe.combination().is_some_and(Combination::needs_answer) {
             warn("no_answer", r#"records that have an "answer", and this one has none"#);
         }
-        let seen_in_training = settings.questions.contains(&request.question_hash());
-        Probed { sequence, seen_in_training, warnings }
+        match (&settings.context, request.passages.is_empty()) {
+            (Some(_), true) => warn("other_passages", "passages, and this record has none"),
+            (None, false) if request.context_key.is_some() => {
+                warn("other_passages", "records that had no --context");
+            }
+            _ => {}
+        }
+        Probed { sequence, seen_in_training: settings.has_seen(request), warnings }
     }
 
     pub(super) fn tapping(&self, request: &Request, tap: &Tap) -> Result<Tapping> {

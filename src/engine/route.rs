@@ -8,6 +8,8 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Scope};
 
+use gramlens_records::reasoning::{Parts, split};
+
 use super::Engine;
 use crate::error::Result;
 use crate::generation::{Answer, AnsweredBy, Generation};
@@ -125,11 +127,15 @@ pub(crate) fn router<'scope, T: Send + 'scope>(
 }
 
 pub(crate) fn with_reply(withheld: Answer, reply: Result<String, String>) -> Answer {
-    match reply.as_deref().map(str::trim) {
-        Ok("") => Answer { fallback_error: Some("the reply is empty".into()), ..withheld },
-        Ok(text) => {
-            Answer { text: Some(text.into()), answered_by: AnsweredBy::Fallback, ..withheld }
+    let error = match reply.as_deref().map(split) {
+        Ok(Parts { reasoning, answer: Some(text) }) if !text.trim().is_empty() => {
+            let (text, reasoning) = (Some(text.trim().into()), reasoning.map(String::from));
+            let reasoning = reasoning.filter(|it| !it.is_empty());
+            return Answer { text, reasoning, answered_by: AnsweredBy::Fallback, ..withheld };
         }
-        Err(error) => Answer { fallback_error: Some(error.clone()), ..withheld },
-    }
+        Ok(Parts { reasoning: None, .. }) => "the reply is empty",
+        Ok(_) => "the reply is reasoning without an answer",
+        Err(error) => error,
+    };
+    Answer { fallback_error: Some(error.into()), ..withheld }
 }

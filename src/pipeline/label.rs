@@ -7,13 +7,13 @@ use gramlens_judge::{Against, Case, Judge, LABEL_KEYS, Label};
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::ordered::{self, GROUP, Places};
 use gramlens_records::results::Settings;
-use gramlens_records::{Line, Record};
+use gramlens_records::{CONTEXT_KEY, Line, Record};
 use serde_json::json;
 
 use super::judging::{self, Unjudged};
 use super::labelled::LabelJob;
 use crate::engine::pass_on;
-use crate::request::RequestRecord;
+use crate::request::{RequestRecord, has_conversation};
 
 /// Says which of the input's labels stay.
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -127,7 +127,7 @@ fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
 /// Reads the case to judge, or says what the record lacks for one.
 fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>, String> {
     let has = |key: &&str| record.get(key).is_some();
-    let (question, response) = if ["question", "prompt", "messages", "request"].iter().any(has) {
+    let (question, response) = if has_conversation(record) || has(&CONTEXT_KEY) {
         let request = record.exchange().map_err(|error| error.to_string())?;
         (record.bare_question(&request), request.response_text())
     } else {

@@ -5,6 +5,9 @@ use gramlens_records::Record;
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::results::Results;
 use gramlens_records::resume::{Begun, Walk};
+use serde_json::Value;
+
+use super::warnings::WarningCounts;
 
 /// These keys tell of trouble, and the words describe their records. The gravest is last.
 pub(crate) const TROUBLES: [(&str, &str); 4] = [
@@ -24,6 +27,7 @@ pub(crate) struct LabelCounts {
     pub answered: [usize; 3],
     /// Each of the [`TROUBLES`] that has occurred has its count and its first message here.
     pub troubles: [Option<(usize, String)>; 4],
+    pub warnings: WarningCounts,
 }
 
 impl LabelCounts {
@@ -33,6 +37,10 @@ impl LabelCounts {
         self.records += 1;
         self.right += usize::from(correct == Some(true));
         self.wrong += usize::from(correct == Some(false));
+        let warnings: Vec<Value> = record.value("warnings", "").ok().flatten().unwrap_or_default();
+        let texts =
+            warnings.iter().filter_map(|it| it["code"].as_str().zip(it["message"].as_str()));
+        self.warnings.add(texts);
         let answered_by = text("answered_by");
         for (count, name) in self.answered.iter_mut().zip(["model", "fallback", "none"]) {
             *count += usize::from(answered_by.as_deref() == Some(name));

@@ -11,6 +11,7 @@ pub(crate) mod labelled;
 pub(crate) mod perturb;
 pub(crate) mod responder;
 pub(crate) mod score;
+pub(crate) mod warnings;
 
 use crate::engine::Engine;
 use crate::spec::Device;

@@ -45,7 +45,7 @@ fn locate(locator: &Responder, requests: &mut [Result<Request>]) {
         if let Ok(request) = place
             && let (Some(response), []) = (request.response_text(), &request.alternatives[..])
         {
-            pairs.push((request.question_text().unwrap_or_default(), response));
+            pairs.push((request.question_alone(), response));
             open.push(place);
         }
     }

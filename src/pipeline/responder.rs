@@ -5,8 +5,14 @@ use std::ops::ControlFlow;
 use gramlens_judge::{ChatModel, Endpoint};
 
 use crate::engine::Engine;
+use crate::error::Error;
 use crate::generation::{Answer, Generation};
 use crate::request::{Body, Message, Request};
+
+/// Gives an answer's text, without its reasoning.
+fn text_of(answer: Answer) -> Result<String, Error> {
+    answer.text.ok_or_else(|| Error::Request("its reasoning never ended".into()))
+}
 
 pub(crate) enum Responder {
     Local(Box<Engine>),
@@ -31,7 +37,7 @@ impl Responder {
                 let generation = Generation { max_tokens, ..Generation::default() };
                 let mut answers = vec![None; asked.len()];
                 let ended = engine.decode(&questions, &generation, &mut |index, answer| {
-                    answers[index] = Some(answer.map(|it: Answer| it.text.unwrap_or_default()));
+                    answers[index] = Some(answer.and_then(text_of));
                     ControlFlow::Continue(())
                 });
                 let unfinished = ended.map(|()| String::new());

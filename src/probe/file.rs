@@ -13,8 +13,8 @@ use super::{Contents, Probe, Settings};
 /// This is the only key of the metadata, as several would be written in a random order.
 const KEY: &str = "gramlens_probe";
 /// Raise the version when an older reader would misread a file, and go on reading the old ones. A
-/// file gets the lowest version that can hold it: 2 only adds the combination.
-const VERSION: u64 = 2;
+/// file gets the lowest version that can hold it: 2 adds the combination, and 3 what concerns passages.
+const VERSION: u64 = 3;
 
 const CURE: &str = "give a file that `gramlens train` wrote";
 
@@ -61,7 +61,12 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Probe, String> {
 
 pub(super) fn write(Contents { settings, tensors }: &Contents) -> Vec<u8> {
     let mut json = json!(settings);
-    json["version"] = if settings.combination.is_some() { VERSION } else { 1 }.into();
+    json["version"] = match settings {
+        Settings { context: Some(_), .. } | Settings { hashes_prompts: true, .. } => VERSION,
+        Settings { combination: Some(_), .. } => 2,
+        _ => 1,
+    }
+    .into();
     let views = settings.network.tensors(settings.model.width).into_iter().map(|(name, shape)| {
         let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(&tensors[&name]));
         (name, view.expect("`Probe::new` has checked the sizes"))

@@ -96,6 +96,19 @@ impl Probe {
         &self.0.settings
     }
 
+    /// Has a record read its passages as in training, if it has them under the same key and names no
+    /// other.
+    #[cfg(feature = "cli")]
+    pub(crate) fn name_passages(&self, record: &mut gramlens_records::Record) {
+        use gramlens_records::CONTEXT_KEY;
+        if let Some(key) = &self.settings().context
+            && record.get(key).is_some()
+            && record.get(CONTEXT_KEY).is_none()
+        {
+            record.set(CONTEXT_KEY, key);
+        }
+    }
+
     #[cfg(feature = "python")]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         file::parse(bytes).map_err(Error::Probe)

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Calibration, Combination, Network};
-use crate::request::Opening;
+use crate::request::{Opening, Request};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -17,6 +17,9 @@ pub(crate) struct Settings {
     pub template: Option<String>,
     /// This is what came before most training questions, if they had that in common.
     pub opening: Option<Opening>,
+    /// Most training records had their passages under this key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
     pub site: Site,
     pub span: ProbeSpan,
     /// An answer probe reads this share of the response's tokens, rounded up.
@@ -25,9 +28,11 @@ pub(crate) struct Settings {
     pub calibration: Calibration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub combination: Option<Combination>,
-    /// This has the [`Request::question_hash`](crate::Request::question_hash) of each training
-    /// record.
+    /// This has a hash of each training record's question, and one of its `question_id`.
     pub questions: BTreeSet<String>,
+    /// Those hashes cover the whole prompt, and not only the user's last message.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hashes_prompts: bool,
 }
 
 /// This identifies the model that a probe was trained on.
@@ -61,6 +66,13 @@ impl Settings {
     /// Returns the share of the response that the probe reads, or `None` for a question probe.
     pub fn reach(&self) -> Option<f64> {
         (self.span == ProbeSpan::Answer).then_some(self.answer_fraction)
+    }
+
+    /// Says whether the probe was trained on this request's question.
+    pub fn has_seen(&self, request: &Request) -> bool {
+        let text =
+            if self.hashes_prompts { request.question_hash() } else { request.message_hash() };
+        [text].into_iter().chain(request.id_hash()).any(|hash| self.questions.contains(&hash))
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

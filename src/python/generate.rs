@@ -14,7 +14,7 @@ use super::records;
 use crate::engine::{pass_on, with_reply};
 use crate::error::Result;
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::pipeline::generate::{Question, Sample, Sampler};
+use crate::pipeline::generate::{Sample, Sampler};
 
 /// Gives one record for each sample of each question, in order.
 pub(super) fn generate<'py>(
@@ -23,7 +23,7 @@ pub(super) fn generate<'py>(
     fallback: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
     let read =
-        records::read(encoded)?.map(|it| it.map(|(dict, entry)| (dict, Question::new(&entry))));
+        records::read(encoded)?.map(|it| it.map(|(dict, entry)| (dict, sampler.question(&entry))));
     let (given, questions): (Vec<_>, Vec<_>) = read.collect::<PyResult<_>>()?;
     let samples = Arc::new(sampler.expand(questions, 0));
     let (generation, per_question) = (sampler.generation.clone(), sampler.samples as usize);
@@ -79,11 +79,9 @@ fn record<'py>(
     let line = labels.into_iter().fold(line, |line, label| Judge::Match.mark(line, label));
     let record = loads(given.py(), &line.end())?.cast_into::<PyDict>()?;
     records::copy(given, question.copied().map(|(key, _)| key), &record)?;
-    // The JSON has only stand-ins for the ids.
-    for (to, from) in [("id", "id"), ("question_id", "id"), ("question_id", "question_id")] {
-        if let Some(id) = given.get_item(from)?.filter(|id| !id.is_none()) {
-            record.set_item(to, id)?;
-        }
+    // The JSON has only stand-ins for ids that it cannot hold.
+    for (to, from) in question.given_ids() {
+        record.set_item(to, given.get_item(from)?)?;
     }
     if let Err(error) = answer {
         record.set_item("error", error.to_string())?;

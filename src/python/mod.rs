@@ -48,6 +48,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     crate::backend::cuda::set_pip_directories(nvidia_directories(module.py())?);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("READ_KEYS", crate::request::read_keys())?;
+    module.add("OPTIONAL_KEYS", crate::request::optional_keys())?;
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;

@@ -54,6 +54,7 @@ pub(super) fn generation(options: Option<&Bound<'_, PyDict>>) -> PyResult<(Gener
             "top_p" => generation.top_p = typed(name, &value, "a number")?,
             "seed" => generation.seed = count(name, &value)?,
             "max_tokens" => generation.max_tokens = Some(count(name, &value)?),
+            "max_reasoning_tokens" => generation.max_reasoning_tokens = Some(count(name, &value)?),
             "system" => generation.system = Some(typed(name, &value, "a string")?),
             "probe" => generation.probe = Some(probe(&value)?),
             "max_risk" => generation.max_risk = Some(typed(name, &value, "a number")?),

@@ -25,6 +25,12 @@ impl PyProbe {
         self.0.reads_answer()
     }
 
+    /// The key under which its training records had their passages, if they had any.
+    #[getter]
+    fn context(&self) -> Option<String> {
+        self.0.settings().context.clone()
+    }
+
     #[staticmethod]
     fn _from_bytes(bytes: &[u8]) -> PyResult<Self> {
         Ok(Self(Probe::from_bytes(bytes)?))

@@ -12,7 +12,26 @@ pub(super) const TEXT_OPTIONS: [&str; 4] =
     ["answer", "alternatives", "tools", "chat_template_kwargs"];
 pub(super) const TOKEN_OPTIONS: [&str; 2] = ["variants", "response_start"];
 
-/// Lists every key whose value scoring or generation reads. Of the others only the name matters.
+/// ShareGPT and its kin keep their turns under one of these keys.
+pub(super) const TURNS: [&str; 2] = ["conversations", "conversation"];
+
+/// Says whether a record has a question or a conversation, in any of their forms.
+pub(crate) fn has_conversation(record: &Record) -> bool {
+    let has_list = |key| record.get(key).is_some_and(|json: &str| json.starts_with("[{"));
+    ["question", "prompt", "messages", "request"].iter().any(|key| record.get(key).is_some())
+        || TURNS.into_iter().chain(["input", "output"]).any(has_list)
+}
+
+/// Lists the keys that are read if they hold what a log or a data set has there. They may also be
+/// the user's own, and hold anything.
+#[cfg(feature = "python")]
+pub(crate) fn optional_keys() -> Vec<&'static str> {
+    let of_logs = ["system", "instructions", "input", "output", "status", "reasoning_content"];
+    let of_questions = ["id", "question_id", gramlens_records::CONTEXT_KEY];
+    [&of_logs[..], &of_questions, &TURNS, &gramlens_records::values::PASSAGE_KEYS].concat()
+}
+
+/// Lists the keys whose values scoring or generation always reads.
 #[cfg(feature = "python")]
 pub(crate) fn read_keys() -> Vec<&'static str> {
     let of_questions = ["question", "options", "choices", "references"];

@@ -1,17 +1,24 @@
 //! What a user asks to have scored, and how it is read from JSON.
 
-mod chat;
+mod conversation;
+mod identity;
 mod keys;
+mod logs;
 mod opening;
 mod parse;
+mod passages;
 #[cfg(feature = "cli")]
 mod record;
 
 use serde_json::{Map, Value};
 
 pub(crate) use gramlens_records::{Message, Record, excerpt, message, text_of};
+#[cfg(feature = "cli")]
+pub(crate) use identity::{read_id, text_hash};
+#[cfg(feature = "cli")]
+pub(crate) use keys::has_conversation;
 #[cfg(feature = "python")]
-pub(crate) use keys::read_keys;
+pub(crate) use keys::{optional_keys, read_keys};
 pub(crate) use opening::Opening;
 #[cfg(feature = "cli")]
 pub(crate) use record::RequestRecord;
@@ -40,6 +47,11 @@ pub struct Request {
     pub(crate) alternatives: Vec<String>,
     /// A multiple choice that is to be answered has this many options.
     pub(crate) options: usize,
+    /// These are the record's passages, all of which the conversation has.
+    pub(crate) passages: Vec<String>,
+    /// The record named this key as the one that holds its passages.
+    pub(crate) context_key: Option<String>,
+    pub(crate) question_id: Option<String>,
     pub(crate) tools: Option<Vec<Value>>,
     pub(crate) template_variables: Map<String, Value>,
     pub(crate) variants: Vec<Vec<u32>>,
@@ -68,6 +80,9 @@ impl Request {
             notes: Map::new(),
             alternatives: Vec::new(),
             options: 0,
+            passages: Vec::new(),
+            context_key: None,
+            question_id: None,
             tools: None,
             template_variables: Map::new(),
             variants: Vec::new(),

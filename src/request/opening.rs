@@ -3,16 +3,34 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::passages::with_passages;
 use super::{Body, Message, Request, message, text_of};
 
 /// Small models ramble unless they are shown what a short answer is, also to a careless question.
 const INSTRUCTION: &str =
     "Reply with the answer alone: a name, a date or a few words. Never write a sentence.";
-const EXAMPLES: [[&str; 2]; 4] = [
-    ["Where is Machu Picchu?", "Peru"],
-    ["what did marie curie study?", "Radioactivity"],
-    ["when did the berlin wall fall", "1989"],
-    ["Who wrote Frankenstein?", "Mary Shelley"],
+/// Each example is a question, its answer, and the passage that it has before a question with one.
+const EXAMPLES: [[&str; 3]; 4] = [
+    [
+        "Where is Machu Picchu?",
+        "Peru",
+        "The Incas built Machu Picchu around 1450. It stands on a ridge in Peru, 80 km from Cusco.",
+    ],
+    [
+        "what did marie curie study?",
+        "Radioactivity",
+        "Marie Curie left Warsaw for Paris in 1891. Her work on radioactivity won two Nobel Prizes.",
+    ],
+    [
+        "when did the berlin wall fall",
+        "1989",
+        "The Berlin Wall went up in 1961 and fell in 1989. Germany was united in the next year.",
+    ],
+    [
+        "Who wrote Frankenstein?",
+        "Mary Shelley",
+        "Lord Byron asked his guests for ghost stories. Mary Shelley's grew into Frankenstein.",
+    ],
 ];
 const THINKING: &str = "enable_thinking";
 const CHOOSE: &str = "Answer with the letter of the right option.";
@@ -26,11 +44,13 @@ pub(crate) struct Opening {
 }
 
 impl Opening {
-    /// Makes the opening that asks for answers of a few words.
-    pub fn short() -> Self {
+    /// Makes the opening that asks for answers of a few words, from passages or without any.
+    pub fn short(has_passages: bool) -> Self {
         let mut opening = Self::system(INSTRUCTION);
-        for [question, answer] in EXAMPLES {
-            opening.messages.push(message("user".into(), question.into()));
+        for [question, answer, passage] in EXAMPLES {
+            let question =
+                if has_passages { with_passages(&[passage], question) } else { question.into() };
+            opening.messages.push(message("user".into(), question));
             opening.messages.push(message("assistant".into(), answer.into()));
         }
         opening
@@ -47,9 +67,21 @@ impl Opening {
 
     /// Says whether it ends with the examples of [`short`](Self::short), and thinking is off.
     pub fn is_short(&self) -> bool {
-        self.messages.last() == Self::short().messages.last()
+        self.messages.last() == Self::short(false).messages.last()
             && self.template_variables.get(THINKING).is_none_or(|it| it == false)
     }
+}
+
+/// Counts the messages at the start that are a [short](Opening::short) opening, whose instruction
+/// may have been folded into its first example.
+pub(super) fn short_opening_length(messages: &[Message]) -> usize {
+    let start = usize::from(messages.first().is_some_and(|first| text_of(first) == INSTRUCTION));
+    let is_example = |(turn, [question, answer, _]): (&[Message], [&str; 3])| {
+        text_of(&turn[0]).ends_with(question) && text_of(&turn[1]) == answer
+    };
+    let length = start + 2 * EXAMPLES.len();
+    let examples = messages.get(start..length);
+    if examples.is_some_and(|it| it.chunks(2).zip(EXAMPLES).all(is_example)) { length } else { 0 }
 }
 
 /// Writes a question and its lettered options as the user's message.
@@ -90,20 +122,6 @@ impl Request {
         Some(Opening { messages, template_variables: self.template_variables.clone() })
     }
 
-    /// Tells a question from others, whatever its opening, letter case and spacing.
-    pub(crate) fn question_hash(&self) -> String {
-        let words = match &self.body {
-            Body::Tokens(tokens) => {
-                let prompt = tokens.iter().take(self.response_start.unwrap_or(usize::MAX));
-                prompt.map(|token| format!("{token} ")).collect()
-            }
-            _ => self.question_text().unwrap_or_default().to_lowercase(),
-        };
-        let plain = words.split_whitespace().collect::<Vec<_>>().join(" ");
-        let digest = <sha2::Sha256 as sha2::Digest>::digest(plain);
-        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
-    }
-
     /// Puts a bare question after `opening`. Its own template variables stay as they are.
     pub(crate) fn opened(&self, opening: &Opening) -> Self {
         let mut request = self.clone();
@@ -136,13 +154,15 @@ impl Request {
             return false;
         };
         (self.answer, self.alternatives) = Default::default();
+        self.warnings.retain(|it| !["refusal", "cut_off"].contains(&it.code()));
         messages.pop_if(|last| last["role"] == "assistant").is_some()
     }
 
     /// Gives the conversation with the assistant's response added at its end.
-    pub(crate) fn answered(&self, response: &str) -> Self {
-        let mut messages = self.conversation().unwrap_or_default().to_vec();
-        messages.push(message("assistant".into(), response.into()));
+    pub(crate) fn answered(&self, response: &str, reasoning: Option<&str>) -> Self {
+        let mut last = message("assistant".into(), response.into());
+        last.extend(reasoning.map(|it| ("reasoning_content".into(), it.into())));
+        let messages = [self.conversation().unwrap_or_default(), &[last]].concat();
         Self { body: Body::Messages(messages), ..self.clone() }
     }
 }

@@ -36,7 +36,8 @@ impl RequestRecord for Record {
     }
 
     fn bare_question(&self, request: &Request) -> String {
-        self.text("question").ok().flatten().or_else(|| request.question_text()).unwrap_or_default()
+        let question = self.text("question").ok().flatten();
+        question.map_or_else(|| request.question_alone(), |it| request.without_passages(it))
     }
 
     fn entries(&self) -> impl Iterator<Item = (&str, &RawValue)> {

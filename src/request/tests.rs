@@ -10,8 +10,12 @@ pub(crate) fn assert_refused<T: std::fmt::Debug>(result: Result<T>, phrases: &[&
     }
 }
 
-fn read(json: &Value) -> Request {
+pub(crate) fn read(json: &Value) -> Request {
     Request::from_json(&json.to_string()).unwrap()
+}
+
+pub(crate) fn codes(request: &Request) -> Vec<&str> {
+    request.warnings.iter().map(Warning::code).collect()
 }
 
 fn entries(record: &Record) -> Vec<(&str, &str)> {
@@ -132,7 +136,7 @@ fn mistakes_are_named_with_their_cure() {
         (r#"{"prompt": "a", "response": {"error": 429}}"#, "choices[0].message"),
         (r#"{"prompt": "\ud83d", "response": "b"}"#, "surrogate"),
         (r#"{"messages": []}"#, "is empty"),
-        (r#"{"messages": [{"from": "human", "value": "a"}]}"#, r#"message 1 needs a "role""#),
+        (r#"{"messages": [{"speaker": "human", "text": "a"}]}"#, r#"message 1 needs a "role""#),
         (r#"{"messages": [{"role": "user", "contnet": "a"}]}"#, "contnet"),
         (r#"{"messages": [{"role": "user", "content": [{"type": "image"}]}]}"#, "image"),
         (r#"{"tokens": [1, -2]}"#, r#""tokens" must be a list of token ids"#),

@@ -1,9 +1,10 @@
-//! A record's label, its question, and the reasons for leaving a record out.
+//! A record's label, its response's length, and the reasons for leaving a record out.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use gramlens_fit::routing::Route;
+use gramlens_records::reasoning::answer_start;
 
 use crate::error::{Error, Result};
 use crate::request::{Record, RequestRecord, excerpt};
@@ -28,11 +29,11 @@ pub(crate) fn answered_by(record: &Record) -> Result<Option<Route>> {
     }
 }
 
-/// Returns what the records of one question have in common, so that no split parts them:
-/// `question_id`, or else the question. The result is `None` if the record has neither.
-pub(crate) fn group(record: &Record) -> Option<String> {
-    let id = record.get("question_id").map(|id| format!("id {}", id.trim_matches('"')));
-    id.or_else(|| Some(record.open_request().ok()?.question_hash()))
+/// Counts the characters of a record's response after any reasoning, if it has one as text.
+pub(crate) fn response_length(record: &Record) -> Option<usize> {
+    let response = record.exchange().ok().and_then(|request| request.response_text());
+    let response = response.or_else(|| record.text("response").ok()?)?;
+    Some(response[answer_start(&response)..].trim().chars().count())
 }
 
 /// Counts the records that were left out, by reason.
@@ -82,31 +83,6 @@ mod tests {
             let message = format!(r#""correct" must be true, false, 1 or 0, not {json}: {cure}"#);
             assert_eq!(read(json), Err(Error::Request(message)));
         }
-    }
-
-    #[test]
-    fn question_id_groups_records_whatever_their_prompts() {
-        let of = |id: &str, prompt: &str| {
-            group(&record(&format!(r#""question_id": {id}, "prompt": "{prompt}""#)))
-        };
-        assert_eq!(of("7", "Who?"), of(r#""7""#, "Why?"));
-        assert_ne!(of("7", "Who?"), of("8", "Who?"));
-    }
-
-    #[test]
-    fn question_groups_records_in_any_form_and_with_any_response() {
-        let who = group(&record(r#""prompt": "Who is it?", "response": "Ann""#));
-        assert!(who.is_some());
-        for keys in [
-            r#""prompt": "who  is it?", "response": "Bo", "question_id": null"#,
-            r#""question": "Who is it?""#,
-            r#""messages": [{"role": "system", "content": "Be brief."},
-                            {"role": "user", "content": "Who is it?"}]"#,
-        ] {
-            assert_eq!(group(&record(keys)), who, "{keys}");
-        }
-        assert_ne!(group(&record(r#""prompt": "Why is it?", "response": "Ann""#)), who);
-        assert_eq!(group(&record(r#""risk": 0.5"#)), None);
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod columns;
 mod eigen_score;
 pub(crate) mod evaluation;
 pub(crate) mod geometry;
+mod grouping;
 pub(crate) mod inputs;
 pub(crate) mod labels;
 pub(crate) mod probes;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use gramlens_records::reasoning::answer_start;
 use regex::Regex;
 
 use crate::error::{Error, Result};
@@ -87,15 +88,17 @@ pub(super) fn nearby_numbers(answer: &str) -> Vec<String> {
     Number::parse(answer).map_or_else(Vec::new, |n| OFFSETS.map(|offset| n.moved(offset)).into())
 }
 
-/// The bytes of each number that is no part of a longer word or number. A hyphen after a letter or
-/// a digit is no minus.
+/// The bytes of each number after the reasoning that is no part of a longer word or number. A hyphen
+/// after a letter or a digit is no minus.
 pub(crate) fn numbers_in(response: &str) -> impl Iterator<Item = Range<usize>> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"((?-u:\B)-)?([A-Za-z]|[0-9]([.,][0-9]+)*)+")
             .expect("the pattern is a constant")
     });
-    let numbers = WORD.find_iter(response).filter(|word| Number::parse(word.as_str()).is_some());
-    numbers.map(|number| number.range())
+    let start = answer_start(response);
+    let words = WORD.find_iter(&response[start..]);
+    let numbers = words.filter(|word| Number::parse(word.as_str()).is_some());
+    numbers.map(move |number| start + number.start()..start + number.end())
 }
 
 /// A response, split into the text before its answer and the text after it.
@@ -131,7 +134,8 @@ impl<'a> Split<'a> {
     }
 }
 
-/// The bytes of the answer's last occurrence that is no part of a longer word or number.
+/// The bytes of the answer's last occurrence that is no part of a longer word or number, nor of the
+/// reasoning.
 pub(crate) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
     if answer.is_empty() {
         return Err(Error::Request("the answer is empty: give its text, or leave it out".into()));
@@ -145,7 +149,7 @@ pub(crate) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
     };
     let bytes = response.as_bytes();
     // The search runs forwards, because when two occurrences overlap it is the first that counts.
-    let (mut start, mut last) = (0, None);
+    let (mut start, mut last) = (answer_start(response), None);
     while start + answer.len() <= bytes.len() {
         let end = start + answer.len();
         let mut before = bytes[..start].iter().rev();
@@ -159,8 +163,11 @@ pub(crate) fn locate(answer: &str, response: &str) -> Result<Range<usize>> {
         }
     }
     last.ok_or_else(|| {
-        let how =
-            if response.contains(answer) { " except inside a longer word or number" } else { "" };
+        let how = match response.rfind(answer) {
+            Some(at) if at < answer_start(response) => " except in its reasoning",
+            Some(_) => " except inside a longer word or number",
+            None => "",
+        };
         Error::Request(format!(
             "answer {:?} does not occur in the response{how}: give it as the response writes it",
             excerpt(answer)

@@ -1,8 +1,10 @@
 //! From a request to token sequences: templates, tokenizing, spans and perturbation.
 
 mod answer;
+mod dialect;
 mod jinja;
 mod oddities;
+mod omissions;
 mod pipeline;
 mod predicted;
 mod prompt;
@@ -188,7 +190,7 @@ impl Encoder {
         )? {
             (tokens, Some(span)) => Ok(Sequence { tokens, span }),
             _ => refuse(format!(
-                "the response is empty in {}, so its span has no tokens: use --span all",
+                "the response is empty in {}, or is only reasoning, so its span has no tokens: use --span all",
                 sequence_name(index)
             )),
         };
@@ -212,6 +214,7 @@ impl Encoder {
             }
         }
         warnings.extend(oddities::of(request, messages, tokenizer));
+        warnings.extend(omissions::of(request, messages, renderer));
         Ok(sequences)
     }
 

@@ -1,5 +1,6 @@
 //! Warnings about what a text request probably did not intend.
 
+use gramlens_records::reasoning::split;
 use serde_json::json;
 
 use super::tokenizer::Tokenizer;
@@ -32,6 +33,10 @@ pub(super) fn of(request: &Request, messages: &[Message], tokenizer: &Tokenizer)
     if messages.last().is_some_and(|last| last["role"] != "assistant") {
         let message = "the last message is not the assistant's, but is taken for the response";
         warnings.push(Warning::new("no_response", message));
+    }
+    if request.response_text().is_some_and(|response| split(&response).answer.is_none()) {
+        let message = "the response's reasoning never ends, so it has no answer";
+        warnings.push(Warning::new("unfinished_reasoning", message));
     }
     if request.answer.is_none() && !request.alternatives.is_empty() {
         let message = r#""alternatives" has no effect without an "answer" to replace"#;

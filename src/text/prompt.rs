@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Encoder, oddities, refuse};
+use gramlens_records::reasoning::{Tags, left_open};
+
+use super::{Encoder, oddities, omissions, refuse};
 use crate::error::{Error, Result};
 use crate::plan::common_prefix;
 use crate::request::{Body, Message, Opening, Request, message, text_of};
@@ -59,9 +61,10 @@ impl Encoder {
         renderer.prepare(request, history, last).and_then(|it| it.prompting().render("?")).is_ok()
     }
 
-    /// The opening for short answers, as this template takes it.
-    pub fn short_opening(&self) -> Opening {
-        let request = self.fold_system(Request::question("?").opened(&Opening::short()));
+    /// The opening for short answers to such a question, as this template takes it.
+    pub fn short_opening(&self, question: &Request) -> Opening {
+        let opening = Opening::short(!question.passages.is_empty());
+        let request = self.fold_system(Request::question("?").opened(&opening));
         request.opening().unwrap_or_default()
     }
 
@@ -114,8 +117,9 @@ impl Encoder {
     /// Gives the warnings about a request whose response is still to come.
     pub fn prompt_warnings(&self, request: &Request) -> Vec<Warning> {
         let mut warnings = request.warnings.clone();
-        if let (Ok((_, tokenizer)), Some(messages)) = (&self.text, request.conversation()) {
+        if let (Ok((renderer, tokenizer)), Some(messages)) = (&self.text, request.conversation()) {
             warnings.extend(oddities::of(request, messages, tokenizer));
+            warnings.extend(omissions::of(request, messages, renderer));
         }
         warnings.retain(|warning| warning.code() != "no_response");
         warnings
@@ -132,7 +136,15 @@ impl Encoder {
         }
     }
 
-    /// The text of generated tokens, without special ones. Empty if there is no tokenizer.
+    /// Gives the tags of the reasoning that a prompt leaves open.
+    pub fn reasoning_left_open(&self, prompt: &[u32]) -> Result<Option<Tags>> {
+        /// This many tokens hold any tag and the white space after it, even at one for each byte.
+        const END: usize = 32;
+        Ok(left_open(&self.decode(&prompt[prompt.len().saturating_sub(END)..])?))
+    }
+
+    /// The text of generated tokens, without special ones but for the tags of reasoning. Empty if
+    /// there is no tokenizer.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.text.as_ref().map_or(Ok(String::new()), |(_, tokenizer)| tokenizer.decode(tokens))
     }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use gramlens_records::reasoning::answer_start;
 use minijinja::{Environment, Value};
 use serde_json::{Value as Json, json};
 
+use super::dialect::Dialect;
 use super::jinja;
 use crate::checkpoint::Files;
 use crate::error::{Error, Result};
@@ -94,8 +96,7 @@ fn sources_in(file: &Json) -> Sources {
 /// Compiled templates.
 pub(super) struct Renderer {
     env: Environment<'static>,
-    /// The templates that read content given as parts. Most would print the list, or drop it.
-    reads_parts: Vec<&'static str>,
+    dialects: BTreeMap<&'static str, Dialect>,
 }
 
 impl Renderer {
@@ -113,20 +114,18 @@ impl Renderer {
         for (name, source) in sources {
             env.add_template_owned(name.clone(), jinja::translate(source))?;
         }
-        let reads_parts = |name: &&str| {
-            let render = |content: Json| {
-                let messages = json!([{"role": "user", "content": content}]);
-                let tools = (*name == TOOL_USE).then(|| json!([]));
+        let dialect = |name: &'static str| {
+            let render = |messages: Json| {
+                let tools = (name == TOOL_USE).then(|| json!([]));
                 env.get_template(name)
                     .ok()?
                     .render(json!({"messages": messages, "tools": tools}))
                     .ok()
             };
-            let as_parts = render(json!([{"type": "text", "text": "probe"}]));
-            as_parts.is_some() && as_parts == render(json!("probe"))
+            (name, Dialect::of(&render))
         };
-        let reads_parts = [DEFAULT, TOOL_USE].into_iter().filter(reads_parts).collect();
-        Ok(Self { env, reads_parts })
+        let dialects = [DEFAULT, TOOL_USE].map(dialect).into();
+        Ok(Self { env, dialects })
     }
 
     /// Does the work that a request's variants share.
@@ -151,11 +150,7 @@ impl Renderer {
             )
         })?;
 
-        let keeps_parts = self.reads_parts.contains(&name);
-        let earlier = |message: &Message| {
-            let flatten = !keeps_parts && message.contains_key("content");
-            to_value(message, flatten.then(|| text_of(message)).as_deref())
-        };
+        let dialect = self.dialects[name];
         let mut variables: BTreeMap<_, _> = (variables.iter())
             .map(|(name, value)| (name.as_str(), Value::from_serialize(value)))
             .collect();
@@ -163,31 +158,18 @@ impl Renderer {
         Ok(Conversation {
             template,
             variables,
-            history: history.iter().map(earlier).collect(),
+            dialect,
+            history: history.iter().map(|message| dialect.translate(message, None)).collect(),
             last,
         })
     }
-}
-
-/// A message as the template sees it, with `text` for its content if that is given.
-fn to_value(message: &Message, text: Option<&str>) -> Value {
-    let mut message = message.clone();
-    if let Some(text) = text {
-        message.insert("content".into(), text.into());
-    }
-    // Servers log reasoning under three names, and transformers passes it under two.
-    let names = ["reasoning_content", "thinking", "reasoning"];
-    if let Some(reasoning) = names.iter().find_map(|name| message.get(*name)).cloned() {
-        message.entry("thinking").or_insert_with(|| reasoning.clone());
-        message.insert("reasoning_content".into(), reasoning);
-    }
-    Value::from_serialize(&message)
 }
 
 /// A conversation that lacks only the text of its response.
 pub(super) struct Conversation<'a> {
     template: minijinja::Template<'a, 'a>,
     variables: BTreeMap<&'a str, Value>,
+    dialect: Dialect,
     history: Vec<Value>,
     last: &'a Message,
 }
@@ -201,7 +183,7 @@ impl Conversation<'_> {
 
     pub fn render(&self, response: &str) -> Result<String> {
         let has_content = !response.is_empty() || self.last.contains_key("content");
-        let last = to_value(self.last, has_content.then_some(response));
+        let last = self.dialect.translate(self.last, has_content.then_some(response));
         let messages = || self.history.iter().chain([&last]).cloned();
         let render = |messages: Value| {
             let variables = self.variables.clone().into_iter().chain([("messages", messages)]);
@@ -224,11 +206,14 @@ impl Conversation<'_> {
             })
     }
 
-    /// How many characters the template writes before the response, and how many after it.
+    /// How many characters come before the last message's text, and how many after it. Reasoning is
+    /// no part of a response's text, whether it has a key of its own or stands inline.
     ///
     /// Found with stand-ins, since a template may trim the real response or quote it elsewhere.
     pub fn frame(&self) -> Result<(usize, usize)> {
-        self.frame_between("", "")
+        let text =
+            if self.last["role"] == "assistant" { text_of(self.last) } else { String::new() };
+        self.frame_between(&text[..answer_start(&text)], "")
     }
 
     /// Does what [`frame`](Self::frame) does for a part of the response, which has these texts on

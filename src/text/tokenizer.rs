@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use gramlens_records::reasoning::TAGS;
 use serde_json::{Map, Value, json};
 use tokenizers::{AddedToken, Encoding};
 
@@ -123,9 +124,12 @@ impl Tokenizer {
             .map_err(|error| Error::Request(format!("the tokenizer fails on this text: {error}")))
     }
 
-    /// Gives the text of these tokens, without the special ones.
+    /// Gives the text of these tokens, without the special ones but for the tags of reasoning.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        (self.inner.decode(tokens, true))
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        let is_tag = |text: &str| TAGS.iter().any(|tags| [tags.open, tags.close].contains(&text));
+        let is_shown = |id: &u32| added.get(id).is_none_or(|it| !it.special || is_tag(&it.content));
+        (self.inner.decode(&Vec::from_iter(tokens.iter().copied().filter(is_shown)), false))
             .map_err(|error| Error::Request(format!("the tokenizer fails on the answer: {error}")))
     }
 

@@ -126,7 +126,12 @@ fn results_of_score_give_every_detector() {
     let normalized = STATISTICS.map(|name| format!("normalized.{name}"));
     assert_eq!(
         names,
-        [&STATISTICS.map(String::from)[..], &normalized, &["length".into()]].concat()
+        [
+            &STATISTICS.map(String::from)[..],
+            &normalized,
+            &["length".into(), "response_length".into()]
+        ]
+        .concat()
     );
 }
 

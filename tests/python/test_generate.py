@@ -92,3 +92,22 @@ def test_wrong_option_raises(engine: Engine, options: Json, phrase: str) -> None
 def test_model_without_a_tokenizer_is_refused() -> None:
     with pytest.raises(gramlens.ModelError, match="tokenizer"):
         Engine(LLAMA, device="cpu").generate(PROMPTS)
+
+
+def test_passages_and_logs_are_read_as_the_command_reads_them(
+    engine: Engine, chat_model: Path
+) -> None:
+    requests: list[Json] = [
+        {"question_id": "", "prompt": "Why?", "response": "So.", "docs": ["Pier 1.", "Pier 2."]},
+        {"system": "Be brief.", "conversations": [{"from": "human", "value": "Why?"}], "docs": "1"},
+    ]
+    expected = command_results(
+        "generate", chat_model, requests, "--context", "docs", "--max-tokens", 2
+    )
+    assert engine.generate(requests, context="docs", max_tokens=2) == expected
+    assert "Pier 2." in expected[0]["messages"][0]["content"]
+
+    [seen] = engine.score(requests[:1], context="docs")
+    [unseen] = engine.score([requests[0] | {"context": "Pier 3.", "input": object()}])
+    assert seen["token_count"] > unseen["token_count"]
+    assert "unseen_passages" in [it["code"] for it in unseen["warnings"]]

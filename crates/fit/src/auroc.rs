@@ -75,7 +75,8 @@ impl Ranking {
     }
 }
 
-/// This says which question each answer belongs to.
+/// This says which question each answer belongs to. Questions that no split may part, because they
+/// share a passage, count as one.
 #[derive(Clone)]
 pub struct Questions {
     /// This has each answer's question. Questions are numbered from 0 in the order of their first
@@ -93,6 +94,31 @@ impl Questions {
         };
         let of = keys.into_iter().map(number).collect();
         Self { of, count: numbers.len() }
+    }
+
+    /// Takes for one question all answers that a chain of equal keys joins. Each answer comes with
+    /// its keys.
+    pub fn joined<K: Hash + Eq>(
+        answers: impl IntoIterator<Item = impl IntoIterator<Item = K>>,
+    ) -> Self {
+        // This is a union-find, in which each answer points to an earlier one or to itself.
+        fn root(parents: &mut [usize], mut at: usize) -> usize {
+            while parents[at] != at {
+                parents[at] = parents[parents[at]];
+                at = parents[at];
+            }
+            at
+        }
+        let (mut first_with, mut parents) = (HashMap::new(), Vec::new());
+        for (at, keys) in answers.into_iter().enumerate() {
+            parents.push(at);
+            for key in keys {
+                let first = *first_with.entry(key).or_insert(at);
+                let [a, b] = [at, first].map(|it| root(&mut parents, it));
+                parents[a.max(b)] = a.min(b);
+            }
+        }
+        Self::new((0..parents.len()).map(|at| root(&mut parents, at)))
     }
 
     /// Assigns each answer to a fold. A question's answers share one, and the folds are alike in

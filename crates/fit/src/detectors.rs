@@ -44,10 +44,28 @@ pub const DETECTORS: &[Detector] = &[
     Detector { name: "length", ..at("token_count", 1.0, Number) },
 ];
 
+/// This control counts the characters of the response after any reasoning. No key holds it.
+pub const RESPONSE_LENGTH: Detector = at("response_length", 1.0, Number);
+
+/// A control comes near the risk if its AUROC is at most so much lower.
+const NEAR: f64 = 0.05;
+
+/// Gives a caveat if a control does about as well as the risk. A probe can learn a control in
+/// either direction, so an AUROC of 0.1 counts as 0.9.
+pub fn near_control(risk_auroc: f64, control: &str, auroc: f64) -> Option<String> {
+    let (skill, which) = if auroc < 0.5 { (1.0 - auroc, "shorter") } else { (auroc, "longer") };
+    (skill >= risk_auroc - NEAR).then(|| {
+        format!(
+            "{control} alone has an AUROC of {skill:.3}, taking {which} for wrong, and the risk \
+             has {risk_auroc:.3}: the risk may know no more than that, so read some of the labels"
+        )
+    })
+}
+
 impl Detector {
     /// Tells whether it is only there for the others to be compared with.
     pub fn is_control(&self) -> bool {
-        self.name == "length"
+        ["length", RESPONSE_LENGTH.name].contains(&self.name)
     }
 }
 

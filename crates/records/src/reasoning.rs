@@ -43,6 +43,11 @@ pub fn split(reply: &str) -> Parts<'_> {
     }
 }
 
+/// Gives the byte at which a reply's answer starts. That is its end if the reasoning never ended.
+pub fn answer_start(reply: &str) -> usize {
+    reply.len() - split(reply).answer.map_or(0, str::len)
+}
+
 /// Gives the tags of the reasoning that a prompt leaves open at its end, so that the reply begins
 /// inside it.
 pub fn left_open(prompt: &str) -> Option<Tags> {

@@ -54,6 +54,8 @@ pub(super) fn random_probes(engine: &Engine) -> Result<Vec<Probe>> {
             model: engine.identity(),
             template: None,
             opening: None,
+            context: None,
+            hashes_prompts: false,
             site: Site(engine.layer_count() * 2 / 3),
             span: ProbeSpan::Question,
             answer_fraction: 1.0,
@@ -96,7 +98,7 @@ fn probe_cost(
     let spec = Spec::default().statistics([]).probe(probe);
     let request = match question.is_answered() || !probe.reads_answer() {
         true => question.clone(),
-        false => question.answered("It is not known."),
+        false => question.answered("It is not known.", None),
     };
     let spec = spec.widened(engine.layer_count())?;
     let encoded = engine.encode_all(vec![Ok(request)], &spec)?.remove(0)?;

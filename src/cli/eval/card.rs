@@ -18,11 +18,18 @@ type Passage = (String, Vec<Piece>);
 pub(super) fn of(index: usize, line: usize, record: &Record, detectors: &[Evaluation]) -> Card {
     // A record needs no text to be evaluated, so one that cannot be read is only not shown.
     let (text, request) = (|key| record.text(key).ok().flatten(), record.exchange().ok());
-    let question = text("question").or_else(|| request.as_ref()?.question_text());
+    let question = request.as_ref().filter(|it| it.question_index().is_some());
+    let question = question.map(|it| record.bare_question(it)).or_else(|| text("question"));
+    let passages = request.as_ref().map(|it| it.passages.join("\n\n")).filter(|it| !it.is_empty());
     let response = request.and_then(|it| it.response_text()).or_else(|| text("response"));
     let references = record.one_or_more_texts("references").ok().filter(|it| !it.is_empty());
     let references = references.map(|it| it.join("; "));
-    let texts = [("question", question), ("references", references), ("response", response)];
+    let texts = [
+        ("passages", passages),
+        ("question", question),
+        ("references", references),
+        ("response", response),
+    ];
     let texts = texts.into_iter().filter_map(|(name, text)| Some(passage(name, text?)));
 
     let id = text("id").or_else(|| record.get("id").map(Into::into));

@@ -76,6 +76,10 @@ struct Decoding {
     #[arg(long, value_name = "N")]
     max_tokens: Option<usize>,
 
+    /// The longest reasoning before an answer, for a model that thinks first [default: 4096]
+    #[arg(long, value_name = "N")]
+    max_reasoning_tokens: Option<usize>,
+
     /// A system message, in place of the instruction and examples that ask for a short answer
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -114,6 +118,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     generator.run(begun, input, &mut |line| output.write(line))?;
 
     let counts = output.finish()?;
+    counts.warnings.lines().for_each(terminal::say);
     if routing.max_risk.is_some() {
         let [model, fallback, nobody] = counts.answered;
         terminal::say(format_args!(
@@ -126,10 +131,12 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 impl Arguments {
     /// Checks the options, and then loads the models.
     fn generator(&self) -> Result<Generator> {
-        let Decoding { temperature, top_p, seed, samples, max_tokens, ref system } = self.decoding;
+        let Decoding { temperature, top_p, seed, samples, max_tokens, ref system, .. } =
+            self.decoding;
         let Routing { probe, max_risk, fallback, fallback_model } = &self.routing;
         let generation = Generation {
             max_tokens,
+            max_reasoning_tokens: self.decoding.max_reasoning_tokens,
             temperature: temperature.unwrap_or(default_temperature(samples)),
             top_p,
             seed,

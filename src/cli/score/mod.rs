@@ -119,6 +119,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     output.finish()?;
     states.map(StatesWriter::finish).transpose()?;
 
+    counts.warnings.lines().for_each(terminal::say);
     if let Some((count, first)) = &counts.unlike {
         let some = requests(*count);
         terminal::say(format_args!("{some} unlike the probe's training; the first: {first}"));

@@ -121,15 +121,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let probe = gathered.probe(&records, &recipe, &trained)?;
     output.write(|file| file.write_all(&probe.to_bytes()))?;
 
-    let summary =
-        TrainingSummary::new(&examples, &trained, probe.settings(), *folds, &records.left_out);
+    let summary = TrainingSummary::new(&records, &gathered, &trained, probe.settings(), *folds);
     let text = if arguments.json { json!(summary).to_string() } else { summary.to_string() };
     writeln!(io::stdout(), "{text}")?;
     let is_normalized = |term: &Term| matches!(term.score, Score::Normalized(_));
     if is_combined && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
         terminal::say("too few records had an answer with variants, so the risk uses no variants");
     }
-    summary.caveat().into_iter().for_each(terminal::say);
+    summary.caveats().for_each(terminal::say);
     Ok(SUCCESS)
 }
 

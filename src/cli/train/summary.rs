@@ -3,11 +3,14 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use gramlens_fit::train::{Examples, Trained};
+use gramlens_fit::detectors::near_control;
+use gramlens_fit::train::Trained;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::probe::{Network, ProbeSpan, Settings, Term};
 use crate::study::labels::LeftOut;
+use crate::study::training::{Gathered, LOG_PROB, Records};
 
 /// With fewer held-out answers of one kind, even the interval is uncertain.
 const FEW: usize = 10;
@@ -16,17 +19,23 @@ const FEW: usize = 10;
 struct Counts {
     records: usize,
     questions: usize,
+    /// The questions form so many groups that share passages, if any do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<usize>,
     right: usize,
     wrong: usize,
 }
 
 impl Counts {
-    fn new(all: &Examples, records: &[usize]) -> Self {
-        let questions = HashSet::<usize>::from_iter(records.iter().map(|&it| all.questions.of[it]));
-        let wrong = records.iter().filter(|&&record| all.wrong[record]).count();
+    fn new(all: &Records, records: &[usize]) -> Self {
+        let grouping = all.grouping();
+        let [questions, groups] = [grouping.questions, grouping.groups]
+            .map(|numbers| HashSet::<_>::from_iter(records.iter().map(|&it| numbers.of[it])).len());
+        let wrong = records.iter().filter(|&&record| all.labelled[record].wrong).count();
         Self {
             records: records.len(),
-            questions: questions.len(),
+            questions,
+            groups: (groups < questions).then_some(groups),
             right: records.len() - wrong,
             wrong,
         }
@@ -35,8 +44,13 @@ impl Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { records, questions, right, wrong } = self;
-        write!(f, "{records} answers to {questions} questions: {right} right, {wrong} wrong")
+        let Self { records, questions, groups, right, wrong } = self;
+        let groups =
+            groups.map(|it| format!(" in {it} groups that share passages")).unwrap_or_default();
+        write!(
+            f,
+            "{records} answers to {questions} questions{groups}: {right} right, {wrong} wrong"
+        )
     }
 }
 
@@ -44,6 +58,8 @@ impl fmt::Display for Counts {
 pub(super) struct TrainingSummary<'a> {
     auroc: f64,
     auroc_interval: [f64; 2],
+    /// These are the AUROCs of what needs no probe, on the same held-out answers.
+    baselines: IndexMap<&'static str, f64>,
     folds: Option<usize>,
     /// This is `None` for a risk that reads no states.
     layer: Option<usize>,
@@ -58,15 +74,16 @@ pub(super) struct TrainingSummary<'a> {
 
 impl<'a> TrainingSummary<'a> {
     pub fn new(
-        all: &Examples,
+        all: &'a Records,
+        gathered: &Gathered,
         trained: &Trained,
         settings: &'a Settings,
         folds: Option<usize>,
-        left_out: &'a LeftOut,
     ) -> Self {
         Self {
             auroc: trained.auroc.value,
             auroc_interval: trained.auroc.interval,
+            baselines: gathered.baselines(all, &trained.held_out).into_iter().collect(),
             folds,
             layer: Some(settings.site.0).filter(|_| settings.calibration.slope != 0.0),
             terms: settings.combination.as_ref().map_or(&[], |it| &it.terms),
@@ -74,12 +91,18 @@ impl<'a> TrainingSummary<'a> {
             network: &settings.network,
             held_out: Counts::new(all, &trained.held_out),
             trained_on: Counts::new(all, &trained.seen),
-            left_out,
+            left_out: &all.left_out,
         }
     }
 
     /// Returns what a reader of the figure should know.
-    pub fn caveat(&self) -> Option<&'static str> {
+    pub fn caveats(&self) -> impl Iterator<Item = String> {
+        let controls = self.baselines.iter().filter(|(name, _)| **name != LOG_PROB);
+        let near = controls.filter_map(|(name, &auroc)| near_control(self.auroc, name, auroc));
+        self.uncertainty().map(String::from).into_iter().chain(near)
+    }
+
+    fn uncertainty(&self) -> Option<&'static str> {
         if self.held_out.right.min(self.held_out.wrong) < FEW {
             Some(match self.folds {
                 None => "the AUROC rests on very few answers: add labels, or pass --folds 5",
@@ -98,6 +121,10 @@ impl fmt::Display for TrainingSummary<'_> {
         writeln!(f, "held-out AUROC {auroc:.3}, 95 % interval {low:.3} to {high:.3}")?;
         let folds = self.folds.map(|folds| format!(", in {folds} folds")).unwrap_or_default();
         writeln!(f, "measured on {held_out}{folds}")?;
+        let baselines = self.baselines.iter().map(|(name, auroc)| format!("{name} {auroc:.3}"));
+        if !self.baselines.is_empty() {
+            writeln!(f, "on the same answers: {}", Vec::from_iter(baselines).join(", "))?;
+        }
         let statistics =
             (!self.terms.is_empty()).then(|| format!("{} statistics", self.terms.len()));
         let read =

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
 use super::draft::{Claim, Draft};
+use super::job::Progress;
 use super::risk::{Assessment, Finished};
 use super::{Event, Job, Ticket};
 use crate::decoder::{Running, Steps};
@@ -189,8 +190,9 @@ impl<'e> Decoding<'e> {
                 self.slots.resolve(slot, next.token);
             }
             match job.advance(ticket, logit(&claim), next, events) {
-                Ok(false) => _ = self.running.insert(ticket, job),
-                Ok(true) if job.options.answer_readout.is_some() => {
+                Ok(Progress::GoesOn) => _ = self.running.insert(ticket, job),
+                Ok(Progress::NeedsRoom) => self.wait_again(ticket, job),
+                Ok(_) if job.options.answer_readout.is_some() && job.answer.text.is_some() => {
                     ended.push(Finished { ticket, job })
                 }
                 result => {
@@ -203,6 +205,14 @@ impl<'e> Decoding<'e> {
             }
         }
         ended
+    }
+
+    /// Sends a job back to be let in anew. The cache usually still has its tokens by then.
+    fn wait_again(&mut self, ticket: Ticket, mut job: Job<'e>) {
+        self.release(&mut job);
+        job.awaited = 0;
+        self.under_way.iter_mut().for_each(|step| step.jobs.retain(|(it, _)| *it != ticket));
+        self.waiting.insert(ticket, job);
     }
 
     /// Starts over with an empty cache. A job keeps its tokens, and so loses only time.

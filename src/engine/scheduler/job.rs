@@ -3,6 +3,7 @@
 use std::hash::Hasher;
 use std::sync::Arc;
 
+use super::reply::Reply;
 use super::{Event, Options, Ticket};
 use crate::backend::{Prediction, split_mix};
 use crate::error::{Error, Result};
@@ -10,9 +11,19 @@ use crate::generation::{Answer, AnsweredBy, FinishReason};
 use crate::plan::Query;
 use crate::request::Request;
 use crate::sequence::Probed;
+use crate::warning::Warning;
 
 const SHORT_ANSWER_TOKENS: usize = 32;
 const ANSWER_TOKENS: usize = 256;
+const REASONING_TOKENS: usize = 4096;
+
+/// This is what a token means for its job.
+pub(super) enum Progress {
+    GoesOn,
+    /// The model has begun to reason, so the job may need more of the cache than it was let in with.
+    NeedsRoom,
+    Ended,
+}
 
 pub(in crate::engine) struct Job<'e> {
     pub(super) options: Arc<Options<'e>>,
@@ -31,8 +42,9 @@ pub(in crate::engine) struct Job<'e> {
     /// What a question probe reads of the prompt, until it has given its risk.
     pub(super) probed: Option<Probed>,
     pub(super) answer: Answer,
-    /// Whether the answer ends with its first line.
-    is_short: bool,
+    reply: Reply,
+    /// The answer may have so many tokens after any reasoning.
+    answer_tokens: usize,
     /// The rank of a greedy answer's first token.
     first_rank: u32,
     seed: u64,
@@ -59,22 +71,26 @@ impl<'e> Job<'e> {
         }
         let is_short = asked.opening().is_some_and(|opening| opening.is_short());
         let most = if is_short { SHORT_ANSWER_TOKENS } else { ANSWER_TOKENS };
+        let may_reason = asked.conversation().is_some() && !generation.endless;
+        let reply = Reply::new(&engine.encoder, tokens, is_short, may_reason)?;
         let mut hasher = fnv::FnvHasher::with_key(split_mix(generation.seed, sample));
         tokens.iter().for_each(|token| hasher.write(&token.to_le_bytes()));
-        Ok(Self {
+        let mut job = Self {
             options: options.clone(),
             probed: options.question_probe().map(|probe| engine.probed_in(&prompt, &asked, probe)),
             tokens: prompt.tokens,
             predictions: Vec::new(),
             path: Vec::new(),
-            left: generation.max_tokens.unwrap_or(most).min(room),
+            left: 0,
             awaited: 0,
             last_query: 0,
-            is_short,
+            reply,
+            answer_tokens: generation.max_tokens.unwrap_or(most),
             first_rank: 0,
             seed: hasher.finish(),
             answer: Answer {
                 text: None,
+                reasoning: None,
                 tokens: Vec::new(),
                 log_probs: Vec::new(),
                 finish_reason: FinishReason::Length,
@@ -85,7 +101,20 @@ impl<'e> Job<'e> {
                 warnings: engine.encoder.prompt_warnings(&asked),
                 asked,
             },
-        })
+        };
+        job.set_budget();
+        Ok(job)
+    }
+
+    fn reasoning_tokens(&self) -> usize {
+        self.options.generation.max_reasoning_tokens.unwrap_or(REASONING_TOKENS)
+    }
+
+    /// Sets how many tokens may follow, at the start of the reasoning or of the answer.
+    fn set_budget(&mut self) {
+        let reasoning = if self.reply.is_reasoning() { self.reasoning_tokens() } else { 0 };
+        let room = self.options.engine.description.max_tokens - self.tokens.len();
+        self.left = reasoning.saturating_add(self.answer_tokens).min(room);
     }
 
     /// Makes it start with the token of this rank, and have at most so many.
@@ -108,15 +137,14 @@ impl<'e> Job<'e> {
         Query::sampled(row, generation.temperature, generation.top_p, seed)
     }
 
-    /// Takes in a question probe's logit, if there is one, and the next token. It says whether the
-    /// answer has ended.
+    /// Takes in a question probe's logit, if there is one, and the next token.
     pub(super) fn advance(
         &mut self,
         ticket: Ticket,
         logit: Option<f32>,
         next: Prediction,
         events: &mut Vec<Event>,
-    ) -> Result<bool> {
+    ) -> Result<Progress> {
         let Self { options, answer, .. } = self;
         if let (Some(probe), Some(probed), Some(logit)) =
             (options.question_probe(), self.probed.take(), logit)
@@ -124,7 +152,7 @@ impl<'e> Job<'e> {
             let verdict = probed.verdict(probe, logit, 0.0, &mut answer.warnings);
             options.apply_verdict(ticket, answer, verdict, events);
             if answer.answered_by == AnsweredBy::Nobody {
-                return Ok(true);
+                return Ok(Progress::Ended);
             }
         }
         let Prediction { token, log_prob, .. } = next;
@@ -142,20 +170,44 @@ impl<'e> Job<'e> {
         events.extend(options.shows_tokens().then_some(Event::Token { ticket, token, log_prob }));
 
         let (encoder, is_stop) = (&options.engine.encoder, options.stops.contains(&token));
-        let said = &answer.tokens[..answer.tokens.len() - usize::from(is_stop)];
-        let ends_line = self.is_short
-            && encoder.decode(&[token])?.contains('\n')
-            && encoder.decode(said)?.trim_start().contains('\n');
+        let count = answer.tokens.len() - usize::from(is_stop);
+        let was_reasoning = self.reply.is_reasoning();
+        self.reply.follow(encoder, &answer.tokens[..count])?;
+        let ends_line = self.reply.has_ended_line(encoder, &answer.tokens[..count])?;
+        let is_reasoning = self.reply.is_reasoning();
         if (is_stop || ends_line) && !options.generation.endless {
             (answer.finish_reason, self.left) = (FinishReason::Stop, 0);
+        } else if is_reasoning && count >= self.reasoning_tokens() {
+            self.left = 0;
+        } else if is_reasoning != was_reasoning {
+            self.set_budget();
         }
-        if self.left > 0 {
-            return Ok(false);
+        match self.left {
+            0 => self.end(count).map(|()| Progress::Ended),
+            _ if is_reasoning && !was_reasoning => Ok(Progress::NeedsRoom),
+            _ => Ok(Progress::GoesOn),
         }
-        let text = encoder.decode(said)?;
-        let text =
-            if self.is_short { text.trim().lines().next().unwrap_or_default() } else { &text };
-        answer.text = Some(text.trim().into());
-        Ok(true)
+    }
+
+    /// Makes the answer's text of its first `count` tokens.
+    fn end(&mut self, count: usize) -> Result<()> {
+        let Self { options, answer, reply, .. } = self;
+        [answer.reasoning, answer.text] =
+            reply.finish(&options.engine.encoder, &answer.tokens[..count])?;
+        if answer.text.is_none() {
+            let cure = match answer.finish_reason {
+                FinishReason::Length => ": raise --max-reasoning-tokens, if the model has the room",
+                _ => "",
+            };
+            let message = format!(
+                "the model was still reasoning after {count} tokens, so there is no answer{cure}"
+            );
+            answer.warnings.push(Warning::new("unfinished_reasoning", message));
+            if options.generation.max_risk.is_some() {
+                (answer.reasoning, answer.tokens, answer.log_probs) = Default::default();
+                answer.answered_by = AnsweredBy::Nobody;
+            }
+        }
+        Ok(())
     }
 }

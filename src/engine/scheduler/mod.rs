@@ -6,6 +6,7 @@ mod draft;
 mod event;
 mod job;
 mod options;
+mod reply;
 mod risk;
 mod scoring;
 #[cfg(test)]
@@ -79,7 +80,7 @@ impl Engine {
 
     /// The text of generated tokens, such as those of the [`Event::Token`]s so far. A character can
     /// take several tokens, and reads as U+FFFD until it has them all. Special tokens are left
-    /// out, and a model without a tokenizer has no text.
+    /// out, but for the tags around reasoning, and a model without a tokenizer has no text.
     ///
     /// # Errors
     ///

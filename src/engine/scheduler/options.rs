@@ -15,8 +15,6 @@ use crate::spec::Spec;
 pub(in crate::engine) struct Options<'e> {
     pub engine: &'e Engine,
     pub generation: Generation,
-    /// What a bare question comes after.
-    opening: Opening,
     /// The tokens that end an answer.
     pub stops: &'e [u32],
     /// With an answer probe: how `score` would get its risk from a finished answer.
@@ -28,16 +26,11 @@ impl<'e> Options<'e> {
         generation.check()?;
         generation.probe.iter().try_for_each(|probe| engine.check_probe(probe))?;
         engine.load_head()?;
-        let opening = match &generation.system {
-            Some(text) => Opening::system(text),
-            None => engine.opening(generation.probe.as_ref()),
-        };
         let readout = |probe| engine.readout(&Spec::default().statistics([]).probe(probe));
         let answer_probe = generation.probe.as_ref().filter(|probe| probe.reads_answer());
         Ok(Self {
             engine,
             generation: generation.clone(),
-            opening,
             stops: engine.stops()?,
             answer_readout: answer_probe.map(readout).transpose()?.map(Arc::new),
         })
@@ -54,10 +47,19 @@ impl<'e> Options<'e> {
 
     /// The question as the model is given it.
     pub fn put(&self, question: &Request) -> Request {
-        let mut asked = question.opened(&self.opening);
+        let Generation { system, probe, .. } = &self.generation;
+        let mut asked = match (system, &question.body) {
+            (None, Body::Question(_)) => {
+                question.opened(&self.engine.opening(question, probe.as_ref()))
+            }
+            _ => question.opened(&Opening::system(system.as_deref().unwrap_or_default())),
+        };
         if let Body::Messages(messages) = &mut asked.body {
-            let own = Opening::system(self.generation.system.as_deref().unwrap_or_default());
-            if messages.first().is_some_and(|first| first["role"] != "system") {
+            let own = Opening::system(system.as_deref().unwrap_or_default());
+            if messages
+                .first()
+                .is_some_and(|first| first["role"] != "system" && first["role"] != "developer")
+            {
                 messages.splice(..0, own.messages.iter().cloned());
             }
         }
@@ -76,7 +78,7 @@ impl<'e> Options<'e> {
         (answer.risk, answer.seen_in_training) = (risk, seen_in_training);
         events.extend(risk.map(|risk| Event::Risk { ticket, risk }));
         if self.generation.max_risk.is_some_and(|most| risk.is_none_or(|risk| risk > most)) {
-            (answer.text, answer.tokens, answer.log_probs) = Default::default();
+            (answer.text, answer.reasoning, answer.tokens, answer.log_probs) = Default::default();
             (answer.finish_reason, answer.answered_by) = (FinishReason::Risk, AnsweredBy::Nobody);
         }
     }

@@ -42,7 +42,10 @@ fn to_score(answer: &Answer) -> Request {
     let (text, asked) = (answer.text().unwrap_or_default(), &answer.asked);
     let Body::Tokens(prompt) = &asked.body else {
         let own = short_answer(text, asked.options).filter(|it| locate_answer(it, text).is_ok());
-        return Request { answer: own.map(String::from), ..asked.answered(text) };
+        return Request {
+            answer: own.map(String::from),
+            ..asked.answered(text, answer.reasoning())
+        };
     };
     let prompt = &prompt[..asked.response_start.unwrap_or(prompt.len())];
     let said = answer.tokens.len() - usize::from(answer.finish_reason == FinishReason::Stop);

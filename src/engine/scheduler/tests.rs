@@ -38,6 +38,8 @@ fn probe(engine: &Engine, span: ProbeSpan, block: usize, terms: &[&str]) -> Prob
         model: engine.identity(),
         template: None,
         opening: None,
+        context: None,
+        hashes_prompts: false,
         site: Site(block),
         span,
         answer_fraction: 1.0,
@@ -159,6 +161,33 @@ fn requests_that_join_and_leave_get_the_bytes_that_they_give_alone() {
             .filter(|(_, events, is_cancelled)| *is_cancelled && !events.is_empty());
         assert!(cut_short.count() > 3);
         assert_equal_to_alone(&engine, history);
+    }
+}
+
+#[test]
+fn answers_that_begin_to_reason_wait_for_room_and_lose_nothing() {
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/reasoner");
+    let engine = Engine::builder(model).device(Device::Cpu).load().unwrap();
+    // Six answers fit, but only one with its reasoning.
+    let generation = Generation::default().max_tokens(3).max_reasoning_tokens(200);
+    for runs_ahead in [false, true] {
+        let mut scheduler = cramped(&engine, runs_ahead);
+        for question in ["a", "b", "c", "d", "e", "f"] {
+            scheduler.generate(&Request::messages([("user", question)]), &generation).unwrap();
+        }
+        let events = run_to_the_end(&mut scheduler);
+        // The tokens from "Q" to "7" are those of the reasoning, and no two answers have them at once.
+        let is_reasoning = |event: &&Event| match event {
+            Event::Token { token, .. } => {
+                ["Q", "?", "7"].contains(&&*engine.detokenize(&[*token]).unwrap())
+            }
+            _ => false,
+        };
+        let tickets = events.iter().filter(is_reasoning).map(Event::ticket);
+        assert!(tickets.is_sorted());
+        let answers = Vec::from_iter(events.chunks(1).filter_map(answer_of));
+        let texts = answers.iter().map(|answer| (answer.reasoning(), answer.text()));
+        assert_eq!(Vec::from_iter(texts), [(Some("Q?\n\n7"), Some("Li")); 6]);
     }
 }
 

@@ -71,7 +71,7 @@ impl Generator {
 
             let mut scheduler = sampler.engine.scheduler();
             let mut start = |entries: Vec<Entry>, places: &Places| {
-                let questions = entries.iter().map(Question::new).collect();
+                let questions = entries.iter().map(|entry| sampler.question(entry)).collect();
                 let samples = sampler.expand(questions, mem::take(&mut done));
                 let taken = samples.iter().map(|_| places.take().map(Some));
                 let mut taken = taken.collect::<Result<Vec<_>>>()?;
@@ -105,6 +105,7 @@ impl Generator {
             "top-p": generation.top_p.to_string(),
             "seed": generation.seed,
             "max-tokens": generation.max_tokens,
+            "max-reasoning-tokens": generation.max_reasoning_tokens,
             "system": generation.system,
             "probe": probe,
             "max-risk": generation.max_risk,
@@ -121,7 +122,7 @@ impl LabelJob for Generator {
     }
 
     fn is_record_of(&self, entry: &Entry, sample: u64, record: &Record) -> bool {
-        Question::new(entry).has_record(sample, record)
+        self.sampler.question(entry).has_record(sample, record)
     }
 }
 
@@ -130,7 +131,7 @@ impl LabelJob for Generator {
 pub(crate) fn questions(mut input: Input) -> Result<Vec<Request>> {
     let (mut requests, mut has_references) = (Vec::new(), false);
     while let Some(entry) = input.next_entry()? {
-        let task = Question::new(&entry).task.map_err(|it| anyhow!(entry.located(it)))?;
+        let task = Question::new(&entry, None).task.map_err(|it| anyhow!(entry.located(it)))?;
         has_references |= task.references().is_some();
         requests.push(task.request);
     }

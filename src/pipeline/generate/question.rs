@@ -9,16 +9,18 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
-use crate::request::{Message, Record, Request, RequestRecord, text_of};
+use crate::probe::Probe;
+use crate::request::{Message, Record, Request, RequestRecord, read_id, text_of};
 
 /// Generation writes these keys, beside the label's, and so does not copy them from the input.
-const OWN_KEYS: [&str; 13] = [
+const OWN_KEYS: [&str; 14] = [
     "id",
     "question_id",
     "sample",
     "messages",
     "chat_template_kwargs",
     "response",
+    "reasoning_content",
     "answer",
     "finish_reason",
     "references",
@@ -56,6 +58,11 @@ fn is_copied(key: &str) -> bool {
 
 fn raw<'a>(record: &'a Record, key: &str) -> Option<&'a RawValue> {
     serde_json::from_str(record.get(key)?).ok()
+}
+
+/// Names the key whose value becomes the `question_id`, if the record gives one.
+fn id_key(record: &Record) -> Option<&'static str> {
+    ["question_id", "id"].into_iter().find(|key| read_id(record, key).is_some())
 }
 
 impl Task {
@@ -96,21 +103,29 @@ impl Task {
 }
 
 impl Question {
-    pub fn new(entry: &Entry) -> Self {
+    /// Reads an entry's question, with its passages where a `probe` had them in training.
+    pub fn new(entry: &Entry, probe: Option<&Probe>) -> Self {
         let mut record = entry.record.clone();
+        probe.iter().for_each(|probe| probe.name_passages(&mut record));
         let task = entry.whole().map_err(Error::Request).and_then(|_| Task::read(&mut record));
-        let (id, question_id) = (raw(&record, "id"), raw(&record, "question_id"));
-        let ids = match id {
+        let ids = match raw(&record, "id") {
             Some(id) => Line::default().with("id", id),
             None => Line::default().with("id", entry.number),
         };
         // Its number would not do, since the questions of another file have the same ones.
         let hash = task.as_ref().ok().map(|task| task.request.question_hash());
-        let ids = match question_id.or(id) {
+        let ids = match id_key(&record).and_then(|key| raw(&record, key)) {
             Some(given) => ids.with("question_id", given),
             None => ids.with_some("question_id", hash),
         };
         Self { line: entry.line, ids, record, task }
+    }
+
+    /// Lists each id of its records that is one of the input's, with that one's key.
+    #[cfg(feature = "python")]
+    pub fn given_ids(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let id = self.record.get("id").map(|_| ("id", "id"));
+        id.into_iter().chain(id_key(&self.record).map(|key| ("question_id", key)))
     }
 
     /// Gives the input's keys that its records repeat.
@@ -159,13 +174,14 @@ impl Question {
     ) -> (Line, Option<Case>) {
         let task = self.task.as_ref().expect("only a task is answered");
         let Answer { asked, risk, answered_by, .. } = answer;
-        let whole = answer.text().map(|text| asked.answered(text));
+        let whole = answer.text().map(|text| asked.answered(text, answer.reasoning()));
         let own = answer.text().filter(|_| *answered_by == AnsweredBy::Model);
         let probed = generation.probe.as_ref();
         let line = (self.head(sample))
             .with("messages", whole.as_ref().unwrap_or(asked).conversation())
             .with("chat_template_kwargs", &asked.template_variables)
             .with("response", answer.text())
+            .with_some("reasoning_content", answer.reasoning())
             .with_some("answer", own.and_then(|text| short_answer(text, asked.options)))
             .with("finish_reason", answer.finish_reason)
             .with_some("references", task.references())
@@ -174,6 +190,15 @@ impl Question {
             .with_some("answered_by", generation.max_risk.map(|_| answered_by))
             .with_some("fallback_error", answer.fallback_error())
             .with("warnings", answer.warnings());
+        if answer.text().is_none()
+            && *answered_by == AnsweredBy::Model
+            && task.references().is_some()
+        {
+            return (
+                line.with("unlabelled", "the reasoning never ended, so there is no answer"),
+                None,
+            );
+        }
         let case = answer.text().zip(task.references()).map(|(response, references)| Case {
             question: self.record.bare_question(&task.request),
             options: task.options.clone(),
@@ -187,7 +212,12 @@ impl Question {
     /// Says whether an earlier run wrote `record` for this sample of this question.
     pub fn has_record(&self, sample: u64, record: &Record) -> bool {
         let is_head = |key: &str| is_copied(key) || OWN_KEYS[..3].contains(&key);
-        let head = Line::default().with_all(record.entries().filter(|(key, _)| is_head(key)));
+        // A `question_id` that was not given may be a hash as an earlier release made it.
+        let is_given = read_id(&self.record, "question_id").is_some();
+        let comparable = |record: &Record| {
+            let is_compared = |key: &str| is_head(key) && (is_given || key != "question_id");
+            Line::default().with_all(record.entries().filter(|(key, _)| is_compared(key)))
+        };
         let same_question = match (&self.task, Task::read(&mut record.clone())) {
             (Ok(task), Ok(written)) => {
                 let [given, asked] = [task, &written].map(|it| it.request.conversation());
@@ -203,6 +233,6 @@ impl Question {
                 self.failed(sample, error) == Line::default().with_all(record.all_entries())
             }
         };
-        same_question && head == self.head(sample)
+        same_question && comparable(record) == comparable(&Record::read(&self.head(sample).end()).0)
     }
 }

@@ -4,6 +4,8 @@ use std::mem;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use gramlens_records::input::Entry;
+
 use super::Question;
 use crate::engine::{Engine, Scheduler};
 use crate::error::{Error, Result};
@@ -38,6 +40,10 @@ impl Sampler {
             return Err(Error::Model(refusal.to_string()));
         }
         self.engine.generate(&[], &self.generation).map(drop)
+    }
+
+    pub fn question(&self, entry: &Entry) -> Question {
+        Question::new(entry, self.generation.probe.as_ref())
     }
 
     /// Lists the questions' samples in the order of their records, less the first question's first

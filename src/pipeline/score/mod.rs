@@ -49,15 +49,17 @@ impl Scorer {
         statistics.into_iter().chain(others).filter_map(|(key, is_own)| is_own.then_some(key))
     }
 
-    /// Drops the keys that the result will replace. Under other options they are the user's.
-    fn drop_own_keys(&self, entry: &mut Entry) {
+    /// Names the passages as the probe does, and drops the keys that the result will replace. Under
+    /// other options those are the user's.
+    fn prepare(&self, entry: &mut Entry) {
+        self.spec.probe.iter().for_each(|probe| probe.name_passages(&mut entry.record));
         self.own_keys().for_each(|key| entry.record.remove(key));
     }
 
     fn encode(&self, mut entries: Vec<Entry>) -> Result<Vec<(Entry, Result<Encoded, Error>)>> {
+        entries.iter_mut().for_each(|entry| self.prepare(entry));
         let requests = entries.iter().map(|entry| self.request(entry)).collect();
         let encoded = encode_all(&self.engine, &self.spec, self.locator.as_deref(), requests)?;
-        entries.iter_mut().for_each(|entry| self.drop_own_keys(entry));
         Ok(entries.into_iter().zip(encoded).collect())
     }
 }

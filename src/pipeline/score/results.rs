@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use super::Scorer;
 use crate::error::Error;
 use crate::pipeline::device_kind;
+use crate::pipeline::warnings::WarningCounts;
 use crate::request::RequestRecord;
 use crate::scores::Scores;
 use crate::spec::{Precision, Span};
@@ -51,12 +52,14 @@ pub(crate) struct ScoreCounts {
     pub first_error: Option<String>,
     /// So many of this run's requests are unlike the probe's training, and this is how the first is.
     pub unlike: Option<(usize, String)>,
+    pub warnings: WarningCounts,
 }
 
 impl ScoreCounts {
     pub fn add(&mut self, Outcome { entry, scores }: &Outcome) {
         self.add_line(scores.as_ref().err().map(|error| entry.located(error)));
         let mut warnings = scores.iter().flat_map(Scores::warnings);
+        self.warnings.add(warnings.clone().map(|it| (it.code(), it.message())));
         if let Some(first) = warnings.find(|it| it.is_unlike_training) {
             self.unlike.get_or_insert_with(|| (0, entry.located(first.message()))).0 += 1;
         }
@@ -103,7 +106,7 @@ impl Scorer {
             lines_per_entry: 1,
             too_long: "it has more results than the input has requests",
             keep: &mut |entry, _, line| {
-                self.drop_own_keys(entry);
+                self.prepare(entry);
                 counts.add_line(line.error.clone());
                 is_result_of(entry, line)
             },

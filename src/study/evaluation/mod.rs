@@ -4,13 +4,17 @@ mod read;
 mod spool;
 
 use anyhow::{Context, Result, bail, ensure};
-use gramlens_fit::detectors::Kind;
+use gramlens_fit::auroc::Questions;
+use gramlens_fit::detectors::{Evaluation, Kind, near_control};
 use gramlens_fit::findings::{Figures, Findings};
+use gramlens_fit::metrics::Answers;
 use gramlens_fit::routing::Routing;
+use gramlens_fit::train::LEAST_GROUPS;
 
 pub(crate) use self::read::read;
 use self::read::{Labelled, Records};
 pub(crate) use self::spool::Spool;
+use super::grouping::Grouping;
 use crate::warning::Warning;
 
 /// With fewer answers of one class, resampling understates the uncertainty.
@@ -29,20 +33,48 @@ pub(crate) struct Targets<'a> {
 pub(crate) fn evaluate(records: Records, targets: &Targets) -> Result<(Findings, Vec<Warning>)> {
     match records {
         Records::Labelled(labelled) => judge_detectors(labelled, targets),
-        Records::Routed(routed, questions) => {
+        Records::Routed(routed, grouping) => {
             ensure!(
                 targets.max_error.is_none(),
                 "--max-error cannot use routed records, which lack the model's own answers above \
                  their threshold: run `gramlens generate --probe` without --max-risk"
             );
-            let figures = Figures::Routing(Routing::new(&routed, &questions));
-            Ok((Findings::new(&questions, figures), Vec::new()))
+            let mut warnings = Vec::new();
+            let groups = resampled(&grouping, &mut warnings);
+            let figures = Figures::Routing(Routing::new(&routed, groups));
+            Ok((Findings::new(&grouping.questions, figures), warnings))
         }
     }
 }
 
+/// Gives what is split and resampled: the groups that share passages, unless they are too few.
+fn resampled<'a>(grouping: &'a Grouping, warnings: &mut Vec<Warning>) -> &'a Questions {
+    let Grouping { questions, groups } = grouping;
+    if groups.count >= LEAST_GROUPS || groups.count == questions.count {
+        return groups;
+    }
+    let message = format!(
+        "shared passages join the questions into only {} groups, so the figures take each question \
+         on its own, and may not hold for other passages",
+        groups.count
+    );
+    warnings.push(Warning::new("few_passages", message));
+    questions
+}
+
+/// Warns of each control that does about as well as the risk.
+fn near_controls(detectors: &[Evaluation]) -> impl Iterator<Item = Warning> {
+    let auroc = |of: &Evaluation| of.metrics.auroc.value;
+    let risk = detectors.iter().find(|it| it.detector.kind == Kind::Probability);
+    detectors.iter().filter(|it| it.detector.is_control()).filter_map(move |control| {
+        let message = near_control(auroc(risk?), control.detector.name, auroc(control))?;
+        Some(Warning::new("control_near_risk", message))
+    })
+}
+
 fn judge_detectors(labelled: Labelled, targets: &Targets) -> Result<(Findings, Vec<Warning>)> {
-    let Labelled { answers, columns } = labelled;
+    let (Labelled { wrong, grouping, columns }, mut caveats) = (labelled, Vec::new());
+    let answers = Answers { wrong, questions: resampled(&grouping, &mut caveats).clone() };
     let (count, wrong) = (answers.wrong.len(), answers.wrong_count());
     let (rarest, class) = (wrong, "wrong").min((count - wrong, "right"));
     ensure!(
@@ -92,6 +124,7 @@ fn judge_detectors(labelled: Labelled, targets: &Targets) -> Result<(Findings, V
         })
     });
     let guarantee = guarantee.transpose()?;
+    warnings.extend(caveats.into_iter().chain(near_controls(&detectors)));
     if rarest < FEW {
         let message = format!(
             "the {class} answers number only {rarest}, so the intervals are too narrow: add questions"
@@ -100,5 +133,5 @@ fn judge_detectors(labelled: Labelled, targets: &Targets) -> Result<(Findings, V
     }
     let (accuracy, wanted_accuracy) = (answers.accuracy(), targets.accuracy);
     let figures = Figures::Detectors { accuracy, wanted_accuracy, detectors, guarantee };
-    Ok((Findings::new(&answers.questions, figures), warnings))
+    Ok((Findings::new(&grouping.questions, figures), warnings))
 }

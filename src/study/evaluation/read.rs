@@ -1,48 +1,42 @@
 //! Keeps of each record only its label, its question and its numbers.
 
 use anyhow::{Context, Result, bail};
-use gramlens_fit::auroc::Questions;
-use gramlens_fit::detectors::Column;
-use gramlens_fit::metrics::Answers;
+use gramlens_fit::detectors::{Column, RESPONSE_LENGTH};
 use gramlens_fit::routing::Route;
 use gramlens_records::input::{Entry, Input};
 
 use super::spool::Spool;
 use crate::error::Error;
 use crate::study::columns::Columns;
-use crate::study::labels::{LeftOut, answered_by, flag, group};
+use crate::study::grouping::{Grouping, Ties};
+use crate::study::labels::{LeftOut, answered_by, flag, response_length};
 
 pub(crate) enum Records {
     Labelled(Labelled),
     /// A router wrote the records. Each says who answered, and whether the answer was right.
-    Routed(Vec<(Route, Option<bool>)>, Questions),
+    Routed(Vec<(Route, Option<bool>)>, Grouping),
 }
 
 pub(crate) struct Labelled {
-    pub answers: Answers,
+    pub wrong: Vec<bool>,
+    pub grouping: Grouping,
     /// There is a column for each of the detectors that some answer has.
     pub columns: Vec<Column>,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Question {
-    Named(String),
-    /// A record that names none is a question of its own.
-    Alone(usize),
 }
 
 #[derive(Default)]
 struct Reader {
     left_out: LeftOut,
     is_routed: bool,
-    routed: Vec<((Route, Option<bool>), Question)>,
-    /// This says of each answer whether it is wrong, and to which question it belongs.
-    labelled: Vec<(bool, Question)>,
+    routed: Vec<((Route, Option<bool>), Ties)>,
+    /// This says of each answer whether it is wrong, and what ties it to others.
+    labelled: Vec<(bool, Ties)>,
+    response_lengths: Vec<Option<usize>>,
     columns: Columns,
 }
 
 impl Reader {
-    fn add(&mut self, Entry { number, record, fault, .. }: &Entry) -> Result<(), Error> {
+    fn add(&mut self, Entry { record, fault, .. }: &Entry) -> Result<(), Error> {
         fault.clone().map(Error::Request).map_or(Ok(()), Err)?;
         let answered_by = answered_by(record)?;
         self.is_routed |= answered_by.is_some();
@@ -61,21 +55,21 @@ impl Reader {
         if correct.is_none() && !is_unanswered {
             self.left_out.add("unlabelled");
         }
-        let question = || group(record).map_or(Question::Alone(*number), Question::Named);
         if let Some(answered_by) = answered_by {
-            self.routed.push(((answered_by, correct), question()));
+            self.routed.push(((answered_by, correct), Ties::of(record)));
         } else if let Some(correct) = correct {
             let index = self.labelled.len();
             self.columns.add(index, record)?;
-            self.labelled.push((!correct, question()));
+            self.labelled.push((!correct, Ties::of(record)));
+            self.response_lengths.push(response_length(record));
         }
         Ok(())
     }
 }
 
-fn by_question<T>(records: Vec<(T, Question)>) -> (Vec<T>, Questions) {
-    let (values, questions): (_, Vec<_>) = records.into_iter().unzip();
-    (values, Questions::new(questions))
+fn grouped<T>(records: Vec<(T, Ties)>) -> (Vec<T>, Grouping) {
+    let (values, ties): (_, Vec<_>) = records.into_iter().unzip();
+    (values, Grouping::new(&Vec::from_iter(&ties)))
 }
 
 /// Reads the input, and counts the records that are left out. It fails unless one at least remains.
@@ -89,13 +83,14 @@ pub(crate) fn read(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(R
             spool.add(&entry)?;
         }
     }
-    let Reader { mut left_out, is_routed, routed, mut labelled, columns } = reader;
+    let Reader { mut left_out, is_routed, routed, mut labelled, response_lengths, columns } =
+        reader;
     if is_routed {
         labelled.drain(..).for_each(|_| left_out.add("not_routed"));
     }
     if !routed.is_empty() {
-        let (routed, questions) = by_question(routed);
-        return Ok((Records::Routed(routed, questions), left_out));
+        let (routed, grouping) = grouped(routed);
+        return Ok((Records::Routed(routed, grouping), left_out));
     }
     if left_out.total() == 0 && labelled.is_empty() {
         bail!("the input has no records: give it the results of `gramlens score`");
@@ -106,7 +101,14 @@ pub(crate) fn read(mut input: Input, mut spool: Option<&mut Spool>) -> Result<(R
              `gramlens label` adds, no \"error\", and a question that the probe was not trained on"
         );
     }
-    let columns = columns.finish();
-    let (wrong, questions) = by_question(labelled);
-    Ok((Records::Labelled(Labelled { answers: Answers { wrong, questions }, columns }), left_out))
+    let (mut columns, mut lengths) = (columns.finish(), Column::new(&RESPONSE_LENGTH));
+    for (index, length) in response_lengths.into_iter().enumerate() {
+        length.into_iter().for_each(|length| lengths.push(index, vec![Some(length as f64)]));
+    }
+    // Without any score there is nothing for a control to stand beside.
+    if !columns.is_empty() && lengths.count() > 0 {
+        columns.push(lengths);
+    }
+    let (wrong, grouping) = grouped(labelled);
+    Ok((Records::Labelled(Labelled { wrong, grouping, columns }), left_out))
 }

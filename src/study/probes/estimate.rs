@@ -45,8 +45,10 @@ pub(crate) fn estimate(
     for (at, set) in sets.iter().enumerate() {
         let some = set.questions.iter().step_by(set.questions.len().div_ceil(TRIED)).cloned();
         let answers = engine.generate(&Vec::from_iter(some), &Generation::default())?;
-        let answered =
-            answers.iter().flatten().map(|it| it.asked.answered(it.text().unwrap_or_default()));
+        let answered = answers
+            .iter()
+            .flatten()
+            .map(|it| it.asked.answered(it.text().unwrap_or_default(), it.reasoning()));
         let requests: Vec<Request> = answered.collect();
         let started = Instant::now();
         let scored = engine.score_all(&requests, &spec)?;

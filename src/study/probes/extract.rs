@@ -19,8 +19,8 @@ use crate::scores::Scores;
 use crate::sequence::Encoded;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
+use crate::study::grouping::{Grouping, Ties};
 use crate::study::inputs::{NO_ROOM, model_size, row};
-use crate::study::labels::group;
 use crate::tap::{Tap, TapSpan, Tapped};
 
 /// A piece of work ends when its questions and responses have so many bytes: about one batch.
@@ -128,6 +128,8 @@ pub(crate) fn extract(
     for (number, it) in written.iter().enumerate().filter(|(_, it)| it.wrong.is_some()) {
         labelled.push((number, it, it.record.open_request()?));
     }
+    let ties = Vec::from_iter(written.iter().map(|it| Ties::of(&it.record)));
+    let groups = Grouping::new(&Vec::from_iter(&ties)).groups;
     let (identity, mut bytes, mut failures) = (model.identity(), 0, Vec::new());
     let ends_piece = |(_, _, request): &(_, _, Request)| {
         let texts = [request.question_text(), request.response_text()];
@@ -154,8 +156,9 @@ pub(crate) fn extract(
             let answer = Answer {
                 set,
                 number,
-                question: normalized(&request.question_text().unwrap_or_default()),
-                names: [group(&written.record).unwrap_or_default(), request.question_hash()],
+                question: normalized(&request.question_alone()),
+                group: groups.of[number],
+                hash: request.question_hash(),
                 wrong: written.wrong == Some(true),
                 digest: digest((&identity, written.digest)),
                 tokens,

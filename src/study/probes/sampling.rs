@@ -45,7 +45,7 @@ fn measure(model: Subject, written: &[Written]) -> Result<Vec<Sampled>> {
         // The short answer, so that "B" and "B. Five" are one choice.
         let text = |it: &Written| it.text("response").map(|all| it.text("answer").unwrap_or(all));
         let texts: Option<Vec<_>> = written.iter().map(text).collect();
-        let question = requests[0].question_text().unwrap_or_default();
+        let question = requests[0].question_alone();
         texts.map(|texts| semantic_entropy(&question, &texts, judge)).transpose()
     });
     let sampled = entropies.into_iter().zip(states.chunks(SAMPLES)).map(|(entropy, states)| {

@@ -29,6 +29,6 @@ pub(crate) struct Origin {
 /// stands for one that it lacks.
 fn hashes(request: Option<&Request>) -> [i64; 2] {
     let hash = |text: String| bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8]);
-    [request.map(Request::question_hash), request.and_then(Request::response_text)]
+    [request.map(Request::message_hash), request.and_then(Request::response_text)]
         .map(|text| text.map_or(0, hash))
 }

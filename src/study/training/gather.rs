@@ -38,14 +38,14 @@ impl<'a> Gatherer<'a> {
         Self { records, waiting, collector: Collector::new(blocks.into(), width, MEMORY_BUDGET) }
     }
 
-    /// Takes the next record's states, and says whether the record is kept.
-    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<bool> {
+    /// Takes the next record's states, and gives the record if it is kept.
+    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<Option<&mut Labelled>> {
         let record = self.waiting.next().expect("there is one result for each record");
         match values {
             Ok(values) if values.iter().all(|value| value.is_finite()) => {
                 self.collector.push(&values).context(NO_ROOM)?;
                 self.records.labelled.push(record);
-                return Ok(true);
+                return Ok(self.records.labelled.last_mut());
             }
             Ok(_) => self.records.left_out.add("non_finite"),
             Err(error @ (Error::Request(_) | Error::OutOfMemory(_))) => {
@@ -53,7 +53,7 @@ impl<'a> Gatherer<'a> {
             }
             Err(error) => bail!(error),
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn finish(self) -> Result<States> {
@@ -92,7 +92,9 @@ pub(crate) fn from_model(
         progress(results.len());
         for scores in results {
             let row = scores.as_ref().map(|scores| row(&table, scores)).unwrap_or_default();
-            if gatherer.take(scores.map(values))? {
+            let token_count = scores.as_ref().ok().map(|scores| scores.token_count);
+            if let Some(record) = gatherer.take(scores.map(values))? {
+                record.token_count = token_count;
                 table.push(row);
             }
         }
@@ -109,7 +111,7 @@ pub(crate) fn from_model(
     Ok(Gathered {
         model: engine.identity(),
         template: Some(engine.encoder.fingerprint().into()),
-        opening: records.opening(Some(engine.encoder.short_opening())),
+        opening: records.opening(Some(&engine.encoder)),
         states,
         statistics: recipe.is_combined().then_some((table, combination)),
     })

@@ -5,13 +5,19 @@ mod recipe;
 mod records;
 
 use anyhow::Result;
+use gramlens_fit::auroc::Ranking;
+use gramlens_fit::detectors::RESPONSE_LENGTH;
 use gramlens_fit::train::{Examples, States, Table, Trained};
 
 pub(crate) use self::gather::{check_file, from_file, from_model};
 pub(crate) use self::recipe::{Layer, Recipe};
+use self::records::Labelled;
 pub(crate) use self::records::{Needs, Records};
-use crate::probe::{Combination, Identity, Probe, ProbeSpan, Settings, Site};
+use crate::probe::{Combination, Identity, Part, Probe, ProbeSpan, Score, Settings, Site};
 use crate::request::{Opening, Request};
+
+/// This is the one baseline that is no control.
+pub(crate) const LOG_PROB: &str = "log_prob.mean";
 
 /// This holds the states of the labelled records, and what a probe file says of their origin.
 pub(crate) struct Gathered {
@@ -26,13 +32,37 @@ pub(crate) struct Gathered {
 impl Gathered {
     pub fn examples(&self, records: &Records) -> Examples<'_> {
         let table = self.statistics.as_ref().map(|(table, _)| table);
-        Examples { table, ..Examples::new(&self.states, records.wrong(), records.questions()) }
+        Examples {
+            table,
+            ..Examples::new(&self.states, records.wrong(), records.grouping().groups)
+        }
+    }
+
+    /// Gives the AUROCs on these records of what needs no probe: the controls, and the mean
+    /// log-probability if the pass gave it.
+    pub fn baselines(&self, records: &Records, chosen: &[usize]) -> Vec<(&'static str, f64)> {
+        let labelled = || chosen.iter().map(|&record| &records.labelled[record]);
+        let control = |value: fn(&Labelled) -> Option<usize>| {
+            Vec::from_iter(labelled().map(|it| value(it).map_or(f64::NAN, |it| it as f64)))
+        };
+        let mean = Score::LogProb { of_answer: false, part: Part::Mean };
+        let means = self.statistics.iter().flat_map(|(table, _)| table.series(mean, chosen));
+        let series = [
+            (LOG_PROB, means.flatten().map(|mean| -mean).collect()),
+            ("length", control(|it| it.token_count)),
+            (RESPONSE_LENGTH.name, control(|it| it.response_length)),
+        ];
+        let wrong = Vec::from_iter(labelled().map(|record| record.wrong));
+        let aurocs =
+            series.map(|(name, values)| (name, Ranking::new(&values, &wrong).auroc(|_| 1.0)));
+        aurocs.into_iter().filter(|(_, auroc)| !auroc.is_nan()).collect()
     }
 
     /// Makes a probe of the numbers that were trained on [`Self::examples`].
     pub fn probe(&self, records: &Records, recipe: &Recipe, trained: &Trained) -> Result<Probe> {
         let Trained { fitted, seen, .. } = trained;
         let seen = seen.iter().filter_map(|&record| records.labelled[record].request.as_ref());
+        let hashes = |it: &Request| [it.question_hash()].into_iter().chain(it.id_hash());
         let with_terms =
             |(_, it): &(_, Combination)| Combination { terms: fitted.terms.clone(), ..*it };
         let settings = Settings {
@@ -45,7 +75,9 @@ impl Gathered {
             network: recipe.network.clone(),
             calibration: fitted.calibration,
             combination: self.statistics.as_ref().map(with_terms),
-            questions: seen.map(Request::question_hash).collect(),
+            context: records.context(),
+            hashes_prompts: seen.clone().any(|it| it.question_hash() != it.message_hash()),
+            questions: seen.flat_map(hashes).collect(),
         };
         Ok(Probe::new(settings, fitted.tensors.clone())?)
     }

@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::hash::Hash;
 
 use anyhow::{Result, anyhow, ensure};
-use gramlens_fit::auroc::Questions;
-use gramlens_fit::train::check_labels;
+use gramlens_fit::train::{FOLDS, check_groups, check_labels};
 use gramlens_records::input::{Entry, Input};
 
 use crate::error::Error;
+use crate::pipeline::warnings::WarningCounts;
 use crate::request::{Body, Opening, Request, RequestRecord};
-use crate::study::labels::{LeftOut, flag, group};
+use crate::study::grouping::{Grouping, Ties};
+use crate::study::labels::{LeftOut, flag, response_length};
+use crate::text::Encoder;
 
 /// This is what a record must have beside its label.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +32,10 @@ pub(crate) struct Labelled {
     pub line: usize,
     pub request: Option<Request>,
     pub wrong: bool,
-    /// This names its question. A record that names none has its own number instead.
-    group: Result<String, usize>,
+    ties: Ties,
+    /// These are the controls: its tokens, once the model has run, and its response's characters.
+    pub token_count: Option<usize>,
+    pub response_length: Option<usize>,
 }
 
 #[derive(Default)]
@@ -77,7 +82,16 @@ impl Records {
         }
         ensure!(records.count > 0, "the input has no records");
         records.check()?;
+        records.warning_counts().lines().for_each(tell);
         Ok(records)
+    }
+
+    fn warning_counts(&self) -> WarningCounts {
+        let mut counts = WarningCounts::default();
+        for request in self.labelled.iter().filter_map(|record| record.request.as_ref()) {
+            counts.add(request.warnings.iter().map(|it| (it.code(), it.message())));
+        }
+        counts
     }
 
     /// Leaves a record out for an error, and tells the first.
@@ -92,12 +106,14 @@ impl Records {
         self.labelled.iter().map(|record| record.wrong).collect()
     }
 
-    pub fn questions(&self) -> Questions {
-        Questions::new(self.labelled.iter().map(|record| &record.group))
+    pub fn grouping(&self) -> Grouping {
+        Grouping::new(&Vec::from_iter(self.labelled.iter().map(|record| &record.ties)))
     }
 
     pub fn check(&self) -> Result<()> {
-        check_labels(&self.wrong(), &self.questions()).map_err(|error| {
+        let (wrong, Grouping { questions, groups }) = (self.wrong(), self.grouping());
+        let checked = check_labels(&wrong, &questions);
+        checked.and_then(|()| check_groups(&wrong, &groups, FOLDS)).map_err(|error| {
             match (&self.unread_label, self.left_out.total()) {
                 (Some(cause), _) => {
                     anyhow!("too few labels could be read ({}): {cause}", self.left_out)
@@ -108,17 +124,26 @@ impl Records {
         })
     }
 
-    /// Returns the opening that more than half of the records have. Bare questions have `usual`.
-    pub fn opening(&self, usual: Option<Opening>) -> Option<Opening> {
-        let opening = |record: &Labelled| match record.request.as_ref()? {
-            Request { body: Body::Question(_), .. } => usual.clone(),
-            request => request.as_generated().opening(),
-        };
+    /// Returns what more than half of the records' requests have.
+    fn commonest<T: Hash + Eq>(&self, value: impl Fn(&Request) -> Option<T>) -> Option<T> {
         let mut counts = HashMap::<_, usize>::new();
-        for opening in self.labelled.iter().filter_map(opening) {
-            *counts.entry(opening).or_default() += 1;
+        for value in self.labelled.iter().filter_map(|record| value(record.request.as_ref()?)) {
+            *counts.entry(value).or_default() += 1;
         }
         counts.into_iter().find(|(_, count)| 2 * count > self.labelled.len()).map(|it| it.0)
+    }
+
+    /// Returns the usual opening. A bare question has the one that `encoder` gives it.
+    pub fn opening(&self, encoder: Option<&Encoder>) -> Option<Opening> {
+        self.commonest(|request| match request.body {
+            Body::Question(_) => Some(encoder?.short_opening(request)),
+            _ => request.as_generated().opening(),
+        })
+    }
+
+    /// Returns the usual key of the passages.
+    pub fn context(&self) -> Option<String> {
+        self.commonest(|it| it.context_key.clone().filter(|_| !it.passages.is_empty()))
     }
 }
 
@@ -141,6 +166,13 @@ fn read(entry: &Entry, needs: Needs) -> Result<Result<Labelled, &'static str>, E
             r#"there is no response to read: add "response", or pass --span question"#.into(),
         ));
     }
-    let group = group(record).ok_or(*number);
-    Ok(Ok(Labelled { index: number - 1, line: *line, request, wrong: !correct, group }))
+    Ok(Ok(Labelled {
+        index: number - 1,
+        line: *line,
+        request,
+        wrong: !correct,
+        ties: Ties::of(record),
+        token_count: None,
+        response_length: response_length(record),
+    }))
 }

@@ -67,6 +67,8 @@ fn assert_risks_equal_the_models(device: Device) {
             model: cpu.identity(),
             template: None,
             opening: None,
+            context: None,
+            hashes_prompts: false,
             site: Site(BLOCK),
             span: ProbeSpan::Answer,
             answer_fraction: REACH,

@@ -1,4 +1,5 @@
 mod answer;
+mod omissions;
 mod parity;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,5 @@
 //! One model's labelled answers to all sets, with their states and statistics.
 
-use std::collections::HashMap;
 use std::io;
 
 use anyhow::Result;
@@ -21,8 +20,10 @@ pub struct Answer {
     pub number: usize,
     /// These are the question's words, as [`BagOfWords`](crate::baselines::BagOfWords) takes them.
     pub question: String,
-    /// A question is known by either: its `question_id` within the set, or the hash of its text.
-    pub names: [String; 2],
+    /// Within a set, the answers to one question or about one passage have the same group.
+    pub group: usize,
+    /// This hash of the question joins answers across sets too.
+    pub hash: String,
     pub wrong: bool,
     /// The digest changes if the answer, its label or the model does.
     pub digest: u64,
@@ -102,22 +103,10 @@ impl Gatherer {
     }
 }
 
-/// Finds, for each answer, the first of those that a chain of equal names joins it to.
+/// Numbers the groups of answers that no split may part.
 fn questions(answers: &[Answer]) -> Vec<usize> {
-    let (mut known, mut earlier) = (HashMap::new(), Vec::from_iter(0..answers.len()));
-    let first = |earlier: &[usize], mut at: usize| {
-        while earlier[at] != at {
-            at = earlier[at];
-        }
-        at
-    };
-    for (at, Answer { set, names: [id, text], .. }) in answers.iter().enumerate() {
-        for name in [(Some(set), id), (None, text)] {
-            let [a, b] = [at, *known.entry(name).or_insert(at)].map(|it| first(&earlier, it));
-            earlier[a.max(b)] = a.min(b);
-        }
-    }
-    (0..answers.len()).map(|at| first(&earlier, at)).collect()
+    let keys = answers.iter().map(|Answer { set, group, hash, .. }| [Ok((set, group)), Err(hash)]);
+    Questions::joined(keys).of
 }
 
 impl Data {

@@ -41,7 +41,8 @@ fn made(number: usize) -> Made {
         set: 0,
         number,
         question: String::new(),
-        names: [format!("id {number}"), format!("text {number}")],
+        group: number,
+        hash: format!("text {number}"),
         wrong: number % 2 == 1,
         digest: 0,
         tokens: Tokens::new(&Marks { question: 0..3, response: 3..5 }, 6),
@@ -159,7 +160,7 @@ fn repeated_questions_give_a_probe_nothing_to_remember() {
     // So few questions that a line through their states parts any labels.
     let repeat = |at: usize| {
         let mut it = made(at % 24);
-        (it.answer.number, it.answer.names[0]) = (at, format!("id {at}"));
+        (it.answer.number, it.answer.group) = (at, at);
         it
     };
     let found = auroc(&gather((0..120).map(repeat)), &Learner::COMBINED);
@@ -169,17 +170,17 @@ fn repeated_questions_give_a_probe_nothing_to_remember() {
 #[test]
 fn question_is_known_by_its_id_within_a_set_and_by_its_text_anywhere() {
     let names = [
-        (0, "1", "Who?"),
-        (0, "2", "Why?"),
+        (0, 1, "Who?"),
+        (0, 2, "Why?"),
         // It joins those two.
-        (0, "1", "Why?"),
-        (0, "3", "How?"),
-        (1, "1", "When?"),
-        (1, "2", "How?"),
+        (0, 1, "Why?"),
+        (0, 3, "How?"),
+        (1, 1, "When?"),
+        (1, 2, "How?"),
     ];
     let data = gather(names.iter().enumerate().map(|(at, &(set, id, text))| {
         let mut it = made(at);
-        (it.answer.set, it.answer.names) = (set, [id, text].map(String::from));
+        (it.answer.set, it.answer.group, it.answer.hash) = (set, id, text.into());
         it
     }));
     assert_eq!(data.labels(&Vec::from_iter(0..6)).questions.of, [0, 0, 0, 1, 2, 1]);

@@ -9,15 +9,13 @@ use crate::auroc::Questions;
 pub const FOLDS: usize = 5;
 /// With fewer questions, a split within a split has nothing left to learn from or to judge by.
 pub const LEAST_QUESTIONS: usize = 20;
+/// Questions that share passages must fall into so many groups, so that no fold is empty.
+pub const LEAST_GROUPS: usize = 2 * FOLDS;
 
 /// Refuses labels that no probe can be trained on and judged by.
 pub fn check_labels(wrong: &[bool], questions: &Questions) -> Result<()> {
+    let [rights, wrongs] = count_by_class(wrong, questions);
     ensure!(!wrong.is_empty(), "no record has a usable label: add \"correct\", true or false");
-    let mut has = vec![[false; 2]; questions.count];
-    for (&question, &wrong) in questions.of.iter().zip(wrong) {
-        has[question][usize::from(wrong)] = true;
-    }
-    let [rights, wrongs] = [0, 1].map(|class| has.iter().filter(|has| has[class]).count());
     ensure!(
         rights.min(wrongs) > 0,
         "the labels have one class only, as every answer is {}: a probe learns from both right \
@@ -32,6 +30,28 @@ pub fn check_labels(wrong: &[bool], questions: &Questions) -> Result<()> {
         questions.count
     );
     Ok(())
+}
+
+/// Refuses groups of questions that are too few to be split into so many folds.
+pub fn check_groups(wrong: &[bool], groups: &Questions, folds: usize) -> Result<()> {
+    let ([rights, wrongs], least) = (count_by_class(wrong, groups), LEAST_GROUPS.max(folds));
+    ensure!(
+        groups.count >= least && rights.min(wrongs) >= FOLDS,
+        "questions that share a passage stay on one side of every split, and these form only {} \
+         groups, {rights} with a right answer and {wrongs} with a wrong one. Give at least {least}, \
+         and {FOLDS} of each kind: add questions about other passages",
+        groups.count
+    );
+    Ok(())
+}
+
+/// Counts the questions that have a right answer, and those that have a wrong one.
+fn count_by_class(wrong: &[bool], questions: &Questions) -> [usize; 2] {
+    let mut has = vec![[false; 2]; questions.count];
+    for (&question, &wrong) in questions.of.iter().zip(wrong) {
+        has[question][usize::from(wrong)] = true;
+    }
+    [0, 1].map(|class| has.iter().filter(|has| has[class]).count())
 }
 
 /// Examples are some records of `states`, with their labels.

@@ -19,7 +19,9 @@ use gramlens_probe::{Calibration, Network, Pooling, Term};
 pub use self::calibrate::logistic;
 pub use self::combine::Table;
 pub use self::descent::initial;
-pub use self::examples::{Examples, FOLDS, LEAST_QUESTIONS, check_labels};
+pub use self::examples::{
+    Examples, FOLDS, LEAST_GROUPS, LEAST_QUESTIONS, check_groups, check_labels,
+};
 pub use self::linear::choose_layer;
 use self::model::{Model, Tensors};
 pub use self::states::{Collector, MEMORY_BUDGET, States};
@@ -110,7 +112,7 @@ pub fn train(
     seed: u64,
     progress: Progress,
 ) -> Result<Trained> {
-    check_labels(&examples.wrong, &examples.questions)?;
+    check_groups(&examples.wrong, &examples.questions, folds.unwrap_or(FOLDS))?;
     let refits = folds.is_some() || network.is_none_or(|it| it.pooling().is_some());
     let (rounds, fold_of) = (folds.unwrap_or(1), examples.folds(folds.unwrap_or(FOLDS), seed));
     let fit = |examples: &Examples, round: usize| {

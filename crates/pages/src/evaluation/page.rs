@@ -67,7 +67,7 @@ pub fn html(
     page.html()
 }
 
-/// Orders the detectors: `risk` first, then the others by falling AUROC, then the control.
+/// Orders the detectors: `risk` first, then the others by falling AUROC, then the controls.
 fn ranked(detectors: &[Evaluation]) -> Vec<&Evaluation> {
     let mut ranked = Vec::from_iter(detectors);
     ranked.sort_by(|a, b| b.metrics.auroc.value.total_cmp(&a.metrics.auroc.value));

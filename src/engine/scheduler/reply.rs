@@ -1,0 +1,98 @@
+//! Follows the text of a reply as its tokens come: whether the model is still reasoning, and when
+//! its answer has ended.
+
+use gramlens_records::reasoning::{TAGS, Tags, split};
+
+use crate::error::Result;
+use crate::text::Encoder;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// The reply so far is white space or the start of a tag.
+    Undecided,
+    Reasoning(Tags),
+    Answering,
+}
+
+pub(super) struct Reply {
+    pub stage: Stage,
+    /// The prompt ends with this opening tag, or else this is empty.
+    opened: &'static str,
+    /// The answer ends with its first line.
+    is_short: bool,
+    /// The prompt is a conversation. The reply to bare tokens is taken as it comes.
+    may_reason: bool,
+}
+
+impl Reply {
+    pub fn new(
+        encoder: &Encoder,
+        prompt: &[u32],
+        is_short: bool,
+        may_reason: bool,
+    ) -> Result<Self> {
+        let open = if may_reason { encoder.reasoning_left_open(prompt)? } else { None };
+        let otherwise = if may_reason { Stage::Undecided } else { Stage::Answering };
+        let stage = open.map_or(otherwise, Stage::Reasoning);
+        Ok(Self { stage, opened: open.map_or("", |tags| tags.open), is_short, may_reason })
+    }
+
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.stage, Stage::Reasoning(_))
+    }
+
+    /// Moves on to the stage that these tokens have reached. They are one more than the last time.
+    pub fn follow(&mut self, encoder: &Encoder, said: &[u32]) -> Result<()> {
+        match self.stage {
+            Stage::Undecided => {
+                let text = encoder.decode(said)?;
+                let text = text.trim_start();
+                if let Some(tags) = TAGS.into_iter().find(|tags| text.starts_with(tags.open)) {
+                    self.stage = Stage::Reasoning(tags);
+                } else if !TAGS.iter().any(|tags| tags.open.starts_with(text)) {
+                    self.stage = Stage::Answering;
+                }
+            }
+            Stage::Reasoning(Tags { close, .. }) => {
+                // A tag has no more tokens than bytes.
+                if encoder.decode(&said[said.len().saturating_sub(close.len())..])?.contains(close)
+                {
+                    self.stage = Stage::Answering;
+                }
+            }
+            Stage::Answering => {}
+        }
+        Ok(())
+    }
+
+    /// Says whether the last of these tokens has ended the line of a short answer.
+    pub fn has_ended_line(&self, encoder: &Encoder, said: &[u32]) -> Result<bool> {
+        let last = &said[said.len().saturating_sub(1)..];
+        Ok(self.is_short
+            && !self.is_reasoning()
+            && encoder.decode(last)?.contains('\n')
+            && self.parts(encoder, said)?[1]
+                .as_ref()
+                .is_some_and(|it| it.trim_start().contains('\n')))
+    }
+
+    /// Gives the reasoning and the answer of a whole reply. There is no answer if the reasoning
+    /// never ended.
+    pub fn finish(&self, encoder: &Encoder, said: &[u32]) -> Result<[Option<String>; 2]> {
+        let [reasoning, answer] = self.parts(encoder, said)?;
+        let answer = answer.map(|text| match self.is_short {
+            true => text.trim().lines().next().unwrap_or_default().trim().into(),
+            false => text.trim().into(),
+        });
+        Ok([reasoning.filter(|it| !it.is_empty()), answer])
+    }
+
+    fn parts(&self, encoder: &Encoder, said: &[u32]) -> Result<[Option<String>; 2]> {
+        let text = [self.opened, &encoder.decode(said)?].concat();
+        if !self.may_reason {
+            return Ok([None, Some(text)]);
+        }
+        let parts = split(&text);
+        Ok([parts.reasoning, parts.answer].map(|part| part.map(String::from)))
+    }
+}
