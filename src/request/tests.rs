@@ -152,5 +152,5 @@ fn mistakes_are_named_with_their_cure() {
 #[test]
 fn deep_nesting_is_an_error_not_a_crash() {
     let nest = "[".repeat(100_000) + &"]".repeat(100_000);
-    assert_refused(Request::from_json(&format!(r#"{{"messages": {nest}}}"#)), &["recursion"]);
+    assert_refused(Request::from_json(&format!(r#"{{"messages": {nest}}}"#)), &["nested past"]);
 }
