@@ -10,7 +10,7 @@ namespace rms {
 
 constexpr int MAX_THREADS = 256, WARPS = MAX_THREADS / WARP;
 
-// Shared memory: scratch for three reductions, then `width` values.
+// Shared memory: scratch for three reductions, then `width` values if there is an output.
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
     rms_norm(float* residual, int width, Product update, Norm update_norm, Norm output_norm,
              Operand output) {
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
             sum = sum + added;
             store(residual + column, sum);
         }
-        store(kept + column, sum);
+        if (output_norm.weights) store(kept + column, sum);
         squares += sum_of_squares(sum);
     }
     if (!output_norm.weights) return;

@@ -45,8 +45,9 @@ pub(super) fn rms_norm(
         }
         None => (None, OperandView::zeroed()),
     };
+    let kept = if output_norm.is_some() { pitch } else { 0 };
     let launch = (cuda.gpu.kernel("rms_norm").grid([rows.len(), 1, 1]).block(row_threads(pitch)))
-        .shared((3 * ROW_THREADS / WARP + pitch) * size_of::<f32>())
+        .shared((3 * ROW_THREADS / WARP + kept) * size_of::<f32>())
         .arg(values.ptr().add(rows.start * pitch))
         .arg(pitch as i32)
         .arg(product)
