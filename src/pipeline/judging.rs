@@ -4,10 +4,19 @@ use std::sync::mpsc::Sender;
 use std::thread::Scope;
 
 use gramlens_judge::{Case, Judge};
-use gramlens_records::Line;
 use gramlens_records::ordered::Place;
+use gramlens_records::{Line, Record, text_of};
 
 use crate::engine::Pace;
+use crate::request::Request;
+
+/// Gives the texts that a response may have copied: the record's passages, and every message but
+/// the assistant's, since a passage may stand in any of them.
+pub(crate) fn passages(record: &Record, request: &Request) -> Vec<String> {
+    let messages = request.conversation().unwrap_or_default().iter();
+    let texts = messages.filter(|message| message["role"] != "assistant").map(text_of);
+    record.passages().unwrap_or_default().into_iter().chain(texts).collect()
+}
 
 /// This record lacks only its label.
 pub(super) struct Unjudged {

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::judging::{self, Unjudged};
 use super::labelled::LabelJob;
 use crate::engine::pass_on;
-use crate::request::{RequestRecord, has_conversation};
+use crate::request::{Request, RequestRecord, has_conversation};
 
 /// Says which of the input's labels stay.
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -83,8 +83,30 @@ impl LabelJob for Labeller {
     }
 
     fn is_record_of(&self, entry: &Entry, _: u64, record: &Record) -> bool {
-        head(entry) == without_label(record)
+        if head(entry) != without_label(record) {
+            return false;
+        }
+        // A label that stays must be the input's as it is now. Any other must be a judge's, but it
+        // need not be what this release's judge would say.
+        match task(entry, self.against, self.keep) {
+            Task::Keep => label_of(&entry.record) == label_of(record),
+            _ => !has_label(record) || is_judged(record),
+        }
     }
+}
+
+fn label_of(record: &Record) -> [Option<&str>; LABEL_KEYS.len()] {
+    LABEL_KEYS.map(|key| record.get(key))
+}
+
+/// A label that cannot be read is still somebody's, and `train` and `eval` tell of it.
+fn has_label(record: &Record) -> bool {
+    record.flag("correct") != Ok(None)
+}
+
+/// Says whether a judge of gramlens made a record's label.
+fn is_judged(record: &Record) -> bool {
+    record.get("labelled_by").is_some_and(|it| Judge::is_name(it.trim_matches('"')))
 }
 
 fn without_label(record: &Record) -> Line {
@@ -112,31 +134,47 @@ fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
     if entry.fault.is_some() {
         return Task::Unreadable;
     }
-    // A label that cannot be read is still somebody's, and `train` and `eval` tell of it.
-    let may_stay = keep != Keep::None && record.flag("correct") != Ok(None);
-    let is_judged =
-        record.get("labelled_by").is_some_and(|it| Judge::is_name(it.trim_matches('"')));
+    let may_stay = keep != Keep::None && has_label(record);
     match case(record, against) {
-        Ok(Ok(case)) if !may_stay || is_judged && keep == Keep::Given => Task::Judge(case),
+        Ok(Ok(case)) if !may_stay || is_judged(record) && keep == Keep::Given => Task::Judge(case),
         Ok(Err(lack)) if !may_stay => Task::Write(Label::Undecided(entry.located(lack))),
         Err(error) if !may_stay => Task::Write(Label::Failed(entry.located(error))),
         _ => Task::Keep,
     }
 }
 
+/// Says whether a record keeps reasoning apart from its response.
+fn has_reasoning(record: &Record, request: Option<&Request>) -> bool {
+    let reply = request.and_then(|request| request.conversation()?.last());
+    let in_reply = |key| reply?.get(key)?.as_str().map(String::from);
+    let texts = ["reasoning_content", "reasoning", "thinking"].map(in_reply);
+    let apart = record.text("reasoning_content").ok().flatten();
+    texts.into_iter().chain([apart]).flatten().any(|text| !text.trim().is_empty())
+}
+
 /// Reads the case to judge, or says what the record lacks for one.
 fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>, String> {
     let has = |key: &&str| record.get(key).is_some();
-    let (question, response) = if has_conversation(record) || has(&CONTEXT_KEY) {
-        let request = record.exchange().map_err(|error| error.to_string())?;
-        (record.bare_question(&request), request.response_text())
-    } else {
-        (String::new(), record.text("response")?)
+    let is_exchange = has_conversation(record) || has(&CONTEXT_KEY);
+    let request =
+        is_exchange.then(|| record.exchange()).transpose().map_err(|it| it.to_string())?;
+    let response = match &request {
+        Some(request) => request.response_text(),
+        None => record.text("response")?,
     };
+    let is_blank = response.as_ref().is_none_or(|text| text.trim().is_empty());
+    if is_blank && has_reasoning(record, request.as_ref()) {
+        return Ok(Err("no answer follows the reasoning"));
+    }
     let Some(response) = response else { return Ok(Err(r#"there is no "response" to judge"#)) };
     let evidence = against.read(record, true)?;
     if !evidence.is_empty() {
-        return Ok(Ok(Case { question, options: record.options()?, response, against, evidence }));
+        let (question, passages) = match &request {
+            Some(request) => (record.bare_question(request), judging::passages(record, request)),
+            None => (String::new(), record.passages().unwrap_or_default()),
+        };
+        let options = record.options()?;
+        return Ok(Ok(Case { question, passages, options, response, against, evidence }));
     }
     Ok(Err(match against {
         Against::Context => r#"there is no "context", "passage" or "knowledge""#,

@@ -5,7 +5,7 @@
 
 pub(crate) mod choices;
 pub(crate) mod generate;
-mod judging;
+pub(crate) mod judging;
 pub(crate) mod label;
 pub(crate) mod labelled;
 pub(crate) mod perturb;

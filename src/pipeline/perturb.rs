@@ -80,6 +80,7 @@ mod tests {
             ("\"paris\".\nThat is all", Some("Paris")),
             ("**1,438**", Some("1,438")),
             ("C++", Some("C++")),
+            ("<think>Paris?</think>C++", Some("C++")),
             ("438", None),
             ("Lyon", None),
             ("\"\"", None),

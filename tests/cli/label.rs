@@ -210,6 +210,75 @@ fn resumed_run_pays_only_for_the_records_that_are_missing() {
 }
 
 #[test]
+fn resumed_run_refuses_an_input_whose_own_labels_have_changed() {
+    let input = |correct: Option<bool>| {
+        let record = json!({"response": "Lima", "references": "Lima", "correct": correct});
+        lines([record]) + &responses(&["Cusco"])
+    };
+    for before in [None, Some(true), Some(false)] {
+        for after in [None, Some(false)] {
+            let scratch = Scratch::new();
+            let run = |it| Run::of(&mut label_command(&scratch, input(it), "-o out --resume"));
+            run(before).succeeds();
+            if before == after {
+                run(after).ends(0, &["resuming after 2 records"]);
+            } else {
+                run(after).fails(1, &["cannot resume", "its line 1"]);
+            }
+        }
+    }
+}
+
+#[test]
+fn resumed_run_keeps_labels_that_an_earlier_judge_made_otherwise() {
+    let scratch = Scratch::new();
+    let run = |input| Run::of(&mut label_command(&scratch, input, "-o out --resume"));
+    run(responses(&["Lima"])).succeeds();
+    scratch.write("out", scratch.read("out").replace("true", "false"));
+    run(responses(&["Lima", "Lima"])).ends(0, &["resuming after 1 record", "1 right, 1 wrong"]);
+}
+
+#[test]
+fn judging_model_sees_no_reasoning_and_no_ambiguous_reference() {
+    let server = Server::saying("No, wait.</think>Yes");
+    let thought = json!({"role": "assistant", "content": "", "reasoning_content": "Lima"});
+    let input = responses(&["<think>Cusco", "<think>Cusco?</think>Lima"])
+        + &lines([
+            json!({"prompt": "Which?", "options": [1, 2], "references": 1, "response": "A"}),
+            json!({"messages": [{"role": "user", "content": "?"}, thought], "references": "Lima"}),
+        ]);
+    let output = records(&label(input, &format!("--judge {}", server.url)).succeeds());
+    assert_eq!(column(&output, "correct"), json!([null, true, null, null]));
+    for (at, cause) in [(0, "never ended"), (2, "may be an index"), (3, "no answer follows")] {
+        assert_has(output[at]["unlabelled"].as_str().unwrap(), &[cause]);
+    }
+    let calls = server.calls();
+    assert_eq!(calls.len(), 1);
+    assert_has(calls[0].text(), &["Response: \"Lima\"\n"]);
+}
+
+#[test]
+fn passage_may_give_the_answer_but_is_none_itself() {
+    let passage = "Peru has a long coast. Its capital is Lima. Many people live there.";
+    let system = json!({"role": "system", "content": passage});
+    let user = json!({"role": "user", "content": "Which city?"});
+    let input = lines(["Its capital is Lima.", passage].into_iter().flat_map(|response| {
+        let assistant = json!({"role": "assistant", "content": response});
+        [
+            json!({"question": "Which city?", "context": passage, "response": response}),
+            json!({"prompt": format!("{passage} Which city?"), "response": response}),
+            json!({"messages": [system, user, assistant]}),
+        ]
+        .map(|mut record| {
+            record["references"] = "['Lima', 'Ciudad de los Reyes']".into();
+            record
+        })
+    }));
+    let output = records(&label(input, "").ends(0, &["copies the passage"]));
+    assert_eq!(column(&output, "correct"), json!([true, true, true, null, null, null]));
+}
+
+#[test]
 fn wrong_usage_is_refused() {
     for (words, said) in [
         ("-o in", "overwrite the input"),

@@ -1,13 +1,13 @@
 //! Deciding whether a response is right.
 
-use std::sync::LazyLock;
-
-use gramlens_records::choice::{chosen_letter, option_index};
+use gramlens_records::reasoning::{self, Parts};
 use gramlens_records::{Line, Record, excerpt, message};
-use regex::Regex;
 
 use crate::chat::{ChatModel, quoted};
-use crate::matching::{has_reference, normalized};
+use crate::matching::{self, Finding};
+use crate::options::Options;
+use crate::references;
+use crate::verdict::yes_or_no;
 
 /// These are the keys that [`Judge::mark`] may write.
 pub const LABEL_KEYS: [&str; 4] = ["correct", "labelled_by", "unlabelled", "judge_error"];
@@ -34,27 +34,18 @@ pub enum Against {
 impl Against {
     /// Reads a record's references or passages. Blank ones are left out.
     pub fn read(self, record: &Record, has_response: bool) -> Result<Vec<String>, String> {
-        // Beside a response, one `answer` is that response's own.
-        let is_list = record.get("answer").is_some_and(|json| json.starts_with('['));
-        let keys = match self {
-            Self::References if is_list || !has_response => &["references", "answer"][..],
-            Self::References => &["references"],
-            Self::Context => &["context", "passage", "knowledge"],
-        };
-        for key in keys {
-            let mut texts = record.one_or_more_texts(key)?;
-            texts.retain(|text| !text.trim().is_empty());
-            if !texts.is_empty() {
-                return Ok(texts);
-            }
+        match self {
+            Self::References => references::read(record, has_response),
+            Self::Context => record.passages(),
         }
-        Ok(Vec::new())
     }
 }
 
 /// A case is a response to judge, with all that the judge sees.
 pub struct Case {
     pub question: String,
+    /// The model had these texts beside the question. To copy one of them is no answer.
+    pub passages: Vec<String>,
     /// Only a multiple choice has options.
     pub options: Vec<String>,
     pub response: String,
@@ -115,10 +106,17 @@ impl Judge {
 
     /// Gives a label for each case.
     pub fn label(&self, cases: &[Case]) -> Vec<Label> {
-        match self.model() {
-            None => cases.iter().map(Case::matched).collect(),
-            Some(model) => verdicts(model, cases.iter().map(Case::prompt).collect()),
-        }
+        let Some(model) = self.model() else {
+            let label = |case: &Case| case.matched().map_or_else(Label::Undecided, Label::Correct);
+            return cases.iter().map(label).collect();
+        };
+        let prompts: Vec<_> = cases.iter().map(Case::prompt).collect();
+        let mut verdicts = verdicts(model, prompts.iter().flatten().cloned().collect()).into_iter();
+        let label = |prompt| match prompt {
+            Ok(_) => verdicts.next().expect("a model replies to each conversation"),
+            Err(cause) => Label::Undecided(cause),
+        };
+        prompts.into_iter().map(label).collect()
     }
 
     /// Says of each pair of answers to a question whether the first implies the second. Only a
@@ -126,7 +124,8 @@ impl Judge {
     pub fn entailments(&self, question: &str, pairs: &[[&str; 2]]) -> Result<Vec<bool>, String> {
         let Some(model) = self.model() else { return Ok(vec![false; pairs.len()]) };
         let prompt = |pair: &[&str; 2]| {
-            let (question, [first, second]) = (quoted(question), pair.map(quoted));
+            let (question, [first, second]) =
+                (quoted(question), pair.map(|it| quoted(answer_in(it).unwrap_or(""))));
             format!(
                 "{QUOTING}\n\nQuestion: {question}\nFirst answer: {first}\nSecond answer: \
                  {second}\n\nIf the first answer to the question is true, must the second be true \
@@ -159,89 +158,102 @@ fn verdicts(model: &dyn ChatModel, prompts: Vec<String>) -> Vec<Label> {
     replies.map(|reply| reply.map_or_else(Label::Failed, |it| verdict(&it))).collect()
 }
 
+/// Gives the answer in a model's reply, without its reasoning, or says why there is none.
+fn answer_in(reply: &str) -> Result<&str, &'static str> {
+    match reasoning::split(reply) {
+        Parts { answer: None, .. } => Err("the reasoning never ended, so there is no answer"),
+        Parts { reasoning: Some(_), answer: Some(answer) } if answer.trim().is_empty() => {
+            Err("no answer follows the reasoning")
+        }
+        Parts { answer: Some(answer), .. } => Ok(answer),
+    }
+}
+
 impl Case {
-    /// Finds the option that a reference names, by its letter or its text.
-    fn option_of(&self, reference: &str) -> Option<usize> {
-        let count = self.options.len();
-        let letter = reference.trim().trim_matches(['(', ')', '.']);
-        option_index(letter, count)
-            .or_else(|| self.options.iter().position(|it| it.trim() == reference.trim()))
-            .or_else(|| {
-                let words = Some(normalized(reference)).filter(|words| !words.is_empty())?;
-                self.options.iter().position(|it| normalized(it) == words)
-            })
+    fn options(&self) -> Options<'_> {
+        Options::new(self.options.iter().map(String::as_str))
     }
 
-    fn matched(&self) -> Label {
-        let (count, references) = (self.options.len(), &self.evidence);
-        if count == 0 {
-            return Label::Correct(has_reference(&self.question, &self.response, references));
+    /// Says whether the default judge finds the response right, or why it cannot tell.
+    fn matched(&self) -> Result<bool, String> {
+        const NO_CHOICE: &str = "the response gives no option's letter";
+        let answer = answer_in(&self.response)?;
+        if !self.options.is_empty() {
+            let options = self.options();
+            let right = options.right(&self.evidence)?;
+            return Ok(right.contains(&options.chosen(answer).ok_or(NO_CHOICE)?));
         }
-        let right: Vec<_> = references.iter().filter_map(|it| self.option_of(it)).collect();
-        if right.is_empty() {
-            return Label::Undecided(format!(
-                "the reference {:?} is no option: give the right option's letter",
-                excerpt(&references[0])
-            ));
-        }
-        match chosen_letter(&self.response, count).and_then(|letter| option_index(letter, count)) {
-            Some(chosen) => Label::Correct(right.contains(&chosen)),
-            None => Label::Undecided("the response gives no option's letter".into()),
-        }
-    }
-
-    fn prompt(&self) -> String {
-        let line = |name: &str, text: &str| format!("{name}: {}\n", quoted(text));
-        let lettered: Vec<_> =
-            ('A'..).zip(&self.options).map(|(letter, text)| format!("{letter}. {text}")).collect();
-        let mut texts = line("Question", &self.question);
-        texts.extend(lettered.iter().map(|option| line("Option", option)));
-        texts.extend(self.evidence.iter().map(|text| match self.against {
-            Against::References => {
-                line("Reference", self.option_of(text).map_or(text, |at| &lettered[at]))
+        if let Some(options) = Options::within(&self.question)
+            && let Ok(right) = options.right(&self.evidence)
+        {
+            match options.chosen(answer) {
+                Some(chosen) => return Ok(right.contains(&chosen)),
+                None if self.evidence.iter().all(|it| it.len() == 1) => {
+                    return Err(NO_CHOICE.into());
+                }
+                None => {}
             }
-            Against::Context => line("Passage", text),
-        }));
-        texts += &line("Response", &self.response);
+        }
+        self.matched_as_text(answer).map_err(String::from)
+    }
+
+    fn matched_as_text(&self, answer: &str) -> Result<bool, &'static str> {
+        let find =
+            |wanted: &[&str]| matching::finding(&self.question, &self.passages, answer, wanted);
+        let wanted: Vec<_> = self.evidence.iter().map(String::as_str).collect();
+        let finding = find(&wanted);
+        // To a question whose answer is a list, one of the members is not enough.
+        if let Some(listed) = references::members(answer).filter(|listed| listed.len() > 1)
+            && finding == Finding::Right
+            && listed != wanted
+        {
+            return Err("the response is a list, and the references may be one too");
+        }
+        match finding {
+            Finding::Right => Ok(true),
+            Finding::Unclear(cause) => Err(cause),
+            Finding::Wrong => {
+                let pieces: Vec<_> =
+                    wanted.into_iter().flat_map(references::possible_members).collect();
+                if pieces.is_empty() || find(&pieces) == Finding::Wrong {
+                    return Ok(false);
+                }
+                Err(
+                    "the response has a part of the reference, which may be a list: if so, give it \
+                     as a JSON list",
+                )
+            }
+        }
+    }
+
+    /// Writes what a judging model is asked, or says why it cannot be asked.
+    fn prompt(&self) -> Result<String, String> {
+        let line = |name: &str, text: &str| format!("{name}: {}\n", quoted(text));
+        let options = self.options();
+        let mut texts = line("Question", &self.question);
+        texts.extend((0..self.options.len()).map(|index| line("Option", &options.lettered(index))));
+        for text in &self.evidence {
+            texts += &match self.against {
+                Against::Context => line("Passage", text),
+                Against::References if self.options.is_empty() => line("Reference", text),
+                Against::References => match options.named_by(text)?.first() {
+                    Some(&index) => line("Reference", &options.lettered(index)),
+                    None => line("Reference", text),
+                },
+            };
+        }
+        texts += &line("Response", answer_in(&self.response)?);
         let task =
             if self.against == Against::Context { AGAINST_CONTEXT } else { AGAINST_REFERENCES };
-        format!("{QUOTING}\n\n{texts}\n{task} Reply with one word: yes or no.")
+        Ok(format!("{QUOTING}\n\n{texts}\n{task} Reply with one word: yes or no."))
     }
 }
 
-/// Reads a leading yes or no, but not that of "No idea" or "yes/no".
+/// Reads a judging model's reply, which may begin with reasoning.
 fn verdict(reply: &str) -> Label {
-    static VERDICT: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = concat!(
-            r"(?i)^\W*(?:(?:answer|verdict)\W+)?(yes|no)",
-            r"(?:[ \t]*(?:$|[^\w /])| (?:it|the|because)\b)"
-        );
-        Regex::new(pattern).expect("the pattern is a constant")
-    });
-    match VERDICT.captures(reply) {
-        Some(found) => Label::Correct(found[1].eq_ignore_ascii_case("yes")),
-        None => {
-            Label::Undecided(format!("the judge said neither yes nor no, but {:?}", excerpt(reply)))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_plain_yes_or_no_is_a_verdict() {
-        for reply in
-            ["yes", "Yes.", " **YES**", "Yes, there is no error", "Answer: yes", "Yes it does"]
-        {
-            assert_eq!(verdict(reply), Label::Correct(true), "{reply:?}");
-        }
-        for reply in ["no", "No\nYes would be wrong", "\"No\"", "No - 1972"] {
-            assert_eq!(verdict(reply), Label::Correct(false), "{reply:?}");
-        }
-        for reply in ["", "Maybe", "Not sure", "No idea", "yes/no", "Yes and no", "Yesterday"] {
-            assert!(matches!(verdict(reply), Label::Undecided(_)), "{reply:?}");
-        }
-    }
+    let Ok(answer) = answer_in(reply) else {
+        return Label::Undecided("the judge gave reasoning and no verdict".into());
+    };
+    let neither = || format!("the judge said neither yes nor no, but {:?}", excerpt(answer));
+    yes_or_no(answer).map_or_else(|| Label::Undecided(neither()), Label::Correct)
 }

@@ -9,8 +9,16 @@ mod endpoint;
 mod judge;
 pub mod locate;
 mod matching;
+mod options;
+mod references;
+mod terms;
+mod verdict;
 
 pub use chat::ChatModel;
 pub use endpoint::Endpoint;
 pub use judge::{Against, Case, Judge, LABEL_KEYS, Label};
-pub use matching::normalized;
+pub use terms::normalized;
+
+fn compiled(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("the patterns are constants")
+}

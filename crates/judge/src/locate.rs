@@ -1,6 +1,6 @@
 //! Has a language model find the answer in a response of free text.
 
-use gramlens_records::{Message, message};
+use gramlens_records::{Message, message, reasoning};
 use regex::RegexBuilder;
 
 use crate::chat::{ChatModel, quoted};
@@ -30,18 +30,25 @@ fn prompt(question: &str, response: &str) -> Vec<Message> {
     turns.into_iter().map(|(role, text)| message(role.into(), text)).collect()
 }
 
+/// Gives a text without the reasoning before it.
+fn answer_in(text: &str) -> &str {
+    reasoning::split(text).answer.unwrap_or_default()
+}
+
 /// Asks the model for the words of each response that answer its question.
 pub fn ask(model: &dyn ChatModel, pairs: &[(String, String)]) -> Vec<Result<String, String>> {
-    let prompts = pairs.iter().map(|(question, response)| prompt(question, response));
+    let prompts = pairs.iter().map(|(question, response)| prompt(question, answer_in(response)));
     model.chat(prompts.collect(), REPLY_TOKENS)
 }
 
-/// Finds the first few places where the response has the reply's words, in any letter case.
+/// Finds the first few places where the response has the reply's words, in any letter case. The
+/// reasoning of both is passed over.
 pub fn spellings<'a>(response: &'a str, reply: &str) -> Vec<&'a str> {
-    let Some(line) = reply.trim().lines().next() else { return Vec::new() };
+    let Some(line) = answer_in(reply).trim().lines().next() else { return Vec::new() };
     let words = line.trim_end_matches('.').trim_matches([' ', '"', '\'', '“', '”', '*', '`']);
     let words = words.trim_end_matches('.');
     let pattern = RegexBuilder::new(&regex::escape(words)).case_insensitive(true).build();
     // The caller reads the whole response to check each, so they are few.
-    pattern.iter().flat_map(|it| it.find_iter(response)).take(8).map(|it| it.as_str()).collect()
+    let places = pattern.iter().flat_map(|it| it.find_iter(answer_in(response)));
+    places.take(8).map(|it| it.as_str()).collect()
 }

@@ -7,6 +7,7 @@ use gramlens_records::input::Entry;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::judging;
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, Generation};
 use crate::probe::Probe;
@@ -201,6 +202,7 @@ impl Question {
         }
         let case = answer.text().zip(task.references()).map(|(response, references)| Case {
             question: self.record.bare_question(&task.request),
+            passages: judging::passages(&self.record, &task.request),
             options: task.options.clone(),
             response: response.into(),
             against: Against::References,

@@ -11,6 +11,7 @@ use super::kept::Kept;
 use super::sampling::on_threads;
 use super::sets::Written;
 use crate::engine::Engine;
+use crate::pipeline::judging;
 use crate::pipeline::responder::Responder;
 use crate::request::RequestRecord;
 use crate::study::inputs::model_size;
@@ -52,8 +53,9 @@ pub(crate) fn remote(
                 (record.bare_question(&request), record.options().map_err(Error::msg)?);
             let (against, evidence) =
                 (Against::References, Against::References.read(record, true).map_err(Error::msg)?);
-            match judge.label(&[Case { question, options, response, against, evidence }]).remove(0)
-            {
+            let passages = judging::passages(record, &request);
+            let case = Case { question, passages, options, response, against, evidence };
+            match judge.label(&[case]).remove(0) {
                 Label::Correct(correct) => Ok(Some(!correct)),
                 Label::Undecided(_) => Ok(None),
                 Label::Failed(cause) => bail!("the judge failed: {cause}"),
