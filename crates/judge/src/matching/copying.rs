@@ -34,14 +34,14 @@ impl Copy {
         if said.len() < RUN || sentences.len() == 1 && said.len() < LONG_SENTENCE {
             return None;
         }
-        let passages: Vec<Vec<_>> =
-            passages.map(|it| texts(terms(&statements(it))).collect()).collect();
+        let read = |text| (texts(terms(text)).collect(), terms(&statements(text)).len());
+        let passages: Vec<(Vec<_>, _)> = passages.map(read).collect();
         // A passage may be in the prompt too. Each run counts for the shortest text that has it.
         let mut shortest: HashMap<&[String], usize> = HashMap::new();
-        for passage in &passages {
+        for (passage, own_length) in &passages {
             for run in passage.windows(RUN) {
                 let length = shortest.entry(run).or_insert(usize::MAX);
-                *length = passage.len().min(*length);
+                *length = *own_length.min(length);
             }
         }
         let mut source_lengths = vec![None; said.len()];
