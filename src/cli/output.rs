@@ -63,9 +63,10 @@ impl OutputArguments {
             Usage("a table cannot be resumed: leave out --resume, or use --format jsonl".into())
         );
         let is_stdout = self.output.as_deref().is_none_or(|path| path == Path::new("-"));
+        // Unlike JSON, a table has the control characters of the users' texts as they are.
         ensure!(
-            self.table() != Some(TableFormat::Parquet) || !is_stdout || !io::stdout().is_terminal(),
-            Usage("Parquet is not for a terminal: name a file with -o".into())
+            self.table().is_none() || !is_stdout || !io::stdout().is_terminal(),
+            Usage("a table is not for a terminal: name a file with -o".into())
         );
         if self.output.is_none() {
             results::check(None, self.resume, input, read)?;

@@ -139,6 +139,10 @@ fn killed_run_leaves_its_results_in_plain_sight_and_an_earlier_table_as_it_was()
     );
     scratch.score("in -o out.partial.jsonl --resume").ends(0, &["resuming after 1 request"]);
     assert_eq!(waiting(), expected);
+    scratch
+        .score("in --format csv -o out")
+        .ends(0, &["replaces the results that an earlier one left"]);
+    assert_eq!(files(&scratch), ["in", "model", "out"]);
 }
 
 #[test]

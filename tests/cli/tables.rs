@@ -51,7 +51,7 @@ fn table_as_spreadsheets_save_it_gives_the_clean_records() {
     let utf16 = format!("\u{feff}{}", saved_with("\t", "\r\n"));
     let (header, _) = CLEAN.split_once('\n').unwrap();
     let indexed = format!(",{}", CLEAN.replace("\n007", "\n0,007").replace("\n2.50", "\n1,2.50"));
-    let variants: [(&str, Vec<u8>); 17] = [
+    let variants: [(&str, Vec<u8>); 18] = [
         ("clean", CLEAN.into()),
         ("semicolons", saved_with(";", "\r\n").into()),
         ("bars, CR", saved_with("|", "\r").into()),
@@ -71,6 +71,7 @@ fn table_as_spreadsheets_save_it_gives_the_clean_records() {
         ("empty columns", saved_with(",", ",,\n").into()),
         ("index", indexed.clone().into()),
         ("index that was read and saved", format!("Unnamed: 0{indexed}").into()),
+        ("Markdown", format!("```csv\n{CLEAN}```\n").into()),
         ("no last line end", CLEAN.trim_end().into()),
         ("joined files", CLEAN.replace("\n2.50", &format!("\n\u{feff}{header}\n2.50")).into()),
         ("gzip in two members", [gzip(&CLEAN[..30]), gzip(&CLEAN[30..])].concat()),
@@ -91,7 +92,12 @@ fn contents_and_not_the_name_tell_json_from_a_table() {
 #[test]
 fn spaces_after_every_separator_are_no_part_of_the_cells() {
     let expected = json!({"prompt": "Hi", "response": "a, b", "correct": true});
-    assert_eq!(read("prompt, response, correct\nHi, \"a, b\", yes\n"), [expected]);
+    for row in ["Hi, \"a, b\", yes", "Hi,\"a, b\", yes"] {
+        assert_eq!(read(format!("prompt, response, correct\n{row}\n"))[0], expected);
+    }
+    for table in ["correct, note\n1,\" a\"\n", "\"correct\",\"note\"\n1, a\n"] {
+        assert_eq!(read(table)[0]["note"], " a");
+    }
 }
 
 #[test]

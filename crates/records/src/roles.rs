@@ -14,7 +14,7 @@ pub(crate) enum Shape {
     Structure,
     /// This is a text, or a list of texts.
     Texts,
-    /// This is a text, or a list of objects such as the parts of a message.
+    /// This is a text, or a list of messages or of their parts.
     Parts,
 }
 
@@ -54,9 +54,8 @@ const WRITTEN: &[(&str, Shape)] = &[
     ("content", Shape::Parts),
     ("reasoning_content", Shape::Text),
     (crate::CONTEXT_KEY, Shape::Text),
-    ("sample", Shape::Count),
     ("finish_reason", Shape::Name),
-    ("labelled_by", Shape::Name),
+    ("labelled_by", Shape::Text),
     ("answered_by", Shape::Text),
     ("seen_in_training", Shape::Flag),
     ("error", Shape::Flag),

@@ -20,6 +20,11 @@ pub fn waiting_path(path: &Path) -> Option<PathBuf> {
     })
 }
 
+fn is_empty(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.len() == 0)
+}
+
+/// A table output gathers a run's results, and writes them as a table at its end.
 pub struct TableOutput {
     format: TableFormat,
     place: Place,
@@ -60,6 +65,14 @@ impl TableOutput {
                 waiting: tempfile::tempfile().context("cannot make a temporary file")?,
             },
         };
+        if let Place::File { waiting_path, .. } = &place
+            && !is_empty(waiting_path)
+        {
+            let path = waiting_path.display();
+            tell(&format!(
+                "warning: this run replaces the results that an earlier one left in {path}"
+            ));
+        }
         Ok(Self { format, place, tell, is_pending: false })
     }
 
@@ -123,7 +136,7 @@ impl Drop for TableOutput {
                 waiting_path.display()
             )),
             Place::File { waiting_path, .. } => {
-                if fs::metadata(waiting_path).is_ok_and(|file| file.len() == 0) {
+                if is_empty(waiting_path) {
                     let _ = fs::remove_file(waiting_path);
                 }
             }

@@ -123,3 +123,33 @@ fn nameless(folder: &Path) -> Option<(File, PathBuf)> {
     let link = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     link.exists().then_some((file, link))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn names(folder: &Path) -> Vec<String> {
+        let entries = fs::read_dir(folder).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    #[test]
+    fn no_hidden_file_exists_at_any_time_and_no_part_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, path) = (folder.path(), folder.path().join("out"));
+        fs::write(folder.join("out.gramlens-partial"), "what a killed run has left").unwrap();
+        let file = WholeFile::new(&path).unwrap();
+        let written = file.write(|file| {
+            assert!(names(folder).iter().all(|name| name == "out.gramlens-partial"));
+            file.write_all(b"whole")
+        });
+        written.unwrap();
+        assert_eq!(names(folder), ["out"]);
+
+        let failed = file.write(|file| file.write_all(b"half").and(Err(io::Error::other("full"))));
+        assert!(failed.is_err());
+        assert_eq!((names(folder), fs::read(path).unwrap()), (vec!["out".into()], b"whole".into()));
+    }
+}

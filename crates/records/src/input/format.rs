@@ -122,10 +122,7 @@ fn other_format(start: &[u8]) -> Option<&'static str> {
         [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
             "is an Arrow file: save it as Parquet"
         }
-        [b'P', b'A', b'R', b'E', 0x00..=0x08 | 0x0e..=0x1f | 0x80..=0xbf, ..] => {
-            "is encrypted Parquet: decrypt it first"
-        }
-        [1..=0x7f, 0, ..] | [0, ..] | [0xff, 0xfe, 0, 0, ..] => {
+        [1..=0x7f, 0, ..] | [0, 1..=0x7f, ..] | [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
             "seems to be UTF-32, or UTF-16 without a byte order mark: save it as UTF-8"
         }
         _ => return None,

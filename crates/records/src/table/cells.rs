@@ -71,7 +71,7 @@ fn json(record: &Record, key: &str, shape: Shape) -> Option<String> {
             None
         }
         Shape::Texts => list_of(|member| member.is_string() || member.is_object()),
-        Shape::Parts => list_of(Value::is_object),
+        Shape::Parts => list_of(|member| member["type"].is_string() || member["role"].is_string()),
         _ if is_missing(&text) => Some("null".into()),
         Shape::Name => None,
         Shape::Flag => values::truth(&text).map(|truth| truth.to_string()),

@@ -87,8 +87,8 @@ impl Delimited {
         Ok(())
     }
 
-    /// Gives a row's record and its fault. A blank row has none, and nor has the header again, as
-    /// in files that were joined.
+    /// Gives a row's record and its fault. A blank row has none. Nor has the header again, as in
+    /// files that were joined, or the end of a block of Markdown.
     fn record(&mut self, row: &Row, origin: &Origin) -> Option<(Record, Option<String>)> {
         let mut record = Record::default();
         let mut cells = match self.cells(row, origin) {
@@ -96,7 +96,8 @@ impl Delimited {
             Err(fault) => return Some((record, Some(fault))),
         };
         let filled = without_blank_end(&cells);
-        if filled.is_empty() || filled == self.header && self.header.len() > 1 {
+        let is_fence = row.bytes == b"```";
+        if filled.is_empty() || is_fence || filled == self.header && self.header.len() > 1 {
             return None;
         }
         let fault = unreadable(&row.bytes).or_else(|| self.misfit(filled));

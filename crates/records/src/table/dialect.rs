@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::header::known_name;
-use super::rows::Rows;
+use super::rows::{Row, Rows};
 use crate::excerpt;
 use crate::input::Origin;
 
@@ -39,7 +39,7 @@ pub(super) fn declared_separator(line: &[u8]) -> Option<u8> {
 
 impl Dialect {
     /// Takes for the header the first row that names a column which is read. A title may have such
-    /// a word too, so a later row wins if it has both more such names and more cells.
+    /// a word too, so a later row wins if it has more such names, and more cells or nothing else.
     ///
     /// The result is `None` if `head` is not the start of a table.
     pub fn find(head: &[u8], origin: &Origin, is_named_table: bool) -> Result<Option<Self>> {
@@ -50,8 +50,9 @@ impl Dialect {
             separators.iter().flat_map(|&it| candidates(head, it, origin, is_table)).collect();
         candidates.sort_by_key(|it| (it.dialect.header_line, usize::MAX - it.known));
         let header = candidates.iter().filter(|it| it.known > 0).reduce(|best, later| {
-            let is_better = later.known > best.known && later.cells.len() > best.cells.len();
-            if is_better { later } else { best }
+            let is_fuller =
+                later.cells.len() > best.cells.len() || later.cells.len() == later.known;
+            if later.known > best.known && is_fuller { later } else { best }
         });
         let first_line = candidates.first().map(|it| it.dialect.header_line);
         let first_row = candidates.iter().filter(|it| Some(it.dialect.header_line) == first_line);
@@ -74,6 +75,13 @@ impl Dialect {
     }
 }
 
+/// Says whether a header and the rows below it have a space after their separators throughout.
+fn is_padded(header: &Row, below: &[Row]) -> bool {
+    header.has_padding
+        && (below.is_empty() || below.iter().any(|row| row.has_padding))
+        && below.iter().chain([header]).all(|row| !row.is_tight)
+}
+
 /// Splits the first rows at `separator`. Unless the text `is_table` for sure, they end where JSON
 /// begins.
 fn candidates(head: &[u8], separator: u8, origin: &Origin, is_table: bool) -> Vec<Candidate> {
@@ -88,7 +96,7 @@ fn candidates(head: &[u8], separator: u8, origin: &Origin, is_table: bool) -> Ve
         let mut cells = splitter.cells(row);
         cells.retain(|cell| !cell.is_empty());
         let known = cells.iter().filter(|cell| known_name(cell, &origin.mapping).is_some()).count();
-        let is_padded = cells.len() > 1 && rows[at..].iter().all(|row| !row.is_tight);
+        let is_padded = cells.len() > 1 && is_padded(row, &rows[at + 1..]);
         if !cells.is_empty() {
             let dialect = Dialect { separator, is_padded, header_line: row.line };
             candidates.push(Candidate { dialect, cells, known });

@@ -21,7 +21,9 @@ pub(super) struct Row {
     pub bytes: Vec<u8>,
     /// Its quotes do not pair up. It is then only its first line.
     pub is_broken: bool,
-    /// Some cell follows its separator without a space.
+    /// A space follows some separator.
+    pub has_padding: bool,
+    /// Some cell without quotes follows its separator without a space.
     pub is_tight: bool,
 }
 
@@ -121,8 +123,10 @@ impl Rows {
             return self.end_row();
         }
         let is_padding = byte == b' ' && self.is_padded;
-        let follows_separator = self.state == CellStart && previous == self.separator;
-        self.row.is_tight |= follows_separator && byte != b' ' && byte != self.separator;
+        if self.state == CellStart && previous == self.separator {
+            self.row.has_padding |= byte == b' ';
+            self.row.is_tight |= ![b' ', b'"', self.separator].contains(&byte);
+        }
         self.state = match (self.state, byte) {
             (Broken, _) => Broken,
             (Quoted, b'"') => Closed,
