@@ -125,6 +125,12 @@ fn gzip_that_is_cut_short_fails() {
 fn cell_is_text_unless_its_role_calls_for_more() {
     for (key, cell, expected) in [
         ("response", r#"{"role": "assistant"}"#, json!(r#"{"role": "assistant"}"#)),
+        (
+            "response",
+            r#"{"choices": [{"message": {"role": "assistant"}}]}"#,
+            json!({"choices": [{"message": {"role": "assistant"}}]}),
+        ),
+        ("output", r#"[{"name": "a"}]"#, json!(r#"[{"name": "a"}]"#)),
         ("response", "['a']", json!("['a']")),
         ("response", "NA", json!("NA")),
         ("response", "'=1", json!("'=1")),
@@ -217,8 +223,8 @@ fn parquet_gives_its_values_as_json() {
             "risk": 0.1,
             "when": "2024-02-29T12:30:00.000000001",
             "since": "1969-12-31T23:59:59Z",
-            "day": "2024-02-29",
-            "price": -2.5,
+            "day": "9999-12-31",
+            "price": -0.05,
             "counts": {"7": 1},
             "image": "ff00",
         }),

@@ -22,13 +22,20 @@ def scored(folder: Path, kind: str) -> Path:
     return path
 
 
+def without_nulls(value: object) -> object:
+    """A table gives each row the keys of all rows, and each struct the fields of all structs."""
+    if isinstance(value, dict):
+        return {key: without_nulls(it) for key, it in value.items() if it is not None}
+    return value
+
+
 def test_pyarrow_reads_the_results_with_their_types(tmp_path: Path) -> None:
     results = read_lines(scored(tmp_path, "jsonl"))
     table = pq.read_table(scored(tmp_path, "parquet"))
     assert set(table.column_names) == {key for result in results for key in result}
     for row, result in zip(table.to_pylist(), results, strict=True):
         row["meta"] = row["meta"] and json.loads(row["meta"])
-        assert row == {key: result.get(key) for key in row}
+        assert without_nulls(row) == without_nulls(result)
     assert table.to_pandas()["weight"].sum() == 1.5
 
 

@@ -1,8 +1,9 @@
 //! One value of Parquet as JSON.
 
-use jiff::Timestamp;
-use jiff::tz::Offset;
+use jiff::SignedDuration;
+use jiff::civil::{DateTime, datetime};
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
+use parquet::data_type::Decimal;
 use parquet::record::Field;
 use parquet::schema::types::Type;
 use serde_json::value::RawValue;
@@ -31,11 +32,10 @@ pub(crate) fn json(field: &Field, schema: Option<&Type>) -> String {
         Field::Float16(value) => real(value.to_f32().into(), || format!("{:?}", value.to_f32())),
         Field::Float(value) => real((*value).into(), || format!("{value:?}")),
         Field::Double(value) => real(*value, || json!(value).to_string()),
-        // A decimal without a fraction is printed with its point.
-        Field::Decimal(_) => field.to_string().trim_end_matches('.').into(),
-        Field::Date(days) => time(i128::from(*days) * NANOSECONDS_A_DAY, |it| {
-            Offset::UTC.to_datetime(it).date().to_string()
-        }),
+        Field::Decimal(value) => decimal(value),
+        Field::Date(days) => {
+            time(i128::from(*days) * NANOSECONDS_A_DAY, |it| it.date().to_string())
+        }
         Field::TimestampMillis(count) => timestamp(i128::from(*count) * 1_000_000, is_local),
         Field::TimestampMicros(count) => timestamp(i128::from(*count) * 1_000, is_local),
         Field::Long(count) if is_nanoseconds => timestamp((*count).into(), is_local),
@@ -94,15 +94,20 @@ fn real(value: f64, digits: impl FnOnce() -> String) -> String {
     }
 }
 
+fn decimal(value: &Decimal) -> String {
+    // The `parquet` crate prints a decimal only if it has room for a digit before its point.
+    let roomy = Decimal::from_bytes(value.data().into(), value.scale() + 1, value.scale());
+    Field::Decimal(roomy).to_string().trim_end_matches('.').into()
+}
+
 /// Writes a timestamp as ISO 8601 has it, which ends in `Z` unless it is in no time zone.
 fn timestamp(nanoseconds: i128, is_local: bool) -> String {
-    time(nanoseconds, |it| {
-        if is_local { Offset::UTC.to_datetime(it).to_string() } else { it.to_string() }
-    })
+    time(nanoseconds, |time| format!("{time}{}", if is_local { "" } else { "Z" }))
 }
 
 /// Writes a time with `show`, or as its nanoseconds since 1970 if it is past the calendar's end.
-fn time(nanoseconds: i128, show: impl FnOnce(Timestamp) -> String) -> String {
-    let time = Timestamp::from_nanosecond(nanoseconds);
-    time.map_or_else(|_| nanoseconds.to_string(), |time| quoted(&show(time)))
+fn time(nanoseconds: i128, show: impl FnOnce(DateTime) -> String) -> String {
+    let since = SignedDuration::try_from_nanos_i128(nanoseconds);
+    let time = since.and_then(|since| datetime(1970, 1, 1, 0, 0, 0, 0).checked_add(since).ok());
+    time.map_or_else(|| nanoseconds.to_string(), |time| quoted(&show(time)))
 }

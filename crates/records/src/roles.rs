@@ -47,6 +47,7 @@ const WRITTEN: &[(&str, Shape)] = &[
     ("knowledge", Shape::Texts),
     ("request", Shape::Structure),
     ("choices", Shape::Structure),
+    ("conversation", Shape::Structure),
     ("conversations", Shape::Structure),
     ("instructions", Shape::Text),
     ("input", Shape::Parts),

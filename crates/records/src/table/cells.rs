@@ -90,7 +90,7 @@ fn is_logged_reply(record: &Record, reply: &Value) -> bool {
     let reply = reply.get("body").unwrap_or(reply);
     let is_call = record.get("prompt").is_none() && record.get("question").is_none();
     reply.pointer("/choices/0/message/role").is_some()
-        || is_call && (reply["role"] == "assistant" || reply["object"] == "response")
+        || is_call && (reply["role"] == "assistant" || reply.pointer("/output/0/type").is_some())
 }
 
 /// Reads a real number. None of them runs into the thousands, so a comma is a decimal one.
