@@ -6,6 +6,7 @@ use anyhow::Result;
 use gramlens_judge::{Against, Case, Judge, LABEL_KEYS, Label};
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::ordered::{self, GROUP, Places};
+use gramlens_records::reasoning::REASONING_KEYS;
 use gramlens_records::results::Settings;
 use gramlens_records::{CONTEXT_KEY, Line, Record};
 use serde_json::json;
@@ -147,7 +148,7 @@ fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
 fn has_reasoning(record: &Record, request: Option<&Request>) -> bool {
     let reply = request.and_then(|request| request.conversation()?.last());
     let in_reply = |key| reply?.get(key)?.as_str().map(String::from);
-    let texts = ["reasoning_content", "reasoning", "thinking"].map(in_reply);
+    let texts = REASONING_KEYS.map(in_reply);
     let apart = record.text("reasoning_content").ok().flatten();
     texts.into_iter().chain([apart]).flatten().any(|text| !text.trim().is_empty())
 }

@@ -1,13 +1,11 @@
 //! The form in which a chat template wants its messages. Templates differ, and say so nowhere, so
 //! each is tried out when it loads.
 
+use gramlens_records::reasoning::REASONING_KEYS;
 use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use crate::request::{Message, text_of};
-
-/// Servers log reasoning under these names.
-pub(super) const REASONING_KEYS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {

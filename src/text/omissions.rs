@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::dialect::REASONING_KEYS;
+use gramlens_records::reasoning::REASONING_KEYS;
+
 use super::template::Renderer;
 use crate::request::{Message, Request, excerpt, text_of};
 use crate::warning::Warning;

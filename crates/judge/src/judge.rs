@@ -1,5 +1,6 @@
 //! Deciding whether a response is right.
 
+use gramlens_records::choice::{MOST_OPTIONS, chosen_letter};
 use gramlens_records::reasoning::{self, Parts};
 use gramlens_records::{Line, Record, excerpt, message};
 
@@ -183,16 +184,23 @@ impl Case {
             let right = options.right(&self.evidence)?;
             return Ok(right.contains(&options.chosen(answer).ok_or(NO_CHOICE)?));
         }
-        if let Some(options) = Options::within(&self.question)
-            && let Ok(right) = options.right(&self.evidence)
+        // The options may be in the prompt alone, or have been left out of the record.
+        let letter = chosen_letter(answer, MOST_OPTIONS);
+        let is_index = |text: &String| text.parse::<usize>().is_ok_and(|it| it <= MOST_OPTIONS);
+        match Options::within(&self.question)
+            .map(|it| (it.right(&self.evidence), it.chosen(answer)))
         {
-            match options.chosen(answer) {
-                Some(chosen) => return Ok(right.contains(&chosen)),
-                None if self.evidence.iter().all(|it| it.len() == 1) => {
-                    return Err(NO_CHOICE.into());
-                }
-                None => {}
+            Some((Ok(right), Some(chosen))) => return Ok(right.contains(&chosen)),
+            Some((Ok(_), None)) if self.evidence.iter().all(|it| it.len() == 1) => {
+                return Err(NO_CHOICE.into());
             }
+            Some((Err(cause), Some(_))) if letter.is_some() => return Err(cause),
+            None if letter.is_some() && self.evidence.iter().all(is_index) => {
+                return Err("the response is a letter, and the reference may be an index: give \
+                            the right option's letter"
+                    .into());
+            }
+            _ => {}
         }
         self.matched_as_text(answer).map_err(String::from)
     }

@@ -56,7 +56,8 @@ fn letter_at(text: &str) -> Option<&str> {
     // What follows tells a letter from a word, as in "A cat", "I think" or "A.D. 79".
     static LETTER: LazyLock<Regex> = LazyLock::new(|| {
         compiled(
-            r#"(?x) ^ (?: [\s*_`"'(\[{$（] | \\[(\[] | \\(?:text|math)[a-z]*\{ | (?i:option|choice)\s )*
+            r#"(?x) ^ (?: [\s*_`"'(\[{$（] | \\[(\[] | \\(?:text|math)[a-z]*\{
+                | (?i:option|choice)\s )*
             ([A-Za-z]) (?:
                 [*_`"')\].,:;!}$\\]+ (?:\s|$) | \)?\} | [）。，] | です | </answer>
                 | [\x20\t]* (?:[\r\n}]|$) | \s+ (?:[-–—]\s|\()

@@ -9,6 +9,9 @@ pub const TAGS: [Tags; 4] = [
     Tags { open: "[THINK]", close: "[/THINK]" },
 ];
 
+/// Servers log reasoning apart from the answer under these keys of a message.
+pub const REASONING_KEYS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
+
 /// A pair of tags opens and closes a model's reasoning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tags {

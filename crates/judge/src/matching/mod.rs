@@ -85,7 +85,6 @@ pub(crate) fn finding(
 
 /// Judges a response that plainly says yes or no, or a letter, where the references are such.
 fn by_one_word(response: &str, references: &[&str]) -> Option<bool> {
-    let conclusion = Conclusion::of(response);
     let is_letter = |text: &&str| matches!(text.as_bytes(), [b'A'..=b'Z']);
     if references.iter().all(is_letter) {
         let letter = chosen_letter(response, MOST_OPTIONS)?;
@@ -94,7 +93,7 @@ fn by_one_word(response: &str, references: &[&str]) -> Option<bool> {
     let is_bare = |text: &&&str| text.trim_end_matches('.').len() <= "yes".len();
     let wanted = references.iter().map(|it| Some(it).filter(is_bare).and_then(|it| yes_or_no(it)));
     let wanted: Vec<_> = wanted.collect::<Option<_>>()?;
-    Some(wanted.contains(&yes_or_no(conclusion.map_or(response, |it| it.text))?))
+    Some(wanted.contains(&yes_or_no(Conclusion::of(response).map_or(response, |it| it.text))?))
 }
 
 /// Gives the other ways to say an amount, given that the question names its unit or its scale:
@@ -116,6 +115,7 @@ impl<'a> Matcher<'a> {
         let literals = literals.map(|(text, _)| *text).collect();
 
         let words = question.terms.iter().map(|term| &term.text[..]).collect();
+        // The question may ask "how many billion?" or "in billions".
         let named_scale = question.terms.windows(2).find_map(|pair| match pair {
             [many, unit] if many.is(&["many"]) && unit.number.is_some() => unit.number?.as_whole(),
             [_, unit] => scale(unit.text.strip_suffix('s')?),
@@ -139,13 +139,14 @@ impl<'a> Matcher<'a> {
         self.literals.is_empty() && self.search.references.iter().all(is_number)
     }
 
+    /// Judges the answer that a response marks or announces, or else all of it.
     fn judge(&self, response: &str) -> Finding {
         let Some(conclusion) = Conclusion::of(response) else { return self.as_a_whole(response) };
         let (wants_number, mut text) = (self.wants_number(), conclusion.text);
         if wants_number && !conclusion.is_marked {
             let reasons = [" because ", " since ", " (", ", which "];
-            text =
-                &text[..reasons.iter().filter_map(|it| text.find(it)).min().unwrap_or(text.len())];
+            let first_reason = reasons.iter().filter_map(|it| text.find(it)).min();
+            text = &text[..first_reason.unwrap_or(text.len())];
         }
         let said = terms(text);
         let numbers = said.iter().filter(|term| term.number.is_some()).count();
@@ -186,29 +187,26 @@ impl<'a> Matcher<'a> {
 
     /// Says whether a text has a reference, other than to deny it or to repeat the question.
     fn anywhere(&self, text: &str) -> Finding {
-        let whole = terms(text);
         let literal = self.literals.iter().map(|it| self.literally(it, text)).max();
-        let mut best = literal.unwrap_or(Finding::Wrong).max(self.among(&whole));
-        if !self.asked.is_empty() && best != Finding::Wrong {
-            let question = spaced(&self.question.terms);
-            let (repeated, rest): (Vec<_>, Vec<_>) =
-                sentences(text).into_iter().partition(|it| normalized(it) == question);
-            let is_reference =
-                self.asked.iter().any(|it| it.terms.len() == self.question.terms.len());
-            if !repeated.is_empty() && !is_reference {
-                let least = if self.question.is_certain { Finding::Wrong } else { echo::UNCLEAR };
-                best = self.among(&terms(&rest.concat())).max(least);
-            } else if let Some(first) = rest.first() {
-                // "Oslo. It has twice as many people as Bern" has given its answer at once.
-                let first = terms(first);
-                if self.search.occurrences(&first).iter().any(|it| it.terms.len() == first.len()) {
-                    best = Finding::Right;
-                }
-            }
+        let finding = literal.unwrap_or(Finding::Wrong).max(self.among(&terms(text)));
+        let is_all_asked = |it: &Occurrence| it.terms.len() == self.question.terms.len();
+        if finding == Finding::Wrong || self.asked.iter().all(is_all_asked) {
+            return finding;
         }
-        best
+        let question = spaced(&self.question.terms);
+        let (repeated, own): (Vec<_>, Vec<_>) =
+            sentences(text).into_iter().partition(|it| normalized(it) == question);
+        if !repeated.is_empty() {
+            let least = if self.question.is_certain { Finding::Wrong } else { echo::UNCLEAR };
+            return self.among(&terms(&own.concat())).max(least);
+        }
+        // "Oslo. It has twice as many people as Bern" has given its answer at once.
+        let first = own.first().map(|it| terms(it)).unwrap_or_default();
+        let is_all_said = |it: &Occurrence| it.terms.len() == first.len();
+        finding.max(self.search.occurrences(&first).iter().any(is_all_said).into())
     }
 
+    /// Gives the best that any reference's places among a response's terms come to.
     fn among(&self, response: &[Term]) -> Finding {
         let mut found = self.search.occurrences(response);
         // A question about what is not so is rightly answered with a denial.

@@ -24,7 +24,8 @@ impl Question {
     pub fn within(prompt: &str) -> Self {
         static HEADING: LazyLock<Regex> = LazyLock::new(|| {
             compiled(
-                r"(?im)(?-u:\b)(?:question|query|q)\**:|<question>|^#+ question|(?:问题|質問)[:：]",
+                r"(?xim) (?-u:\b) (?:question|query|q) \**: | <question> | ^\#+\x20question
+                | (?:问题|質問) [:：]",
             )
         });
         static OTHER_HEADING: LazyLock<Regex> = LazyLock::new(|| {

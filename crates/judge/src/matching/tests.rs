@@ -117,6 +117,8 @@ fn numbers_are_equal_by_their_value() {
         ("56.2%", r"56.2 percent | 56.20\% | 56.2 | 0.562"),
         ("£30m", r"30 million pounds | £30,000,000 | 3 × 10⁷ | 3 \times 10^{7} | 3000万"),
         ("1000", "10^3 | 1e3"),
+        ("18", "18. That is 9 twice. | 18 — 2 more than Bo"),
+        ("x - 1", "x − 1 | x-1"),
         ("four", "4 | Four players."),
         ("1", "One. | Only one team"),
         ("two-thirds", "2/3"),
@@ -311,6 +313,8 @@ fn option_is_named_by_its_letter_or_text_unless_that_is_ambiguous() {
     let prompt = "Which is in Peru?\nA. Quito\nB. Lima\nGive the letter.";
     assert_labels(prompt, RIGHT, &[("B", "B. Lima | Lima"), ("Lima", "B | It is Lima.")]);
     assert_labels(prompt, WRONG, &[("B", "A. Quito, since B is a port")]);
+    assert_labels("Which? A. 2 B. 3 C. 4", None, &[("2", "A | C")]);
+    assert_labels("Which?", None, &[("2", "C")]);
 }
 
 #[test]

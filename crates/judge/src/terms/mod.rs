@@ -1,6 +1,8 @@
 //! Reads a text as terms: words without case and accents, and numbers by their value.
 
+mod letters;
 mod number;
+mod numeral;
 mod plain;
 mod scan;
 mod spelled;

@@ -43,7 +43,7 @@ fn folded(text: &str) -> String {
     // Decomposing would make 102 of 10², 61/2 of 6½, and a decimal comma of a Chinese one.
     static POWER: LazyLock<Regex> = LazyLock::new(|| compiled("([0-9])([⁻⁰¹²³⁴-⁹])"));
     static APART: LazyLock<Regex> = LazyLock::new(|| compiled("([0-9]，?)([¼-¾⅐-⅞])|([0-9]，)"));
-    // A real minus sign may stand apart from its number, and a dash is one if only a space precedes it.
+    // A true minus sign may stand apart from its number. A long dash after a space stands for one.
     static MINUS: LazyLock<Regex> = LazyLock::new(|| compiled(r"(?:− |(^|\s)—)([0-9])"));
     static DROPPED: LazyLock<Regex> = LazyLock::new(|| compiled(r"[\p{Cf}\u{300}-\u{36f}]"));
     static DIGIT: LazyLock<Regex> = LazyLock::new(|| compiled(r"[\d&&[^0-9]]"));
