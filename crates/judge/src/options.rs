@@ -90,13 +90,13 @@ impl<'a> Options<'a> {
         let index = reference.strip_suffix(".0").unwrap_or(reference).parse::<usize>().ok();
         match (index, &with_text[..]) {
             (Some(index), []) if index <= count => Err(format!(
-                "the reference {reference:?} is no option, and an index may count from 0 or from 1: \
-                 give the right option's letter"
+                "the reference {reference:?} is no option, and an index may count from 0 or \
+                 from 1: give the right option's letter"
             )),
             (Some(index), [other, ..]) if index < count && !with_text.contains(&index) => {
                 Err(format!(
-                    "the reference {reference:?} may be an index or the text of option {}: give the \
-                     right option's letter",
+                    "the reference {reference:?} may be an index or the text of option {}: give \
+                     the right option's letter",
                     letter(*other)
                 ))
             }

@@ -125,7 +125,7 @@ impl Echo<'_> {
             asked.iter().flat_map(|it| neighbours(&question.terms, it)).collect();
         let only_repeats =
             said.iter().all(|it| neighbours(response, it).any(|it| known.contains(&it)));
-        // The question's alternatives are recognized only in a language whose words are listed here.
+        // Only in English are the question's alternatives sure to be recognized.
         let is_understood = is_number || response.iter().any(|term| term.is(&FUNCTION_WORDS));
         match (only_repeats, says_more) {
             (true, true) if question.is_certain && is_understood => Finding::Wrong,

@@ -95,10 +95,8 @@ fn reference_does_not_count_inside_a_word_or_where_it_is_denied() {
 #[test]
 fn numbers_are_equal_by_their_value() {
     let rows = [
-        (
-            "-7",
-            r"It is **-7**. | $-7$ | –7 | −7.0 | (-7) | \(-7\) | x = - 7 | − 7 | $x$ is $- 7$ | minus seven | 是-7",
-        ),
+        ("-7", r"It is **-7**. | $-7$ | –7 | −7.0 | (-7) | \(-7\) | x = - 7"),
+        ("-7", "− 7 | $x$ is $- 7$ | minus seven | 是-7"),
         (
             "18",
             r"$18.00 | \$18 | **18** | 18€ | \boxed{18} | 18,0 | eighteen | ١٨ | １８ | १८ | 十八个",
@@ -225,8 +223,9 @@ fn reasoning_is_not_graded() {
 #[test]
 fn repeating_the_question_is_no_answer_but_choosing_from_it_is() {
     let question = "Is Oslo or Bern larger?";
-    let chosen = "Oslo. | Oslo is larger. | Oslo is larger than Bern. | Oslo, not Bern | Oslo. Bern \
-                  is small. | Is Oslo or Bern larger? Oslo | Of Oslo and Bern, the answer is Oslo.";
+    let chosen = "Oslo. | Oslo is larger. | Oslo is larger than Bern. | Oslo, not Bern | \
+                  Oslo. Bern is small. | Is Oslo or Bern larger? Oslo | Of Oslo and Bern, \
+                  the answer is Oslo.";
     assert_labels(question, RIGHT, &[("Oslo", chosen)]);
     let other = "Bern is larger than Oslo | Bern, not Oslo | Is Oslo or Bern larger? Bern";
     assert_labels(question, WRONG, &[("Oslo", other), ("Oslo", question)]);
