@@ -17,6 +17,9 @@ pub(crate) type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 /// The one file that every model has.
 pub(super) const CONFIG: &str = "config.json";
+/// PEFT saves this file with an adapter, such as a LoRA.
+const ADAPTER: &str = "adapter_config.json";
+const MERGE_ADAPTER: &str = "merge it into its base model (PEFT's merge_and_unload) and save that";
 
 pub(crate) struct Files {
     name: String,
@@ -123,6 +126,18 @@ impl Files {
         parsed.map_err(|error| damaged(&path, text, &format!("is not {kind} ({error})")))
     }
 
+    /// Refuses a model with an adapter. transformers would apply it, so the weights alone are
+    /// another model than the one that is meant.
+    pub(super) fn refuse_adapter(&self) -> Result<()> {
+        if self.optional(ADAPTER)?.is_none() {
+            return Ok(());
+        }
+        Err(self.error(format!(
+            "an adapter ({ADAPTER}) lies beside the model, and gramlens cannot apply it: \
+             {MERGE_ADAPTER}. To run the weights as they are, give a directory without that file"
+        )))
+    }
+
     /// Makes an error that names this model.
     pub(super) fn error(&self, message: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: {message}", self.name))
@@ -130,6 +145,9 @@ impl Files {
 
     /// Makes the error for a file that is needed and is not there.
     pub(super) fn missing(&self, name: &str) -> Error {
+        if name == CONFIG && self.optional(ADAPTER).is_ok_and(|adapter| adapter.is_some()) {
+            return self.error(format!("this is an adapter alone: {MERGE_ADAPTER}"));
+        }
         let present: Vec<String> = match &self.source {
             Source::Directory(directory) => {
                 let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -151,10 +169,6 @@ fn cure_for_missing(name: &str, present: &[String]) -> String {
     let is_weights = name.ends_with(".safetensors");
     if name != CONFIG && !is_weights {
         "copy it from the model that this one was made from".into()
-    } else if has("adapter_config.json") {
-        "this is an adapter alone: merge it into its base model (PEFT's merge_and_unload) and \
-         save that"
-            .into()
     } else if has(".gguf") && !has(".safetensors") {
         format!("this is a GGUF checkpoint: {USE_UNQUANTISED}")
     } else if is_weights && !has(".safetensors") && (has(".bin") || has(".pth")) {

@@ -9,10 +9,11 @@
 //! ```
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::client::Metadata;
+use super::contents::is_error_page;
 
 pub(super) struct Cache {
     folder: PathBuf,
@@ -56,28 +57,27 @@ impl Cache {
     }
 
     /// Puts a file into its snapshot, and returns its path there. Unless the cache already has the
-    /// contents, `download` writes them, and they are kept only if it succeeds.
+    /// contents, `download` writes them to a path, and they are kept only if it succeeds.
     ///
     /// While another process downloads the same contents, this one waits for it.
     pub fn store<E: From<io::Error>>(
         &self,
         name: &str,
         metadata: &Metadata,
-        download: impl FnOnce(&mut File) -> Result<(), E>,
+        download: impl FnOnce(&Path) -> Result<(), E>,
     ) -> Result<PathBuf, E> {
         let Metadata { commit, etag, size } = metadata;
         let lock = File::create(with_folder(self.locks.join(format!("{etag}.lock")))?)?;
         lock.lock()?;
 
         let blob = with_folder(self.folder.join("blobs").join(etag))?;
-        let is_whole = |stored: fs::Metadata| match size {
-            Some(size) => stored.len() == *size,
-            None => !is_web_page(&blob),
+        let is_whole = |stored: fs::Metadata| {
+            size.is_none_or(|size| stored.len() == size) && !is_error_page(&blob, name)
         };
         if !fs::metadata(&blob).is_ok_and(is_whole) {
+            // It has one name, so that the next download replaces what a killed process has left.
             let partial = blob.with_added_extension("incomplete");
-            let outcome = download(&mut File::create(&partial)?);
-            if let Err(error) = outcome {
+            if let Err(error) = download(&partial) {
                 fs::remove_file(partial).ok();
                 return Err(error);
             }
@@ -99,15 +99,6 @@ impl Cache {
         }
         Ok(path)
     }
-}
-
-/// Whether a file is HTML. None of a model's files is, but some clients, among them earlier
-/// versions of this one, stored a server's error page in place of the file.
-pub(super) fn is_web_page(path: &Path) -> bool {
-    let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).ok();
-    let start = start.trim_ascii_start().to_ascii_lowercase();
-    start.starts_with(b"<html") || start.starts_with(b"<!doctype html")
 }
 
 /// Makes the folder that `path` lies in.

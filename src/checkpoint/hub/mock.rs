@@ -8,6 +8,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 pub const ID: &str = "owner/model";
 pub const MAIN: &str = "1111111111111111111111111111111111111111";
@@ -24,6 +25,10 @@ pub enum Fault {
     ErrorPage,
     /// Downloads bring a long error page with the status 200, as from some proxies.
     PageAsFile,
+    /// Downloads have the right size and the wrong bytes.
+    Garbled,
+    /// Downloads fall silent half way.
+    StalledHalfWay,
     /// Downloads are accepted and never answered.
     Stalled,
     /// A missing file gets a 404 with no headers, as from some mirrors.
@@ -52,6 +57,10 @@ pub struct State {
 pub struct Hub {
     pub endpoint: String,
     state: Arc<Mutex<State>>,
+}
+
+pub fn etag(contents: &[u8]) -> String {
+    Sha256::digest(contents).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Hub {
@@ -83,23 +92,27 @@ impl State {
         self.requests.push(format!("{method} {path}"));
         let token = head.iter().find_map(|line| line.strip_prefix("authorization: Bearer "));
         self.tokens_seen += usize::from(token.is_some());
-        let (status, headers, body) = match (self.fault, method) {
+        let (status, headers, mut body) = match (self.fault, method) {
             (Fault::Down, _) => return,
             (Fault::Silent, _) | (Fault::Stalled, "GET") => return self.unanswered.push(stream),
             (Fault::PageAsFile, "GET") => (200, String::new(), b"<html>".repeat(20_000)),
             (Fault::ErrorPage, "GET") => (403, String::new(), b"denied".into()),
             _ => self.route(path, token),
         };
+        if self.fault == Fault::Garbled {
+            body.iter_mut().for_each(|byte| *byte ^= 1);
+        }
         let length = body.len();
         let sent = match (self.fault, method) {
             (_, "HEAD") => 0,
-            (Fault::Cut, _) => length / 2,
+            (Fault::Cut | Fault::StalledHalfWay, _) => length / 2,
             _ => length,
         };
         let head = format!(
             "HTTP/1.1 {status} \r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
         );
         stream.write_all(&[head.as_bytes(), &body[..sent]].concat()).ok();
+        self.unanswered.extend((self.fault == Fault::StalledHalfWay).then_some(stream));
     }
 
     fn route(&self, path: &str, token: Option<&str>) -> (u16, String, Vec<u8>) {
@@ -123,14 +136,16 @@ impl State {
             "v2" | V2 => (V2, " "),
             _ => return refuse(404, "RevisionNotFound"),
         };
-        let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{commit}{name}\"\r\n");
-        if let Some((storage, bytes)) = self.storage.as_ref().zip(self.files.get(name)) {
-            let size = bytes.len() + ending.len();
+        let contents = self.files.get(name).map(|bytes| [bytes, ending.as_bytes()].concat());
+        let etag = etag(contents.as_deref().unwrap_or_default());
+        let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n");
+        if let Some((storage, bytes)) = self.storage.as_ref().zip(contents.as_ref()) {
+            let size = bytes.len();
             let link = format!("Location: {storage}{path}\r\nX-Linked-Size: {size}\r\n");
             return (302, headers + &link, b"Found".into());
         }
-        match self.files.get(name) {
-            Some(bytes) => (200, headers, [bytes, ending.as_bytes()].concat()),
+        match contents {
+            Some(bytes) => (200, headers, bytes),
             None if self.fault == Fault::BareNotFound => (404, String::new(), Vec::new()),
             None => (404, headers + "X-Error-Code: EntryNotFound\r\n", Vec::new()),
         }

@@ -5,21 +5,23 @@
 
 mod cache;
 mod client;
+mod contents;
 #[cfg(test)]
 mod mock;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use ureq::http::StatusCode;
 
-use self::cache::{Cache, is_web_page};
+use self::cache::Cache;
 use self::client::{Client, Failure, Metadata};
+use self::contents::{Checksum, is_error_page};
 pub(super) use self::settings::Settings;
 use super::files::{CONFIG, Progress, stays_inside};
 use crate::error::{Error, Result};
@@ -80,7 +82,8 @@ impl Repository {
     /// other tools fill the cache without noting which optional files do not exist.
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         let path = self.cache.snapshot(&self.revision, name);
-        let remote = if is_web_page(&path) {
+        let is_page = is_error_page(&path, name);
+        let remote = if is_page {
             self.remote().map_err(|error| {
                 Error::Model(format!("{} is an error page, not the file: {error}", path.display()))
             })?
@@ -92,7 +95,12 @@ impl Repository {
             let Ok(remote) = self.remote() else { return Ok(None) };
             remote
         };
-        Ok(self.download(remote, name)?.map(|(path, _)| path))
+        let stored = self.download(remote, name)?.map(|(path, _)| path);
+        if is_page && stored.is_none() {
+            // The page stood for a file that does not exist.
+            fs::remove_file(path).ok();
+        }
+        Ok(stored)
     }
 
     /// Empty from a mirror that serves files but no listing.
@@ -153,7 +161,7 @@ impl Repository {
             Err(failure) => return Err(self.explain(&failure)),
         };
         self.report(name, 0, &metadata);
-        let receive = |file: &mut File| self.receive(remote, name, &metadata, file);
+        let receive = |path: &Path| self.receive(remote, name, &metadata, path);
         let path = self.cache.store(name, &metadata, receive).map_err(error)?;
         if let Some(progress) = &self.progress {
             let size = path.metadata().map_err(|cause| self.cannot_store(&cause))?.len();
@@ -162,17 +170,20 @@ impl Repository {
         Ok(Some((path, metadata.commit)))
     }
 
-    /// Writes a file's contents, and fails unless they have the size that the hub announced.
+    /// Writes a file's contents, and fails unless they have the size and the hash that the hub
+    /// announced.
     fn receive(
         &self,
         remote: &Client,
         name: &str,
         metadata: &Metadata,
-        file: &mut File,
+        path: &Path,
     ) -> std::result::Result<(), DownloadError> {
         use DownloadError::Interrupted;
         let contents = remote.contents(&metadata.commit, name);
         let mut contents = contents.map_err(|failure| Interrupted(failure.to_string()))?;
+        let mut file = File::create(path)?;
+        let mut checksum = Checksum::new(&metadata.etag, metadata.size);
         let (mut piece, mut received) = (vec![0; PIECE], 0);
         while metadata.size.is_none_or(|size| received <= size) {
             let length = match contents.read(&mut piece) {
@@ -182,12 +193,17 @@ impl Repository {
                 Err(error) => return Err(Interrupted(error.to_string())),
             };
             file.write_all(&piece[..length])?;
+            checksum.update(&piece[..length]);
             received += length as u64;
             self.report(name, received, metadata);
         }
-        match metadata.size.filter(|&size| size != received) {
-            Some(size) => Err(Interrupted(format!("{received} of {size} bytes came"))),
-            None => Ok(()),
+        if let Some(size) = metadata.size.filter(|&size| size != received) {
+            return Err(Interrupted(format!("{received} of {size} bytes came")));
+        }
+        match checksum.matches() {
+            Some(false) => Err(Interrupted("what came has not the file's hash".into())),
+            None if is_error_page(path, name) => Err(Interrupted("an error page came".into())),
+            _ => Ok(()),
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::mock::{Fault, Hub, ID, MAIN, V2};
+use super::mock::{Fault, Hub, ID, MAIN, V2, etag};
 use super::*;
 use crate::checkpoint::files::tests::{Contents, assert_refused};
 use crate::checkpoint::tensors::tests::safetensors;
@@ -161,13 +161,14 @@ fn cached_model_opens_while_the_network_is_down() {
 
 #[test]
 fn interrupted_download_leaves_nothing_that_passes_for_the_file() {
-    for fault in [Fault::Cut, Fault::ErrorPage, Fault::PageAsFile, Fault::Stalled] {
+    use Fault::{Cut, ErrorPage, Garbled, PageAsFile, Stalled, StalledHalfWay};
+    for fault in [Cut, ErrorPage, Garbled, PageAsFile, Stalled, StalledHalfWay] {
         let mut setup = Setup::new();
         setup.open().unwrap();
         setup.hub.state().fault = fault;
-        setup
-            .variables
-            .extend((fault == Fault::Stalled).then_some(("HF_HUB_DOWNLOAD_TIMEOUT", "1")));
+        if [Stalled, StalledHalfWay].contains(&fault) {
+            setup.variables.push(("HF_HUB_DOWNLOAD_TIMEOUT", "0.5"));
+        }
         assert_refused(setup.read(LARGE), &[LARGE, "was interrupted", "run again"]);
         let blobs = fs::read_dir(setup.cache.path().join("models--owner--model/blobs")).unwrap();
         assert_eq!(blobs.count(), 1, "only the config is stored");
@@ -179,15 +180,43 @@ fn interrupted_download_leaves_nothing_that_passes_for_the_file() {
 
 #[test]
 fn error_page_in_the_cache_is_replaced_or_else_refused() {
-    let mut setup = Setup::new();
-    for (name, size) in [(LARGE, 100_000), (CONFIG, 2)] {
-        let path = setup.open().unwrap().required(name).unwrap();
-        fs::write(path, "<!DOCTYPE html><h1>503</h1>").unwrap();
-        setup.variables.push(("HF_HUB_OFFLINE", "1"));
-        assert_refused(setup.open().unwrap().optional(name), &[name, "is an error page"]);
-        setup.variables.clear();
-        assert_eq!(setup.read(name).unwrap().len(), size);
+    let weights = safetensors(&[("a", "F32", &[1], &[1, 2, 3, 4])]);
+    let files: Contents =
+        &[(CONFIG, b"{}"), ("t.jinja", b"{{ messages }}"), ("model.safetensors", &weights)];
+    let mut setup = Setup::with(files);
+    for page in [
+        "<!DOCTYPE html><h1>503</h1>{{ messages }}",
+        "<?xml version=\"1.0\"?><Error/>",
+        r#"{"error": "Internal Error"}"#,
+        // This one is as long as the template.
+        "Bad Gateway :(",
+        "",
+    ] {
+        for &(name, contents) in files {
+            fs::write(setup.open().unwrap().required(name).unwrap(), page).unwrap();
+            setup.variables.push(("HF_HUB_OFFLINE", "1"));
+            assert_refused(setup.open().unwrap().optional(name), &[name, "is an error page"]);
+            setup.variables.clear();
+            assert_eq!(setup.read(name).unwrap(), contents, "{page}");
+        }
     }
+}
+
+#[test]
+fn file_that_was_edited_in_the_cache_stays() {
+    let setup = Setup::new();
+    fs::write(setup.open().unwrap().required(CONFIG).unwrap(), r#"{"a": 1}"#).unwrap();
+    assert_eq!(setup.read(CONFIG).unwrap(), br#"{"a": 1}"#);
+}
+
+#[test]
+fn part_that_a_killed_download_left_is_replaced() {
+    let setup = Setup::new();
+    setup.open().unwrap();
+    let blobs = setup.cache.path().join("models--owner--model/blobs");
+    fs::write(blobs.join(etag(&[7; 100_000]) + ".incomplete"), [7; 10]).unwrap();
+    assert_eq!(setup.read(LARGE).unwrap(), [7; 100_000]);
+    assert_eq!(fs::read_dir(blobs).unwrap().count(), 2);
 }
 
 #[test]
@@ -207,16 +236,17 @@ fn token_follows_a_redirect_within_the_hub_but_not_to_another_server() {
 fn download_waits_for_the_holder_of_the_lock_and_takes_its_file() {
     let setup = Setup::new();
     let files = setup.open().unwrap();
-    let (cache, etag) = (setup.cache.path(), format!("{MAIN}{LARGE}"));
+    let (cache, etag) = (setup.cache.path(), etag(&[7; 100_000]));
     let lock =
         File::create(cache.join(format!(".locks/models--owner--model/{etag}.lock"))).unwrap();
     lock.lock().unwrap();
     let waiting = std::thread::spawn(move || files.required(LARGE));
     std::thread::sleep(Duration::from_millis(300));
     assert!(!waiting.is_finished());
-    fs::write(cache.join("models--owner--model/blobs").join(etag), [8; 100_000]).unwrap();
+    fs::write(cache.join("models--owner--model/blobs").join(etag), [7; 100_000]).unwrap();
     drop(lock);
-    assert_eq!(fs::read(waiting.join().unwrap().unwrap()).unwrap(), [8; 100_000]);
+    assert_eq!(fs::read(waiting.join().unwrap().unwrap()).unwrap(), [7; 100_000]);
+    assert!(!setup.requests().contains(&format!("GET /{ID}/resolve/{MAIN}/{LARGE}")));
 }
 
 #[test]
@@ -239,6 +269,9 @@ fn variables_place_the_cache_and_the_saved_token() {
     assert_eq!(cache(&[]), home.path().join(".cache/huggingface/hub"));
     assert_eq!(cache(&[("XDG_CACHE_HOME", "/x")]), Path::new("/x/huggingface/hub"));
     assert_eq!(cache(&[("HF_HOME", "~/x")]), home.path().join("x/hub"));
+    assert_eq!(cache(&[("HF_HOME", "$HOME/${A}/$B"), ("A", "a")]), home.path().join("a/$B/hub"));
+    assert_eq!(cache(&[("XDG_CACHE_HOME", "~")]), home.path().join("huggingface/hub"));
+    assert_eq!(cache(&[("HUGGINGFACE_HUB_CACHE", "~/x")]), home.path().join("x"));
     assert_eq!(cache(&[("HF_HOME", "/y"), ("HF_HUB_CACHE", "~/x")]), home.path().join("x"));
 
     fs::write(home.path().join("token"), "saved\n").unwrap();
@@ -248,6 +281,7 @@ fn variables_place_the_cache_and_the_saved_token() {
     assert_eq!(token(("HF_TOKEN", "given")).unwrap(), "given");
     assert_eq!(token(("HF_TOKEN_PATH", "~/other")).unwrap(), "other");
     assert_eq!(token(("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")), None);
+    assert_eq!(token(("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0")).unwrap(), "saved");
 }
 
 #[test]
@@ -256,9 +290,10 @@ fn other_formats_are_refused_before_their_weights_are_fetched() {
     let awq = br#"{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}"#;
     let gptq = json!({"weight_map": {"model.layers.0.mlp.up_proj.qweight": "1.safetensors"}});
     let gptq = gptq.to_string();
-    let cases: [(Contents, &str); 5] = [
+    let cases: [(Contents, &str); 6] = [
         (&[("q4.gguf", b"")], "is a GGUF checkpoint"),
         (&[("adapter_config.json", b""), ("adapter_model.safetensors", b"")], "an adapter alone"),
+        (&[(CONFIG, llama), ("adapter_config.json", b"{}"), ("model.safetensors", b"")], "beside"),
         (&[(CONFIG, llama), ("pytorch_model.bin", b"")], "save_pretrained"),
         (&[(CONFIG, awq), ("model.safetensors", b"")], "quantised with awq"),
         (&[(CONFIG, llama), ("model.safetensors.index.json", gptq.as_bytes())], "qweight"),

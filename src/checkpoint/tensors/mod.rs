@@ -92,6 +92,7 @@ struct Entry {
 impl Tensors {
     /// Opens all of the text model's tensors but the head, whose file then need not be downloaded.
     pub fn open(files: &Files) -> Result<Self> {
+        files.refuse_adapter()?;
         Self::open_named(files, text_name)
     }
 
