@@ -3,6 +3,7 @@
 use minijinja::value::{Kwargs, Value, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State};
 
+use super::budget;
 use super::python::{self, Json};
 
 /// What templates take for today, so that scores do not change overnight.
@@ -13,7 +14,9 @@ pub(super) fn environment() -> Environment<'static> {
     env.set_trim_blocks(true);
     env.set_lstrip_blocks(true);
     env.set_auto_escape_callback(|_| AutoEscape::None);
-    env.set_formatter(|out, _, value| Ok(out.write_str(&python::str(value))?));
+    env.set_formatter(|out, state, value| {
+        Ok(out.write_str(&python::str(&budget::built(state, value.clone())?))?)
+    });
     env.set_unknown_method_callback(method);
 
     env.add_global("date_string", TODAY.strftime("%d %b %Y").to_string());
@@ -22,7 +25,8 @@ pub(super) fn environment() -> Environment<'static> {
     });
     env.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
 
-    env.add_filter("tojson", tojson);
+    budget::add_filters(&mut env);
+    budget::add_growing(&mut env, "tojson", Value::from_function(tojson));
     env.add_filter("string", |value: &Value| python::str(value));
     env.add_filter("trim", |value: &Value, chars: Option<&str>| {
         let strips = |c| chars.map_or(python::is_space(c), |chars| chars.contains(c));
@@ -59,7 +63,10 @@ fn method(state: &State, value: &Value, name: &str, args: &[Value]) -> Result<Va
         (Some(text), "strip", []) => Ok(text.trim_matches(python::is_space).into()),
         (Some(text), "lstrip", []) => Ok(text.trim_start_matches(python::is_space).into()),
         (Some(text), "rstrip", []) => Ok(text.trim_end_matches(python::is_space).into()),
-        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
+        _ => {
+            budget::expect(state, name, &[std::slice::from_ref(value), args].concat())?;
+            minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args)
+        }
     }
 }
 

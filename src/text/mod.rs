@@ -1,8 +1,10 @@
 //! From a request to token sequences: templates, tokenizing, spans and perturbation.
 
 mod answer;
+mod budget;
 mod dialect;
 mod jinja;
+mod meter;
 mod oddities;
 mod omissions;
 mod pipeline;

@@ -7,7 +7,7 @@ use minijinja::{Environment, Value};
 use serde_json::{Value as Json, json};
 
 use super::dialect::Dialect;
-use super::jinja;
+use super::{budget, jinja, meter};
 use crate::checkpoint::Files;
 use crate::error::{Error, Result};
 use crate::request::{Message, Request, text_of};
@@ -112,15 +112,13 @@ impl Renderer {
         env.add_global("documents", ());
         env.add_global("tools", ());
         for (name, source) in sources {
-            env.add_template_owned(name.clone(), jinja::translate(source))?;
+            env.add_template_owned(name.clone(), meter::metered(name, &jinja::translate(source))?)?;
         }
         let dialect = |name: &'static str| {
             let render = |messages: Json| {
                 let tools = (name == TOOL_USE).then(|| json!([]));
-                env.get_template(name)
-                    .ok()?
-                    .render(json!({"messages": messages, "tools": tools}))
-                    .ok()
+                let [messages, tools] = [messages, tools.into()].map(Value::from_serialize);
+                budget::render(&env, name, [("messages", messages), ("tools", tools)]).ok()
             };
             (name, Dialect::of(&render))
         };
@@ -144,7 +142,7 @@ impl Renderer {
         }
         let has_tool_use = self.env.get_template(TOOL_USE).is_ok();
         let name = if request.tools.is_some() && has_tool_use { TOOL_USE } else { DEFAULT };
-        let template = self.env.get_template(name).map_err(|_| {
+        self.env.get_template(name).map_err(|_| {
             Error::Request(
                 "the model's only chat template is for tools: pass --template FILE".into(),
             )
@@ -156,7 +154,8 @@ impl Renderer {
             .collect();
         variables.insert("tools", Value::from_serialize(&request.tools));
         Ok(Conversation {
-            template,
+            env: &self.env,
+            name,
             variables,
             dialect,
             history: history.iter().map(|message| dialect.translate(message, None)).collect(),
@@ -167,7 +166,8 @@ impl Renderer {
 
 /// A conversation that lacks only the text of its response.
 pub(super) struct Conversation<'a> {
-    template: minijinja::Template<'a, 'a>,
+    env: &'a Environment<'static>,
+    name: &'static str,
     variables: BTreeMap<&'a str, Value>,
     dialect: Dialect,
     history: Vec<Value>,
@@ -187,7 +187,7 @@ impl Conversation<'_> {
         let messages = || self.history.iter().chain([&last]).cloned();
         let render = |messages: Value| {
             let variables = self.variables.clone().into_iter().chain([("messages", messages)]);
-            self.template.render(Value::from_iter(variables))
+            budget::render(self.env, self.name, variables)
         };
         // A template that knows nothing of tool calls fails on a message without content.
         let with_content = |message: Value| match message.get_attr("content") {

@@ -1,4 +1,5 @@
 mod answer;
+mod budget;
 mod omissions;
 mod parity;
 
