@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use gramlens_fit::train::STATELESS;
+use gramlens_fit::train::{STATELESS, Workload};
 
 use crate::cli::Usage;
 use crate::cli::arguments::one_of;
@@ -125,6 +125,7 @@ impl ProbeArguments {
             Transformer => Network::Transformer { width, layers: depth(DEFAULT_BLOCKS) },
         };
         network.check().map_err(Usage)?;
+        Workload::LEAST.check(&network)?;
         Ok(network)
     }
 

@@ -8,7 +8,7 @@ use super::Progress;
 use super::calibrate::{calibrate, cross_entropy, mean};
 use super::examples::{Examples, FOLDS};
 use super::model::Tensors;
-use super::regression::Features;
+use super::regression::{Features, Regression};
 
 /// A penalty is given as C times the number of features: the variance of a logit under its prior.
 /// Layers are compared at this one.
@@ -30,11 +30,13 @@ struct Trial {
     loss: f64,
 }
 
-fn cross_validate(
+/// Each fold starts from its fit in `last`, if there is one, and leaves there that of the last prior.
+fn cross_validate<'a>(
     features: &Features,
-    wrong: &[bool],
+    wrong: &'a [bool],
     folds: &[usize],
     priors: &[f64],
+    last: &mut Vec<Regression<'a>>,
 ) -> Result<Vec<Trial>> {
     let regression = |prior: f64, fold| {
         let used = folds.iter().map(|&it| it != fold).collect();
@@ -42,6 +44,7 @@ fn cross_validate(
     };
     let each_fold = |&prior| (0..FOLDS).map(move |fold| regression(prior, fold));
     let mut regressions: Vec<_> = priors.iter().flat_map(each_fold).collect();
+    regressions.iter_mut().zip(last.iter().cycle()).for_each(|(it, last)| it.start_from(last));
     features.solve(&mut regressions, ROUGH)?;
     let trials = regressions.par_chunks(FOLDS).zip(priors).map(|(fits, &prior)| {
         let logits: Vec<_> = (0..folds.len()).map(|at| fits[folds[at]].logits[at]).collect();
@@ -50,7 +53,9 @@ fn cross_validate(
         let losses: Vec<_> = logits.iter().zip(wrong).map(loss).collect();
         Trial { prior, logits, loss: mean(losses.iter().copied()), losses }
     });
-    Ok(trials.collect())
+    let trials = trials.collect();
+    *last = regressions.split_off(regressions.len() - FOLDS);
+    Ok(trials)
 }
 
 /// Finds the layer at which a linear probe does best. For a transformer it reads the last token's
@@ -74,7 +79,13 @@ pub fn choose_layer(
         } else {
             Features::new(&Vec::from_iter(inputs.iter().map(|it| &it[it.len() - width..])))?
         };
-        trials.extend(cross_validate(&features, &examples.wrong, &folds, &[USUAL_PRIOR])?);
+        trials.extend(cross_validate(
+            &features,
+            &examples.wrong,
+            &folds,
+            &[USUAL_PRIOR],
+            &mut vec![],
+        )?);
     }
     Ok(steady_best(&trials))
 }
@@ -104,8 +115,9 @@ fn least_by(indices: impl Iterator<Item = usize>, loss: impl Fn(usize) -> f64) -
 pub(super) fn fit(examples: &Examples, layer: usize, seed: u64) -> Result<(Tensors, Vec<f64>)> {
     let (features, wrong) = (Features::new(&examples.inputs(layer))?, &examples.wrong);
     let (folds, mut trials, mut best) = (examples.folds(FOLDS, seed), Vec::new(), 0);
+    let mut last = Vec::new();
     for priors in PRIORS {
-        trials.extend(cross_validate(&features, wrong, &folds, priors)?);
+        trials.extend(cross_validate(&features, wrong, &folds, priors, &mut last)?);
         best = least_by(0..trials.len(), |at| trials[at].loss);
         if best + 1 < trials.len() {
             break;

@@ -7,9 +7,12 @@ mod combine;
 mod descent;
 mod examples;
 mod linear;
+mod memory;
 mod model;
 mod regression;
+mod spectrum;
 mod states;
+mod vector;
 
 use std::fmt;
 
@@ -23,6 +26,7 @@ pub use self::examples::{
     Examples, FOLDS, LEAST_GROUPS, LEAST_QUESTIONS, check_groups, check_labels,
 };
 pub use self::linear::choose_layer;
+pub use self::memory::Workload;
 use self::model::{Model, Tensors};
 pub use self::states::{Collector, MEMORY_BUDGET, States};
 use super::auroc::{Estimate, Questions, Ranking};
@@ -113,6 +117,11 @@ pub fn train(
     progress: Progress,
 ) -> Result<Trained> {
     check_groups(&examples.wrong, &examples.questions, folds.unwrap_or(FOLDS))?;
+    if let Some(network) = network {
+        let (width, inputs) = (examples.states.width, examples.inputs(0));
+        let vectors = inputs.iter().map(|input| input.len() / width).max().unwrap_or(1);
+        Workload { width, examples: inputs.len(), vectors }.check(network)?;
+    }
     let refits = folds.is_some() || network.is_none_or(|it| it.pooling().is_some());
     let (rounds, fold_of) = (folds.unwrap_or(1), examples.folds(folds.unwrap_or(FOLDS), seed));
     let fit = |examples: &Examples, round: usize| {

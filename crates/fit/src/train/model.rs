@@ -19,7 +19,7 @@ pub type Tensors = BTreeMap<String, Vec<f32>>;
 /// These tensors are not learned. A softmax ignores the last, as it is added to every score.
 pub(super) const CONSTANTS: [&str; 3] = ["input.mean", "input.scale", "scorer.1.bias"];
 /// One pass takes at most so many rows, padding included, which bounds its memory.
-const PASS_ROWS: usize = 1024;
+pub(super) const PASS_ROWS: usize = 1024;
 
 impl From<Standard> for Tensors {
     fn from(Standard { mean, scale }: Standard) -> Self {
