@@ -72,6 +72,12 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
             return if message.use_stderr() { WRONG_USAGE } else { SUCCESS };
         }
     };
+    let after_outage = match command {
+        Command::Score(_) | Command::Generate(_) | Command::Label(_) => {
+            "--resume finishes the JSON Lines that -o has begun"
+        }
+        _ => "run the same command again",
+    };
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
@@ -88,6 +94,11 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
             return SUCCESS;
         }
         terminal::say(format_args!("error: {error:#}"));
+        if error.is::<gramlens_judge::Outage>() {
+            terminal::say(format_args!(
+                "the run has stopped. Once the server answers, {after_outage}"
+            ));
+        }
         let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(Error::Spec(_)));
         if is_usage { WRONG_USAGE } else { FAILURE }
     })

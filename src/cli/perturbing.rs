@@ -29,7 +29,7 @@ pub(super) struct PerturbArguments {
     #[arg(long, value_name = "NAME", requires = "locate")]
     locate_model: Option<String>,
 
-    /// How long one call to that URL may take
+    /// How long one call to that URL may take, and how long to wait for a server that fails
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     #[arg(requires = "locate", allow_negative_numbers = true)]
     timeout: Duration,

@@ -1,9 +1,10 @@
 //! The judge's threads, which finish the records of `generate` and `label`.
 
+use std::ops::ControlFlow;
 use std::sync::mpsc::Sender;
 use std::thread::Scope;
 
-use gramlens_judge::{Case, Judge};
+use gramlens_judge::{Case, Judge, Label};
 use gramlens_records::ordered::Place;
 use gramlens_records::{Line, Record, text_of};
 
@@ -26,6 +27,9 @@ pub(super) struct Unjudged {
 }
 
 /// Starts the judge's threads, which label the records that are sent to them and fill their places.
+///
+/// If the judge's server is given up, the output ends before the first record that it failed. The
+/// caller must therefore [check](Judge::check) the judge at the end.
 pub(super) fn serve<'scope>(
     scope: &'scope Scope<'scope, '_>,
     judge: &'scope Judge,
@@ -35,6 +39,9 @@ pub(super) fn serve<'scope>(
         let (cases, records): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|it| (it.case, (it.line, it.place))).unzip();
         let mut labelled = records.into_iter().zip(judge.label(&cases));
-        labelled.try_for_each(|((line, place), label)| place.fill(judge.mark(line, label).end()))
+        labelled.try_for_each(|((line, place), label)| match label {
+            Label::Failed(_) if judge.check().is_err() => ControlFlow::Break(()),
+            label => place.fill(judge.mark(line, label).end()),
+        })
     })
 }

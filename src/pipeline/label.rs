@@ -41,7 +41,7 @@ impl Labeller {
         write: &mut (dyn FnMut(String) -> Result<()> + Send),
     ) -> Result<usize> {
         let mut kept = 0;
-        thread::scope(|scope| {
+        let ended = thread::scope(|scope| {
             let judging = judging::serve(scope, &self.judge);
             let mut start = |entries: Vec<Entry>, places: &Places| {
                 for entry in entries {
@@ -62,8 +62,9 @@ impl Labeller {
                 Ok(())
             };
             ordered::run_in_groups(None, input, GROUP, &mut start, write)
-        })?;
-        Ok(kept)
+        });
+        self.judge.check()?;
+        ended.map(|()| kept)
     }
 
     pub fn settings(&self) -> Settings {

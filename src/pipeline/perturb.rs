@@ -1,8 +1,10 @@
 //! Finds the answers and alternatives of requests whose records give none.
 
-use std::thread;
+use std::sync::Mutex;
+use std::{iter, thread};
 
 use gramlens_judge::{ChatModel, locate};
+use gramlens_records::reasoning;
 
 use super::responder::Responder;
 use crate::engine::Engine;
@@ -14,6 +16,9 @@ use crate::text::locate_answer;
 use crate::warning::Warning;
 
 /// Finds the requests' answers and alternatives, as asked, and tokenizes them.
+///
+/// If the locator's server is given up, only the requests before the first that failed are returned.
+/// The caller must therefore [check](ChatModel::check) the locator afterwards.
 pub(crate) fn encode_all(
     engine: &Engine,
     spec: &Spec,
@@ -21,13 +26,17 @@ pub(crate) fn encode_all(
     mut requests: Vec<Result<Request>>,
 ) -> Result<Vec<Result<Encoded>>> {
     if let Some(locator) = locator {
-        let share = requests.len().div_ceil(locator.threads()).max(1);
+        // They are taken in order, so that a stop wastes few replies.
+        let batches = Mutex::new(requests.chunks_mut(locator.batch()));
+        let next = || batches.lock().ok()?.next();
         thread::scope(|scope| {
-            for share in requests.chunks_mut(share) {
-                scope
-                    .spawn(|| share.chunks_mut(locator.batch()).for_each(|it| locate(locator, it)));
+            for _ in 0..locator.threads() {
+                scope.spawn(|| iter::from_fn(&next).for_each(|batch| locate(locator, batch)));
             }
         });
+        if locator.check().is_err() {
+            requests.truncate(requests.iter().take_while(|it| it.is_ok()).count());
+        }
     }
     engine.encode_all(requests, spec)
 }
@@ -56,6 +65,7 @@ fn locate(locator: &Responder, requests: &mut [Result<Request>]) {
             *place = Err(Error::Request(format!("the locator failed: {cause}")));
             continue;
         };
+        let reply = reasoning::split(reply).answer.unwrap_or_default();
         let found = found_in(&response, reply);
         request.notes.insert("located".into(), found.into());
         match found {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use gramlens_judge::{ChatModel, Endpoint};
+use gramlens_judge::{ChatModel, Endpoint, Outage};
 
 use crate::engine::Engine;
 use crate::error::Error;
@@ -80,5 +80,9 @@ impl ChatModel for Responder {
         let asked: Vec<_> =
             conversations.into_iter().map(Body::Messages).map(Request::of).collect();
         self.reply(&Vec::from_iter(&asked), Some(max_tokens))
+    }
+
+    fn check(&self) -> Result<(), Outage> {
+        if let Self::Remote(endpoint) = self { endpoint.check() } else { Ok(()) }
     }
 }

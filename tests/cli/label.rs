@@ -170,19 +170,6 @@ fn keys_and_credentials_reach_the_server_and_nothing_else() {
 }
 
 #[test]
-fn server_that_is_down_or_refuses_the_key_is_not_asked_for_every_record() {
-    for (status, said) in
-        [("401 No", "GRAMLENS_JUDGE_API_KEY"), ("503 Down\r\nRetry-After: 0", "503")]
-    {
-        let server = Server::start(move |_| Some(http(status, "")));
-        let run = label(responses(&["Lima"; 300]), &format!("--judge {}", server.url));
-        assert_eq!(records(&run.ends(1, &["300 where the judge failed", said])).len(), 300);
-        // 16 failed calls and 3 on other threads, of which the first 4 and 3 have three retries.
-        assert!(server.calls().len() <= 19 + 7 * 3, "{} calls", server.calls().len());
-    }
-}
-
-#[test]
 fn model_that_refuses_a_temperature_is_asked_without() {
     let server = Server::start(|call| match call.body.get("temperature") {
         Some(_) => Some(http("400 Bad Request", "Unsupported value: 'temperature'")),

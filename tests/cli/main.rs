@@ -18,6 +18,7 @@ mod keys;
 mod label;
 mod limits;
 mod options;
+mod outage;
 mod output;
 mod passages;
 mod probe;

@@ -137,40 +137,37 @@ fn confident_questions_are_answered_and_judged_while_the_fallback_is_busy() {
 }
 
 #[test]
-fn passing_faults_are_retried_after_a_bounded_wait() {
+fn passing_faults_are_retried() {
     let server = Server::start(|call| match (call.text(), call.repeat) {
         ("silent", 0) => None,
-        ("limited", 0) => Some(http("429 Slow\r\nRetry-After: 1", "")),
-        ("banned", 0) => Some(http("429 Slow\r\nRetry-After: 86400", "")),
-        ("busy", 0 | 1) => Some(http("503 Busy", "")),
+        ("busy", 0) => Some(http("503 Busy", "")),
+        ("hidden", 0) => Some(http("200 OK", r#"{"error": {"code": 429}}"#)),
         ("cut", 0) => Some(completion("Lima").replace("}]}", "")),
         ("closed", 0) => Some(String::new()),
         _ => Some(completion("Lima")),
     });
-    let texts = ["silent", "limited", "banned", "busy", "cut", "closed"];
-    all_to(&server, &texts, "--timeout 3").ends(0, &["6 by the fallback", "6 right"]);
-    for (text, retry, least) in [("limited", 1, 1000), ("busy", 1, 500), ("busy", 2, 1000)] {
-        let calls = server.calls_about(text);
-        assert!(
-            calls[retry].time - calls[retry - 1].time >= Duration::from_millis(least),
-            "{text}"
-        );
-    }
+    let texts = ["silent", "busy", "hidden", "cut", "closed"];
+    all_to(&server, &texts, "--timeout 2").ends(0, &["5 by the fallback", "5 right"]);
 }
 
 #[test]
 fn failed_fallback_is_told_in_its_record_and_the_run_goes_on() {
     let faults = [
-        ("limited", "429", 4),
+        ("broken", "500", 4),
+        ("hidden", "is an error: \"Lost.\"", 1),
         ("html", "no chat completion", 1),
         ("hollow", "no chat completion", 1),
         ("null", "no text", 1),
         ("huge", "limit of 1 MiB", 1),
-        ("moved", "check the URL", 1),
+        ("moved", "check the URL", 2),
     ];
     let server = Server::start(|call| {
         Some(match call.text() {
-            "limited" => http("429 Slow\r\nRetry-After: 0", ""),
+            "broken" => http("500 Broken", ""),
+            "hidden" => http(
+                "200 OK",
+                r#"{"choices": [{"message": {"content": "Li"}, "error": {"message": "Lost."}}]}"#,
+            ),
             "html" => http("200 OK", "<html>\u{1b}[2J"),
             "hollow" => http("200 OK", r#"{"choices": []}"#),
             "null" => http("200 OK", r#"{"choices": [{"message": {"content": null}}]}"#),
@@ -180,19 +177,19 @@ fn failed_fallback_is_told_in_its_record_and_the_run_goes_on() {
         })
     });
     let texts = [&faults.map(|(text, ..)| text)[..], &["fine"]].concat();
-    let output = records(&all_to(&server, &texts, "").ends(1, &["6 where the fallback failed"]));
+    let output = records(&all_to(&server, &texts, "").ends(1, &["7 where the fallback failed"]));
     for (record, (text, said, calls)) in output.iter().zip(faults) {
         assert_has(record["fallback_error"].as_str().unwrap(), &[said]);
         assert_eq!((&record["answered_by"], &record["risk"]), (&json!("none"), &json!(0.5)));
         assert_eq!(server.calls_about(text).len(), calls, "{text}");
     }
-    assert_eq!(output[6]["response"], "Lima");
+    assert_eq!(output[7]["response"], "Lima");
 }
 
 #[test]
 fn silent_fallback_times_out() {
     let server = Server::start(|_| None);
-    all_to(&server, &["a"], "--timeout 0.2").ends(1, &["timed out after 0.2 s", "1 by neither"]);
+    all_to(&server, &["a"], "--timeout 0.2").fails(1, &["timed out after 0.2 s", "--resume"]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use gramlens_records::Message;
 use serde_json::Value;
 
+use crate::retry::Outage;
+
 /// A chat model replies to conversations, here or behind a URL.
 pub trait ChatModel: Send + Sync {
     /// Names the model for people and for records.
@@ -24,6 +26,12 @@ pub trait ChatModel: Send + Sync {
         conversations: Vec<Vec<Message>>,
         max_tokens: usize,
     ) -> Vec<Result<String, String>>;
+
+    /// Fails once the model's server has been given up. The errors of [`chat`](Self::chat) are then
+    /// no fault of their conversations, and must not be written as results.
+    fn check(&self) -> Result<(), Outage> {
+        Ok(())
+    }
 }
 
 /// Quotes a user's text for a prompt, as a JSON string that cannot end early, begin a line, or spell

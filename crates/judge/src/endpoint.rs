@@ -1,12 +1,14 @@
 //! A client for an OpenAI-compatible chat endpoint. No message of it holds a secret.
 
+use std::env;
 use std::io::Read;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
-use gramlens_records::{Message, text_of};
+use gramlens_records::{Message, message};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use regex::Regex;
 use serde_json::{Value, json};
 use ureq::Agent;
@@ -14,22 +16,22 @@ use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
 use ureq::http::{HeaderValue, StatusCode};
 
 use crate::address::Address;
+use crate::completion;
+use crate::retry::{Failure, Kind, Outage, Retries};
 
-const RETRIES: u32 = 3;
-/// The wait doubles with each retry.
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const REPLY_BYTES: usize = 1 << 20;
-/// After so many calls in a row that the server failed, there are no retries.
-const DOUBTFUL: usize = 4;
-/// After so many, calls fail without being made, until a `REST` after the last.
-const DOWN: usize = 16;
-const REST: Duration = Duration::from_secs(30);
+/// These statuses say that a server has too many calls.
+const BUSY: [u16; 3] = [429, 503, 529];
+/// A reply that has the status 200 and is no completion fails only its conversation. After so many
+/// in a row, the server counts as broken.
+const MOST_FALSE_SUCCESSES: usize = 8;
+/// Any working server answers this, at next to no cost.
+const CONTROL: &str = "Reply with one word: yes.";
 
 const SHARED_KEY: &str = "OPENAI_API_KEY";
 
-/// An endpoint is a model behind a URL. It retries faults that may pass, and stops asking a server
-/// that is down.
+/// An endpoint is a model behind a URL. It waits out faults that may pass, and gives up a server
+/// that stays away.
 pub struct Endpoint {
     agent: Agent,
     address: Address,
@@ -39,33 +41,20 @@ pub struct Endpoint {
     key_variable: &'static str,
     /// Some reasoning models refuse any temperature.
     takes_temperature: AtomicBool,
-    outage: Mutex<Option<Outage>>,
-}
-
-/// An outage counts the calls that the server has failed since its last reply.
-#[derive(Clone)]
-struct Outage {
-    calls: usize,
-    last: Instant,
-    cause: String,
-}
-
-enum Failure {
-    /// It may pass, perhaps after a time that the server has named.
-    Passing(String, Option<Duration>),
-    /// Any call would fail so.
-    Lasting(String),
-    /// The server is at work, but not on this conversation.
-    Single(String),
+    /// This counts the latest replies in a row that had the status 200 and were no completion.
+    false_successes: AtomicUsize,
+    retries: Retries,
 }
 
 impl Endpoint {
     /// `url` is a base URL or the full one. The key is in `key_variable`, or else the shared one.
+    /// `timeout` bounds a call, and also the wait for a server that fails. `warn` is told of that wait.
     pub fn new(
         url: &str,
         model: Option<String>,
         key_variable: &'static str,
         timeout: Duration,
+        warn: fn(&str),
     ) -> Result<Self, String> {
         let address = Address::parse(url).ok_or("give a URL such as http://localhost:8000/v1")?;
         let key = env::var(key_variable).or_else(|_| env::var(SHARED_KEY)).unwrap_or_default();
@@ -81,13 +70,14 @@ impl Endpoint {
         }
         Ok(Self {
             agent: config.build().into(),
+            retries: Retries::new(address.origin.clone(), timeout, warn),
             address,
             model,
             timeout,
             key,
             key_variable,
             takes_temperature: true.into(),
-            outage: Mutex::default(),
+            false_successes: 0.into(),
         })
     }
 
@@ -96,35 +86,16 @@ impl Endpoint {
         self.model.as_deref().unwrap_or(&self.address.origin)
     }
 
-    /// Asks for the assistant's next message.
+    /// Asks for the assistant's next message, which may begin with reasoning. An error is this
+    /// conversation's own, unless [`check`](Self::check) fails afterwards.
     pub fn reply(&self, messages: &[Message]) -> Result<String, String> {
-        let outage = || self.outage.lock().unwrap_or_else(PoisonError::into_inner);
-        let so_far = outage().clone();
-        let retries = match so_far {
-            Some(Outage { calls: DOWN.., last, cause }) if last.elapsed() < REST => {
-                return Err(format!("not asked, as {DOWN} calls in a row have failed: {cause}"));
-            }
-            Some(Outage { calls: DOUBTFUL.., .. }) => 0,
-            _ => RETRIES,
-        };
-        let mut result = self.attempt(messages);
-        for retry in 0..retries {
-            let Err(Failure::Passing(_, named)) = result else { break };
-            let wait = named.unwrap_or(FIRST_WAIT * (1 << retry));
-            thread::sleep(wait.min(LONGEST_WAIT).min(self.timeout));
-            result = self.attempt(messages);
-        }
-        let mut outage = outage();
-        let calls = outage.take().map_or(1, |outage| outage.calls + 1);
-        let located = |cause| format!("{}: {cause}", self.address.origin);
-        result.map_err(|failure| match failure {
-            Failure::Single(cause) => located(cause),
-            Failure::Passing(cause, _) | Failure::Lasting(cause) => {
-                *outage =
-                    Some(Outage { calls, last: Instant::now(), cause: located(cause.clone()) });
-                located(cause)
-            }
-        })
+        let control = || self.attempt(&[message("user".into(), CONTROL.into())]);
+        self.retries.call(&|| self.attempt(messages), &control)
+    }
+
+    /// Fails once the server has been given up.
+    pub fn check(&self) -> Result<(), Outage> {
+        self.retries.check()
     }
 
     fn attempt(&self, messages: &[Message]) -> Result<String, Failure> {
@@ -136,28 +107,31 @@ impl Endpoint {
         if is_greedy {
             call["temperature"] = 0.into();
         }
-        let (status, wait, body) = self.post(&call)?;
+        let (status, retry_after, body) = self.post(&call)?;
         if status.is_success() {
-            return self.content(&body).map_err(Failure::Single);
+            return self.content(&body).map_err(|failure| Failure { retry_after, ..failure });
         }
         let said = self.said(&body);
         let cause = format!("HTTP {status}{said}");
-        Err(match status.as_u16() {
+        let failure = match status.as_u16() {
             400 if is_greedy && said.contains("temperature") => {
                 self.takes_temperature.store(false, Ordering::Relaxed);
                 return self.attempt(messages);
             }
             // Such a body may quote a part of the key.
-            401 | 403 => Failure::Lasting(format!(
+            401 | 403 => Kind::Denied.because(format!(
                 "HTTP {status}: put a key that it accepts in {} or {SHARED_KEY}",
                 self.key_variable
             )),
-            300..400 | 404 | 405 => {
-                Failure::Lasting(format!("{cause}; check the URL and the model's name"))
+            402 | 407 => Kind::Denied.because(cause),
+            300..400 | 404 | 405 | 410 => {
+                Kind::Denied.because(format!("{cause}; check the URL and the model's name"))
             }
-            408 | 429 | 500.. => Failure::Passing(cause, wait),
-            _ => Failure::Single(cause),
-        })
+            code if BUSY.contains(&code) => Kind::Busy.because(cause),
+            408 | 500.. => Kind::Broken.because(cause),
+            _ => Kind::Single.because(cause),
+        };
+        Err(Failure { retry_after, ..failure })
     }
 
     /// Gives the status, the time to wait if the server names one, and the body.
@@ -169,7 +143,7 @@ impl Endpoint {
                 let cause = self.without_secrets(&error.into_io().to_string());
                 format!("the connection failed ({cause})")
             };
-            Failure::Passing(cause, None)
+            Kind::Broken.because(cause)
         };
         let mut request = self.agent.post(&self.address.uri).content_type("application/json");
         let bearer = || self.key.as_ref().map(|key| format!("Bearer {key}"));
@@ -178,42 +152,43 @@ impl Endpoint {
         }
         let response = request.send(call.to_string()).map_err(broken)?;
         let (status, wait) = (response.status(), response.headers().get(RETRY_AFTER));
-        let wait = wait.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        let wait = wait.and_then(|header| retry_after(header.to_str().ok()?, Timestamp::now()));
         let mut body = Vec::new();
         let reader = response.into_body().into_reader();
         let read = reader.take(REPLY_BYTES as u64 + 1).read_to_end(&mut body);
         read.map_err(|error| broken(error.into()))?;
-        Ok((status, wait.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()), body))
+        Ok((status, wait, body))
     }
 
-    fn content(&self, body: &[u8]) -> Result<String, String> {
+    /// Reads the body of a reply whose status says that all went well.
+    fn content(&self, body: &[u8]) -> Result<String, Failure> {
         if body.len() > REPLY_BYTES {
-            return Err(format!("the reply is past the limit of {} MiB", REPLY_BYTES >> 20));
+            let limit = REPLY_BYTES >> 20;
+            return Err(Kind::Single.because(format!("the reply is past the limit of {limit} MiB")));
         }
         let reply: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = reply["choices"][0]["message"].as_object();
-        let text = message.map(text_of);
-        let text =
-            text.ok_or_else(|| format!("the reply is no chat completion{}", self.said(body)))?;
-        if reply["choices"][0]["finish_reason"] == "length" {
-            return Err("the server cut the reply off at its most tokens".into());
+        let (choice, error) = (&reply["choices"][0], completion::error(&reply));
+        if error.is_none() && choice["message"].is_object() {
+            self.false_successes.store(0, Ordering::Relaxed);
+            return completion::answer(choice).map_err(|cause| Kind::Single.because(cause));
         }
-        // Some servers leave a model's reasoning in its message.
-        let answer = match text.trim_start().strip_prefix("<think>") {
-            Some(thought) => thought.split_once("</think>").unwrap_or_default().1,
-            None => &text,
-        };
-        if answer.trim().is_empty() {
-            Err("the reply has no text".into())
+        // A gateway sends its status before the model replies, and the model's then as a code.
+        let kind = if error.is_some_and(|error| BUSY.iter().any(|&code| error["code"] == code)) {
+            Kind::Busy
+        } else if self.false_successes.fetch_add(1, Ordering::Relaxed) < MOST_FALSE_SUCCESSES {
+            Kind::Single
         } else {
-            Ok(answer.into())
-        }
+            Kind::Broken
+        };
+        let what = if error.is_some() { "an error" } else { "no chat completion" };
+        Err(kind.because(format!("the reply is {what}{}", self.said(body))))
     }
 
     /// Gives the gist of a body, to end a message with.
     fn said(&self, body: &[u8]) -> String {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = json["error"]["message"].as_str();
+        let message =
+            completion::error(&json).and_then(|it| it["message"].as_str().or(it.as_str()));
         let text = self.without_secrets(message.unwrap_or(&String::from_utf8_lossy(body)));
         let gist: String = text.trim().chars().take(200).collect();
         if gist.is_empty() { gist } else { format!(": {gist:?}") }
@@ -228,5 +203,35 @@ impl Endpoint {
         let secrets = secrets.filter(|secret| secret.len() >= 4);
         secrets
             .fold(BASIC.replace_all(text, "…").into(), |text, secret| text.replace(&secret, "…"))
+    }
+}
+
+/// Reads a `Retry-After` header, which has seconds or a date.
+fn retry_after(header: &str, now: Timestamp) -> Option<Duration> {
+    match header.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            let date = DateTimeParser::new().parse_timestamp(header).ok()?;
+            date.duration_since(now).try_into().ok()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_to_come() {
+        let now = "2015-10-21T07:27:30Z".parse().unwrap();
+        for (header, seconds) in [
+            ("1.5", Some(1.5)),
+            ("Wed, 21 Oct 2015 07:28:00 GMT", Some(30.0)),
+            ("Wed, 21 Oct 2015 07:00:00 GMT", None),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            assert_eq!(retry_after(header, now).map(|it| it.as_secs_f64()), seconds, "{header}");
+        }
     }
 }

@@ -95,6 +95,11 @@ impl Judge {
         self.model().map(ChatModel::fingerprint)
     }
 
+    /// Fails once the model's server has been [given up](ChatModel::check).
+    pub fn check(&self) -> Result<(), crate::retry::Outage> {
+        self.model().map_or(Ok(()), ChatModel::check)
+    }
+
     /// Says how many threads should call the judge at once.
     pub fn threads(&self) -> usize {
         self.model().map_or(1, ChatModel::threads)

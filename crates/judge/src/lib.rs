@@ -5,18 +5,21 @@
 
 mod address;
 mod chat;
+mod completion;
 mod endpoint;
 mod judge;
 pub mod locate;
 mod matching;
 mod options;
 mod references;
+mod retry;
 mod terms;
 mod verdict;
 
 pub use chat::ChatModel;
 pub use endpoint::Endpoint;
 pub use judge::{Against, Case, Judge, LABEL_KEYS, Label};
+pub use retry::Outage;
 pub use terms::normalized;
 
 fn compiled(pattern: &str) -> regex::Regex {

@@ -23,21 +23,30 @@ pub(in crate::cli) struct Answering {
 }
 
 impl Answering {
-    /// Gives greedy answers to the questions that the file has none for, and the exit status.
-    pub fn greedily(&self, path: &Path, input: Input) -> Result<u8> {
-        self.complete(path, input, Generation::default(), 1, self.judge.clone())
+    /// Gives greedy answers to those of the `count` questions that the file has none for, and the
+    /// exit status.
+    pub fn greedily(&self, path: &Path, input: Input, count: usize) -> Result<u8> {
+        self.complete(path, input, count, Generation::default(), 1, self.judge.clone())
     }
 
     /// Draws `samples` answers to each question. Nothing reads their labels, so no model judges them.
-    pub fn by_sampling(&self, path: &Path, input: Input, samples: u64, seed: u64) -> Result<u8> {
+    pub fn by_sampling(
+        &self,
+        path: &Path,
+        input: Input,
+        count: usize,
+        samples: u64,
+        seed: u64,
+    ) -> Result<u8> {
         let generation = Generation::default().temperature(1.0).seed(seed);
-        self.complete(path, input, generation, samples, Judge::Match.into())
+        self.complete(path, input, count, generation, samples, Judge::Match.into())
     }
 
     fn complete(
         &self,
         path: &Path,
         mut input: Input,
+        count: usize,
         generation: Generation,
         samples: u64,
         judge: Arc<Judge>,
@@ -49,6 +58,7 @@ impl Answering {
         let results = Results::open(Some(path), true, settings.reading(&input), tell)?;
         let mut output = LabelledOutput::new(results);
         let begun = output.resume(&generator, &mut input)?;
+        output.count_up_to(count * samples as usize);
         generator.run(begun, input, &mut |line| output.write(line))?;
         Ok(sum_up(&output.finish()?))
     }

@@ -28,7 +28,7 @@ pub(super) struct JudgeArguments {
     #[arg(long, value_name = "NAME", requires = "judge")]
     judge_model: Option<String>,
 
-    /// How long one call to a URL may take
+    /// How long one call to a URL may take, and how long to wait for a server that fails
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     #[arg(allow_negative_numbers = true)]
     pub timeout: Duration,
@@ -75,7 +75,8 @@ impl Role {
     ) -> Result<Responder> {
         let option = self.option;
         if Self::is_url(name) {
-            let endpoint = Endpoint::new(name, model.map(String::from), self.key_variable, timeout);
+            let (model, warn) = (model.map(String::from), |warning: &str| terminal::say(warning));
+            let endpoint = Endpoint::new(name, model, self.key_variable, timeout, warn);
             let endpoint = endpoint.map_err(|cause| Usage(format!("{option}: {cause}")))?;
             return Ok(Responder::Remote(endpoint.into()));
         }

@@ -38,6 +38,11 @@ impl LabelledOutput {
         Ok(begun)
     }
 
+    /// Shows the time left until the output has `total` records, by the pace from now on.
+    pub fn count_up_to(&mut self, total: usize) {
+        self.counter = Some(Counter::up_to(total.saturating_sub(self.counts.records)));
+    }
+
     pub fn write(&mut self, mut line: String) -> Result<()> {
         self.counts.add(&Record::read(&line).0);
         self.counter.get_or_insert_with(|| Counter::new(!self.on_terminal)).add(1);

@@ -47,7 +47,7 @@ impl Generator {
         let Self { sampler, fallback, judge } = self;
         let generation = &sampler.generation;
         let (first, mut done) = begun.map_or((None, 0), |it| (Some(it.entry), it.done));
-        thread::scope(|scope| {
+        let ended = thread::scope(|scope| {
             let judging = judging::serve(scope, judge);
             let ready =
                 move |(sample, place): (Sample, Place), answer: Result<Answer, Error>| match sample
@@ -62,7 +62,9 @@ impl Generator {
                 Some(fallback) => {
                     let ask = |risky: &[(_, Answer)]| {
                         let asked: Vec<_> = risky.iter().map(|(_, answer)| &answer.asked).collect();
-                        fallback.reply(&asked, generation.max_tokens)
+                        let replies = fallback.reply(&asked, generation.max_tokens).into_iter();
+                        // The output ends before the first answer that is left without a reply.
+                        replies.take_while(|it| it.is_ok() || fallback.check().is_ok()).collect()
                     };
                     let pace = Pace { threads: fallback.threads(), batch: fallback.batch() };
                     Box::new(router(scope, pace, ask, ready))
@@ -84,7 +86,10 @@ impl Generator {
             };
             let most = GROUP / sampler.samples as usize;
             ordered::run_in_groups(first, input, most, &mut start, write)
-        })
+        });
+        judge.check()?;
+        fallback.iter().try_for_each(ChatModel::check)?;
+        ended
     }
 
     pub fn settings(&self, precision: Precision) -> Settings {

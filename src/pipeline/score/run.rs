@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
+use gramlens_judge::ChatModel;
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::ordered::{self, Places, Queues, Reads};
 
@@ -55,12 +56,18 @@ impl Scorer {
         // Waiting for a full batch makes a file's batches, and so a GPU's bytes, the same in every run.
         let waits_for_batch = source.is_independent();
         let scorer = self.clone();
+        let check_locator = |scorer: &Self| scorer.locator.iter().try_for_each(|it| it.check());
+        let read = move || {
+            check_locator(&scorer)?;
+            scorer.encode(source.next_entries()?)
+        };
         ordered::run(
             QUEUES,
-            move || scorer.encode(source.next_entries()?),
+            read,
             |reads, places| score(self.stream()?.eager(), &reads, waits_for_batch, places),
             &mut |outcomes: Vec<Outcome>| write(&outcomes),
-        )
+        )?;
+        Ok(check_locator(self)?)
     }
 }
 

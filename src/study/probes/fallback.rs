@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, bail};
 use gramlens_fit::probes::comparison::Second;
 use gramlens_fit::probes::cost::Tokens;
 use gramlens_judge::{Against, Case, ChatModel, Judge, Label};
@@ -33,20 +33,26 @@ pub(crate) fn local(engine: &Engine, written: &[Written]) -> Result<Seconds> {
     Ok(seconds)
 }
 
+/// The fallback or the judge failed on this question alone.
+#[derive(Debug, thiserror::Error)]
+#[error("the {0} failed: {1}")]
+pub(crate) struct Failed(&'static str, String);
+
 /// Puts the first model's conversations to a model behind a URL, as `generate --fallback` does.
+/// A question that fails is left out, and is asked again by the next run.
 pub(crate) fn remote(
     fallback: &Responder,
     judge: &Judge,
     written: &[Written],
     kept: &Kept,
-) -> Result<Seconds> {
+) -> Result<(Seconds, Vec<Failed>)> {
     let is_wrong = |Written { record, digest, .. }: &Written| {
         let mut request = record.exchange()?;
         request.drop_response();
         let key = (fallback.fingerprint(), digest);
         let response = kept.plain("reply", &key, || {
             let reply = fallback.reply(&[&request], None).remove(0);
-            reply.map_err(|cause| anyhow!("the fallback failed: {cause}"))
+            reply.map_err(|cause| Failed("fallback", cause).into())
         })?;
         kept.plain("label", (&key, judge.fingerprint()), || {
             let (question, options) =
@@ -58,15 +64,22 @@ pub(crate) fn remote(
             match judge.label(&[case]).remove(0) {
                 Label::Correct(correct) => Ok(Some(!correct)),
                 Label::Undecided(_) => Ok(None),
-                Label::Failed(cause) => bail!("the judge failed: {cause}"),
+                Label::Failed(cause) => bail!(Failed("judge", cause)),
             }
         })
     };
     let labelled: Vec<_> = written.iter().enumerate().filter(|it| it.1.wrong.is_some()).collect();
     let labels = on_threads(fallback.threads(), &labelled, |it| is_wrong(it.1));
-    let mut seconds = Seconds::new();
+    fallback.check()?;
+    judge.check()?;
+    let (mut seconds, mut failures) = (Seconds::new(), Vec::new());
     for ((number, _), wrong) in labelled.into_iter().zip(labels) {
-        seconds.extend(wrong?.map(|wrong| (number, Second { wrong, flops: f64::NAN })));
+        match wrong {
+            Ok(wrong) => {
+                seconds.extend(wrong.map(|wrong| (number, Second { wrong, flops: f64::NAN })))
+            }
+            Err(error) => failures.push(error.downcast()?),
+        }
     }
-    Ok(seconds)
+    Ok((seconds, failures))
 }

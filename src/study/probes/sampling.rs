@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use gramlens_fit::probes::comparison::Sampled;
 
 use super::Subject;
@@ -45,22 +45,22 @@ fn measure(model: Subject, written: &[Written]) -> Result<Vec<Sampled>> {
         // The short answer, so that "B" and "B. Five" are one choice.
         let text = |it: &Written| it.text("response").map(|all| it.text("answer").unwrap_or(all));
         let texts: Option<Vec<_>> = written.iter().map(text).collect();
-        let question = requests[0].question_alone();
-        texts.map(|texts| semantic_entropy(&question, &texts, judge)).transpose()
+        semantic_entropy(&requests[0].question_alone(), &texts?, judge).ok()
     });
+    judge.check()?;
     let sampled = entropies.into_iter().zip(states.chunks(SAMPLES)).map(|(entropy, states)| {
         let last = states.iter().map(|it| Some(it.as_ref()?.vectors(0).next()?.to_vec()));
-        Ok(Sampled {
-            semantic_entropy: entropy.map_err(|cause| anyhow!("the judge failed: {cause}"))?,
+        Sampled {
+            semantic_entropy: entropy,
             eigen_score: last.collect::<Option<Vec<_>>>().map(|last| eigen_score(&last)),
             tokens: states.iter().flatten().map(|it| it.marks.response.len()).sum(),
-        })
+        }
     });
-    sampled.collect()
+    Ok(sampled.collect())
 }
 
 /// Measures the samples of each question, and tells `progress` how many more are done. A question
-/// with a sample that failed has no scores.
+/// with a sample that failed has no scores, and one on which the judge failed has no semantic entropy.
 pub(crate) fn baselines(
     model: Subject,
     written: &[Written],

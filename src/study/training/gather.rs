@@ -103,6 +103,7 @@ pub(crate) fn from_model(
     for requests in requests.chunks(GROUP) {
         let encoded =
             encode_all(engine, &spec, locator, requests.iter().cloned().map(Ok).collect())?;
+        locator.map_or(Ok(()), gramlens_judge::ChatModel::check)?;
         encoded.into_iter().try_for_each(|encoded| take(stream.push(encoded)))?;
     }
     take(stream.flush())?;

@@ -5,7 +5,6 @@ mod options;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use gramlens_fit::probes::Study;
@@ -16,7 +15,7 @@ use gramlens_fit::probes::figures::{Figures, Place};
 use gramlens_judge::Judge;
 use gramlens_pages::probes as pages;
 use gramlens_records::whole_file::WholeFile;
-use indicatif::{DecimalBytes, HumanDuration};
+use indicatif::DecimalBytes;
 
 pub(super) use self::options::Arguments;
 use super::write;
@@ -25,7 +24,7 @@ use crate::cli::{FAILURE, SUCCESS, tell};
 use crate::engine::{Engine, EngineBuilder};
 use crate::pipeline::responder::Responder;
 use crate::study::inputs::{NO_ROOM, model_size, pool};
-use crate::study::probes::estimate::{Needed, estimate};
+use crate::study::probes::estimate::disk_bytes;
 use crate::study::probes::kept::Kept;
 use crate::study::probes::sampling::{self, SAMPLES};
 use crate::study::probes::sets::{Set, Written};
@@ -65,13 +64,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let [results, report] = OUTPUTS.map(|name| WholeFile::new(&output.join(name)));
     let (outputs, kept) = ([results?, report?], &Kept::open(&output.join("kept"))?);
 
-    let (fallback, others) = arguments.later_models()?;
+    let others = arguments.later_models()?;
     let judge = Arc::new(arguments.judge.open(model.device, model.precision)?);
     let engine = model.load()?;
     if let Some(refusal) = engine.encoder.text_refusal() {
         bail!("{refusal}");
     }
-    announce(&estimate(&engine, sets, fallback.as_ref(), &others)?);
+    terminal::say(format_args!(
+        "a whole run takes roughly {} of disk. Each stage of the models' work tells its time left \
+         as it goes, and finished work is not done again",
+        DecimalBytes(disk_bytes(&engine, sets, &others)?)
+    ));
     let labels = match &*judge {
         Judge::Match => "An answer is right if it has the words of a reference".into(),
         Judge::Model(judge) => format!("The answers are model-labelled, by {}", judge.name()),
@@ -81,17 +84,6 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let (figures, status) = (Figures::default(), SUCCESS);
     Run { arguments, sets, kept, judge, outputs, settings, figures, status, fallback: None }
         .all(engine)
-}
-
-fn announce(needed: &Needed) {
-    let time = |seconds| HumanDuration(Duration::try_from_secs_f64(seconds).unwrap_or_default());
-    terminal::say(format_args!(
-        "a whole run takes roughly {} of the models' time, without a judge's or a URL's, then {} \
-         of fitting on the CPU, and {} of disk. Finished work is not done again",
-        time(needed.model_seconds),
-        time(needed.fitting_seconds),
-        DecimalBytes(needed.disk_bytes)
-    ));
 }
 
 fn subject(Answering { engine, judge, precision }: &Answering) -> Subject<'_> {
@@ -123,8 +115,11 @@ impl Run<'_> {
         }
         // If the first set cannot be trained on, a note says so already.
         if let Ok(ablations) = Ablations::new(study, &self.sets[0].name, usize::MAX) {
-            for (name, run) in Ablations::ALL {
-                terminal::say(format_args!("ablation: {name}"));
+            for (number, (name, run)) in (1..).zip(Ablations::ALL) {
+                terminal::say(format_args!(
+                    "ablation {number} of {}: {name}",
+                    Ablations::ALL.len()
+                ));
                 run(&ablations, &mut self.figures)?;
                 self.write(false)?;
             }
@@ -147,6 +142,12 @@ impl Run<'_> {
         write(report, pages::html(&arguments.models.0[0], settings, figures, is_finished))
     }
 
+    /// Notes work that failed, which the run goes on without.
+    fn fail(&mut self, note: String) {
+        self.figures.notes.push(note);
+        self.status = FAILURE;
+    }
+
     fn answering(&self, engine: Engine) -> Answering {
         let (judge, precision) = (self.judge.clone(), self.arguments.model.precision);
         Answering { engine: engine.into(), judge, precision }
@@ -163,7 +164,7 @@ impl Run<'_> {
     ) -> Result<Vec<Written>> {
         terminal::say(format_args!("{}: {count} questions to {}", set.name, model.engine.name));
         let file = set.file(kind);
-        self.status |= model.greedily(&file, set.input(count)?)?;
+        self.status |= model.greedily(&file, set.input(count)?, count)?;
         let written = Written::read_all(&file)?;
         for (key, what) in [("error", "answered"), ("judge_error", "judged")] {
             let causes: Vec<_> = written.iter().filter_map(|it| it.text(key)).collect();
@@ -197,10 +198,7 @@ impl Run<'_> {
         let failures = extract::extract(subject(model), (at, written), self.kept, into, progress)?;
         if let Some(first) = failures.first() {
             let count = failures.len();
-            self.figures
-                .notes
-                .push(format!("{count} answers to {name} could not be read; {first}."));
-            self.status = FAILURE;
+            self.fail(format!("{count} answers to {name} could not be read; {first}."));
         }
         Ok(())
     }
@@ -234,12 +232,25 @@ impl Run<'_> {
             self.figures.add(&place, "accuracy", data.labels(&answers).accuracy(), answers.len());
             let (name, count, file) = (&set.name, set.held_out, set.file("samples"));
             terminal::say(format_args!("{name}: {SAMPLES} samples each of {count} questions"));
-            self.status |=
-                model.by_sampling(&file, set.input(count)?, SAMPLES as u64, self.arguments.seed)?;
+            self.status |= model.by_sampling(
+                &file,
+                set.input(count)?,
+                count,
+                SAMPLES as u64,
+                self.arguments.seed,
+            )?;
             let written = Written::read_all(&file)?;
             let mut counter = Counter::up_to(written.len());
             let progress = &mut |done| counter.add(done);
-            sampled.push(sampling::baselines(subject(&model), &written, self.kept, progress)?);
+            let baselines = sampling::baselines(subject(&model), &written, self.kept, progress)?;
+            let is_unjudged =
+                |it: &&Sampled| it.semantic_entropy.is_none() && it.eigen_score.is_some();
+            if let count @ 1.. = baselines.iter().filter(is_unjudged).count() {
+                self.fail(format!(
+                    "{count} questions of {name} have no semantic entropy, as the judge failed on them."
+                ));
+            }
+            sampled.push(baselines);
         }
         Ok((data, sampled))
     }
@@ -264,7 +275,13 @@ impl Run<'_> {
                         set.name, set.held_out
                     ));
                     let written = Written::read_all(&set.file("answers"))?;
-                    fallback::remote(remote, &self.judge, &written[..set.held_out], self.kept)?
+                    let (seconds, failures) =
+                        fallback::remote(remote, &self.judge, &written[..set.held_out], self.kept)?;
+                    if let Some(first) = failures.first() {
+                        let (count, name) = (failures.len(), &set.name);
+                        self.fail(format!("{count} questions of {name} are not routed; {first}."));
+                    }
+                    seconds
                 }
             };
             study.route(methods, &seconds, &mut self.figures);

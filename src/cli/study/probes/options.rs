@@ -103,18 +103,16 @@ impl Arguments {
         FALLBACK.open(name, self.fallback_model.as_deref(), self.judge.timeout, device, precision)
     }
 
-    /// Returns the sizes of a local fallback and of the further models. They are loaded late, one
-    /// at a time, so this is where a wrong name is found.
-    pub(super) fn later_models(&self) -> Result<(Option<ModelSize>, Vec<ModelSize>)> {
-        let fallback = match &self.fallback {
-            Some(name) if Role::is_url(name) || self.fallback_model.is_some() => {
-                self.open_fallback(name).map(|_| None)?
+    /// Returns the sizes of the further models. They and the fallback are loaded late, one at a
+    /// time, so this is where a wrong name is found.
+    pub(super) fn later_models(&self) -> Result<Vec<ModelSize>> {
+        if let Some(name) = &self.fallback {
+            if Role::is_url(name) || self.fallback_model.is_some() {
+                self.open_fallback(name)?;
+            } else {
+                describe(name, None).context("--fallback")?;
             }
-            Some(name) => Some(describe(name, None).context("--fallback")?),
-            None => None,
-        };
-        let others =
-            self.models.0[1..].iter().map(|it| describe(it, self.model.revision.as_deref()));
-        Ok((fallback, others.collect::<Result<_>>()?))
+        }
+        self.models.0[1..].iter().map(|it| describe(it, self.model.revision.as_deref())).collect()
     }
 }
