@@ -35,7 +35,7 @@ pub struct TableOutput {
 
 enum Place {
     /// The results wait in an ordinary results file, which outlives a run that is killed.
-    File { table: WholeFile, path: PathBuf, waiting: ResultsFile, waiting_path: PathBuf },
+    File { table: WholeFile, path: PathBuf, waiting: Box<ResultsFile>, waiting_path: PathBuf },
     /// The results wait in a file without a name.
     Stream { table: Box<dyn Write + Send>, waiting: File },
 }
@@ -51,7 +51,7 @@ impl TableOutput {
             Some((path, Some(waiting_path))) => Place::File {
                 table: WholeFile::new(path)?,
                 path: path.into(),
-                waiting: ResultsFile::open(&waiting_path, false, settings, tell)?,
+                waiting: ResultsFile::open(&waiting_path, false, settings, tell)?.into(),
                 waiting_path,
             },
             stream => Place::Stream {
