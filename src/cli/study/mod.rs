@@ -20,7 +20,7 @@ pub(super) struct Arguments {
 #[derive(clap::Subcommand)]
 enum Study {
     Geometry(geometry::Arguments),
-    Probes(probes::Arguments),
+    Probes(Box<probes::Arguments>),
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
