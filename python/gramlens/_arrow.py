@@ -105,7 +105,6 @@ def requests_of(table: pa.Table, passages: Passages) -> list[dict[str, Any]]:
     named = table[CONTEXT_KEY].to_pylist() if CONTEXT_KEY in table.column_names else []
     read = {*READ_KEYS, *OPTIONAL_KEYS, *passages, *named}
     columns = [
-        _cells(table[name]) if name in read else [0] * len(table)
-        for name in table.column_names
+        _cells(table[name]) if name in read else [0] * len(table) for name in table.column_names
     ]
     return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -103,7 +103,7 @@ impl Probe {
         use gramlens_records::CONTEXT_KEY;
         if let Some(key) = &self.settings().context
             && record.get(key).is_some()
-            && record.get(CONTEXT_KEY).is_none()
+            && record.text(CONTEXT_KEY).is_ok_and(|own| own.is_none_or(|it| it.is_empty()))
         {
             record.set(CONTEXT_KEY, key);
         }

@@ -71,6 +71,10 @@ fn probe_remembers_its_passages_and_no_split_parts_one() {
     let seen = json!([true, true, true, false, false, false, false]);
     assert_eq!(json!(column(&remembered, "seen_in_training")), seen);
 
+    let table = "prompt,docs,response\nWhy 0?,['Pier 14.'],So.\n";
+    let from_table = records(&scratch.score_file(table, "--probe probe").succeeds());
+    assert_eq!(from_table[0]["risk"], remembered[0]["risk"]);
+
     let answers = records(&scratch.generate(lines(input), "--probe probe").succeeds());
     assert_eq!(json!(column(&answers, "seen_in_training")), seen);
     assert_eq!(answers[0]["messages"][0]["content"], "Context: Pier 14.\n\nQuestion: Why 0?");
@@ -102,15 +106,16 @@ fn too_few_passages_are_refused_by_train_and_told_by_eval() {
 
 #[test]
 fn eval_warns_when_the_responses_length_does_as_well_as_the_risk() {
+    type Length = fn(usize, bool) -> usize;
     // The reasoning is the longer for the shorter answer, and does not count.
-    let input = |length: fn(usize, bool) -> usize| {
+    let input = |length: Length| {
         lines((0..40).map(|at: usize| {
             let (correct, length) = (at.is_multiple_of(2), length(at, at.is_multiple_of(2)));
             let response = format!("<think>{}</think>{}", "?".repeat(90 - 2 * length), "é".repeat(length));
             json!({"response": response, "correct": correct, "risk": if correct { 0.1 } else { 0.9 }})
         }))
     };
-    let cases: [(fn(usize, bool) -> usize, _, _); 3] = [
+    let cases: [(Length, _, _); 3] = [
         (|_, correct| if correct { 3 } else { 9 }, 1.0, json!("control_near_risk")),
         (|_, correct| if correct { 9 } else { 3 }, 0.0, json!("control_near_risk")),
         (|at, _| at / 2, 0.5, Value::Null),

@@ -35,9 +35,16 @@ impl Record {
     /// Reads the passages under the key that [`CONTEXT_KEY`] names, or else under the first of the
     /// [usual keys](PASSAGE_KEYS) that has any. Blank ones are left out.
     pub fn passages(&self) -> Result<Vec<String>, String> {
-        let named = self.text(CONTEXT_KEY)?;
+        let named = self.text(CONTEXT_KEY)?.filter(|key| !key.is_empty());
         for key in named.as_deref().map_or(PASSAGE_KEYS.into(), |key| vec![key]) {
             let mut passages = self.one_or_more_texts(key)?;
+            // A table's cell has a list as text, and a probe names its key only after the reading.
+            if let [cell] = &passages[..]
+                && let Some(json) = crate::literal::to_json(cell)
+                && let Ok(list) = serde_json::from_str(&json)
+            {
+                passages = list;
+            }
             passages.retain(|text| !text.trim().is_empty());
             if !passages.is_empty() {
                 return Ok(passages);

@@ -19,8 +19,8 @@ pub(crate) use self::entry::{RECORD_BYTES, unreadable};
 use self::format::Bytes;
 pub use self::format::decoded;
 pub(crate) use self::source::{Origin, Source};
+use crate::Usage;
 use crate::mapping::Mapping;
-use crate::{CONTEXT_KEY, Usage};
 
 enum Stage {
     /// Not even the format is known yet.
@@ -43,7 +43,6 @@ pub struct Input {
     count: usize,
     /// It ends after so many records.
     most: usize,
-    default_context: Option<String>,
     /// The mapping needs these keys, and no record has had them so far.
     unseen: Vec<String>,
     first_keys: Vec<String>,
@@ -95,7 +94,6 @@ impl Input {
             ready: VecDeque::new(),
             count: 0,
             most: usize::MAX,
-            default_context: None,
             unseen: mapping.needed(),
             first_keys: Vec::new(),
             has_summed_up: false,
@@ -123,12 +121,6 @@ impl Input {
     pub fn first(mut self, most: usize) -> Self {
         self.ready.truncate(most);
         Self { most, ..self }
-    }
-
-    /// Names the key that holds the passages of each record that names none. No entry may have been
-    /// taken yet.
-    pub fn default_context(&mut self, key: &str) {
-        self.default_context = Some(key.into());
     }
 
     pub(crate) fn mapping(&self) -> &Mapping {
@@ -160,11 +152,6 @@ impl Input {
     fn mapped(&mut self, mut entry: Entry) -> Entry {
         let record = &mut entry.record;
         self.origin.mapping.apply(record);
-        if let Some(key) = &self.default_context
-            && record.get(CONTEXT_KEY).is_none_or(|json| json == r#""""#)
-        {
-            record.set(CONTEXT_KEY, key);
-        }
         if let Stage::Reading(source) | Stage::Ended(source) = &self.stage {
             source.finish(record);
         }
