@@ -211,6 +211,21 @@ fn failures_of_the_judge_are_told_with_their_cure() {
 }
 
 #[test]
+fn study_stops_without_its_fallback_and_goes_on_without_one_refused_question() {
+    let scratch = scratch();
+    scratch.write("a", set(0..4, is_easy));
+    let with = |answer: fn(&Call) -> String| {
+        let server = Server::start(move |call| Some(answer(call)));
+        let words = format!("--fallback {} --fallback-model big", server.url);
+        study(&scratch, &format!("-m model a -o out --held-out 2 {words}"))
+    };
+    with(|_| http("402 No credit", "")).fails(1, &["refuses all calls", "the same command again"]);
+    with(|call| if call.text().ends_with("1?") { http("400 Bad", "") } else { reply(call) })
+        .ends(1, &["1 questions of a are not routed; the fallback failed", "the report is"]);
+    with(reply).succeeds();
+}
+
+#[test]
 fn set_with_one_class_gets_its_counts_and_the_reasons_for_having_no_figures() {
     let scratch = scratch();
     scratch.write("a", set(0..30, |_| false));
