@@ -20,6 +20,8 @@ const HISTORY: usize = 10;
 const MOST_ITERATIONS: usize = 400;
 /// A preconditioner costs about so many iterations, so none is made for a fit that ends sooner.
 const PLAIN_ITERATIONS: usize = 15;
+/// A fit to so many examples seldom ends that soon, and is preconditioned from its start.
+const MANY_EXAMPLES: usize = 5000;
 /// What the loss has still to fall is taken to be at most `MARGIN` times its fall in the last
 /// `WINDOW` steps.
 const WINDOW: usize = 3;
@@ -57,8 +59,9 @@ impl Features {
     /// Goes on until each one's weights are off by at most `tolerance` of their length.
     pub fn solve(&self, regressions: &mut [Regression], tolerance: f64) -> Result<()> {
         let mut active: Vec<_> = regressions.iter_mut().collect();
+        let plain = if self.by_example.dim(0)? < MANY_EXAMPLES { PLAIN_ITERATIONS } else { 0 };
         for iteration in 0..MOST_ITERATIONS {
-            if iteration == PLAIN_ITERATIONS && self.spectrum.get().is_none() {
+            if iteration == plain && self.spectrum.get().is_none() {
                 let spectrum = Spectrum::new(&self.by_example, &self.by_feature)?;
                 self.spectrum.get_or_init(|| spectrum);
             }
@@ -264,6 +267,6 @@ mod tests {
             assert!(length(&error) < 1e-3 * length(&fit[0].weights), "{count}: {error:?}");
             fit[0].gains.len()
         });
-        assert!(steps[1] <= steps[0] + 5 && steps[1] < 40, "{steps:?}");
+        assert!(steps[1] <= steps[0] && steps[1] < 15, "{steps:?}");
     }
 }
