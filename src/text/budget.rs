@@ -107,7 +107,18 @@ pub(super) fn built(state: &State, value: Value) -> Result<Value, Error> {
 
 fn stored(state: &State, value: Value) -> Result<Value, Error> {
     pay(state, |most| size(&value, most, true, 0))?;
-    // A lazy list refers to those that it was made from, in a chain that would grow at each turn.
+    eager(value)
+}
+
+/// Pays for a sum, which copies its terms' text but only refers to their items.
+fn summed(state: &State, value: Value) -> Result<Value, Error> {
+    let items = || value.len().unwrap_or(0).saturating_mul(OVERHEAD);
+    pay(state, |_| Ok(value.as_str().map_or_else(items, str::len)))?;
+    eager(value)
+}
+
+/// A lazy list refers to those that it was made from, in a chain that a loop would make too deep.
+fn eager(value: Value) -> Result<Value, Error> {
     Ok(if value.kind() == ValueKind::Iterable { value.try_iter()?.collect() } else { value })
 }
 
@@ -179,6 +190,7 @@ pub(super) fn add_growing(env: &mut Environment<'static>, name: &'static str, fi
 pub(super) fn add_filters(env: &mut Environment<'static>) {
     env.add_filter("_built", built);
     env.add_filter("_stored", stored);
+    env.add_filter("_summed", summed);
     env.add_filter("_repeating", repeating);
     add_growing(env, "batch", Value::from_function(filters::batch));
     add_growing(env, "format", Value::from_function(filters::format));

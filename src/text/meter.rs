@@ -16,7 +16,7 @@ pub(super) fn metered(name: &str, source: &str) -> Result<String, Error> {
     let tree = serde_json::to_value(tree)
         .map_err(|error| Error::new(ErrorKind::SyntaxError, error.to_string()))?;
     let mut insertions = Insertions::new();
-    visit(&tree, false, source, &mut insertions);
+    visit(&tree, source, &mut insertions);
     // Where several expressions end together, the inner ones stay first.
     insertions.sort_by_key(|(at, _)| *at);
     let (mut metered, mut done) = (String::new(), 0);
@@ -77,30 +77,50 @@ fn literal_bytes(json: &Json) -> usize {
     own + children(json).into_iter().map(literal_bytes).sum::<usize>()
 }
 
-/// `begins_sum` says that this is the left side of a `+` or a `~`.
-fn visit(json: &Json, begins_sum: bool, source: &str, insertions: &mut Insertions) {
+/// Measures the terms of a sum with `filter`, and then the length of the sum. The first term is not
+/// looked into, or appending to a list would take time by the square of its length.
+fn visit_sum(sum: &Node, filter: &str, source: &str, insertions: &mut Insertions) {
+    // The parser allows few nested brackets, so a long sum gets them only once.
+    insertions.push((sum.start, "(".into()));
+    let (mut fields, mut end) = (sum.fields, sum.end);
+    loop {
+        visit(&fields["right"], source, insertions);
+        insertions.push((end, filter.into()));
+        match Node::of(&fields["left"]).filter(Node::is_sum) {
+            Some(left) => (fields, end) = (left.fields, left.end),
+            None => break visit(&fields["left"], source, insertions),
+        }
+    }
+    insertions.push((sum.end, ")|_summed".into()));
+}
+
+fn visit(json: &Json, source: &str, insertions: &mut Insertions) {
     let Some(node) = Node::of(json) else {
-        return children(json).into_iter().for_each(|it| visit(it, false, source, insertions));
+        return children(json).into_iter().for_each(|it| visit(it, source, insertions));
     };
     let Node { kind, fields, start, end } = node;
+    // Only what is assigned to a namespace outlives a turn of a loop.
+    let target = (kind == "Set").then(|| source[start..end].split('=').next()).flatten();
+    let target = target.filter(|target| target.contains('.'));
     if node.is_sum() {
-        visit(&fields["left"], true, source, insertions);
-        visit(&fields["right"], false, source, insertions);
+        return visit_sum(&node, "|_built", source, insertions);
+    } else if let Some(sum) = target.and(Node::of(&fields["expr"])).filter(Node::is_sum) {
+        return visit_sum(&sum, "|_stored", source, insertions);
     } else if kind == "WithBlock" {
-        children(&fields["assignments"])
-            .iter()
-            .for_each(|it| visit(&it[1], false, source, insertions));
-        visit(&fields["body"], false, source, insertions);
+        children(&fields["assignments"]).iter().for_each(|it| visit(&it[1], source, insertions));
+        visit(&fields["body"], source, insertions);
     } else {
-        visit(fields, false, source, insertions);
+        visit(fields, source, insertions);
     }
 
     let mut insert = |at: usize, text: &str| insertions.push((at, text.into()));
+    if let Some(target) = target {
+        insert(start + target.len() + 1, "(");
+        insert(end, ")|_stored");
+    }
     match kind {
-        // The parser allows few nested brackets, so a long sum gets them only once. Within it, the
-        // filter measures each term.
-        "BinOp" if begins_sum && node.is_sum() => insert(end, "|_built"),
-        "BinOp" if node.is_sum() || fields["op"] == "Mul" => {
+        "BinOp" if fields["op"] == "Mul" => {
+            // The inner filter keeps a product of constants from being built when the template loads.
             insert(start, "(");
             insert(end, "|_built)|_built");
         }
@@ -108,14 +128,6 @@ fn visit(json: &Json, begins_sum: bool, source: &str, insertions: &mut Insertion
         "List" | "Map" | "Call" => {
             let items = nodes_in(if kind == "Call" { &fields["args"] } else { fields });
             items.iter().filter(|it| it.takes_filter()).for_each(|it| insert(it.end, "|_built"));
-        }
-        // Only what is assigned to a namespace outlives a turn of a loop.
-        "Set" => {
-            let target = source[start..end].split('=').next().unwrap_or_default();
-            if target.contains('.') {
-                insert(start + target.len() + 1, "(");
-                insert(end, ")|_stored");
-            }
         }
         "ForLoop" => {
             if let Some(items) = Node::of(&fields["iter"]).filter(Node::takes_filter) {

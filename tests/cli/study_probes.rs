@@ -220,7 +220,7 @@ fn study_stops_without_its_fallback_and_goes_on_without_one_refused_question() {
         study(&scratch, &format!("-m model a -o out --held-out 2 {words}"))
     };
     with(|_| http("402 No credit", "")).fails(1, &["refuses all calls", "the same command again"]);
-    with(|call| if call.text().ends_with("1?") { http("400 Bad", "") } else { reply(call) })
+    with(|call| if call.text().contains("hard 1") { http("400 Bad", "") } else { reply(call) })
         .ends(1, &["1 questions of a are not routed; the fallback failed", "the report is"]);
     with(reply).succeeds();
 }

@@ -37,7 +37,9 @@ fn value_that_grows_at_each_turn_is_stopped() {
         ("([ns.s] * 10 ** 12) | list", "larger value"),
         ("range(999) | tojson(indent=ns.s)", "larger value"),
         ("[ns.s]", "deeper"),
+        ("[ns.s] + [ns.s]", "larger value"),
         ("ns", "into a namespace"),
+        ("[] + [ns]", "into a namespace"),
     ] {
         let source = format!(
             "{{% set ns = namespace(s='a' * 99999) %}}\
@@ -70,6 +72,14 @@ fn long_conversation_may_take_steps_by_its_square() {
                   {% for other in messages %}{% if other.role == 'tool' %}!{% endif %}{% endfor %}\
                   {% set ns.text = ns.text + message.content %}{% endfor %}{{ ns.text }}";
     assert_eq!(render(source, 400).unwrap(), "Hi".repeat(400));
+}
+
+#[test]
+fn long_conversation_may_be_copied_into_a_list_one_message_at_a_time() {
+    let source = "{% set ns = namespace(all=[]) %}{% for message in messages %}\
+                  {% set ns.all = ns.all + [dict(message, seen=true)] %}{% endfor %}\
+                  {{ ns.all | length }}";
+    assert_eq!(render(source, 3000).unwrap(), "3000");
 }
 
 /// The expected texts are those of Python's Jinja.
