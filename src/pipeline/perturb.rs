@@ -17,8 +17,8 @@ use crate::warning::Warning;
 
 /// Finds the requests' answers and alternatives, as asked, and tokenizes them.
 ///
-/// If the locator's server is given up, only the requests before the first that failed are returned.
-/// The caller must therefore [check](ChatModel::check) the locator afterwards.
+/// If the locator's server is given up, only the requests before the first that failed are
+/// returned. The caller must therefore [check](ChatModel::check) the locator afterwards.
 pub(crate) fn encode_all(
     engine: &Engine,
     spec: &Spec,

@@ -120,7 +120,7 @@ fn visit(json: &Json, source: &str, insertions: &mut Insertions) {
     }
     match kind {
         "BinOp" if fields["op"] == "Mul" => {
-            // The inner filter keeps a product of constants from being built when the template loads.
+            // The inner filter keeps a product of constants from being built at loading.
             insert(start, "(");
             insert(end, "|_built)|_built");
         }

@@ -48,7 +48,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `url` is a base URL or the full one. The key is in `key_variable`, or else the shared one.
-    /// `timeout` bounds a call, and also the wait for a server that fails. `warn` is told of that wait.
+    /// `timeout` bounds a call, and the wait for a server that fails, of which `warn` is told.
     pub fn new(
         url: &str,
         model: Option<String>,
@@ -172,7 +172,7 @@ impl Endpoint {
             self.false_successes.store(0, Ordering::Relaxed);
             return completion::answer(choice).map_err(|cause| Kind::Single.because(cause));
         }
-        // A gateway sends its status before the model replies, and the model's then as a code.
+        // A gateway sends its status before the model replies, and the model's as a code.
         let kind = if error.is_some_and(|error| BUSY.iter().any(|&code| error["code"] == code)) {
             Kind::Busy
         } else if self.false_successes.fetch_add(1, Ordering::Relaxed) < MOST_FALSE_SUCCESSES {

@@ -1,7 +1,7 @@
 //! How much disk a study needs, from the lengths of a few answers.
 //!
-//! Its time is not foretold. A few questions fill no batch, and the pace of scoring says little about
-//! that of decoding. Instead each stage tells its time left from its own pace.
+//! Its time is not foretold. A few questions fill no batch, and the pace of scoring says little
+//! about that of decoding. Instead each stage tells its time left from its own pace.
 
 use anyhow::Result;
 use gramlens_fit::probes::cost::ModelSize;
@@ -30,7 +30,7 @@ pub(crate) fn disk_bytes(engine: &Engine, sets: &[Set], others: &[ModelSize]) ->
     let spans: Vec<_> = marks.map(|it| it.question.len() + it.response.len()).collect();
     let span = spans.iter().sum::<usize>() / spans.len().max(1);
 
-    // Every answer keeps two states of each block, and one to the first set its span's at one block.
+    // Every answer keeps two states of each block. The first set's also keep their span at one.
     let states =
         |model: &ModelSize, span| (2 * model.blocks + span) * model.width * size_of::<f32>();
     let own = sets.iter().enumerate().map(|(at, set)| {

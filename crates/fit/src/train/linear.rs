@@ -30,7 +30,7 @@ struct Trial {
     loss: f64,
 }
 
-/// Each fold starts from its fit in `last`, if there is one, and leaves there that of the last prior.
+/// Each fold starts from its fit in `last`, if any, and leaves there that of the last prior.
 fn cross_validate<'a>(
     features: &Features,
     wrong: &'a [bool],
