@@ -104,7 +104,9 @@ fn saved_states_train_the_probe_that_the_model_does() {
     let scratch = scratch_with(labelled(21));
     scratch.score("in --statistics none --save-states states").succeeds();
     for words in ["--pooling mean", "--pooling pca --layer 2", "--pooling max --span question"] {
-        let direct = report(&scratch, &format!("--model model {words}"));
+        let mut direct = report(&scratch, &format!("--model model {words}"));
+        // Only the model's pass counts the tokens. All records have three.
+        assert_eq!(direct["baselines"].as_object_mut().unwrap().remove("length"), Some(json!(0.5)));
         let (model, wanted) = (settings(&scratch)["model"].clone(), risks(&scratch));
         assert_eq!(report(&scratch, &format!("--states states {words}")), direct);
         assert_eq!(settings(&scratch)["model"], model);
