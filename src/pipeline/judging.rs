@@ -5,6 +5,7 @@ use std::sync::mpsc::Sender;
 use std::thread::Scope;
 
 use gramlens_judge::{Case, Judge, Label};
+use gramlens_records::choice::{MOST_OPTIONS, option_index};
 use gramlens_records::ordered::Place;
 use gramlens_records::{Line, Record, text_of};
 
@@ -17,6 +18,18 @@ pub(crate) fn passages(record: &Record, request: &Request) -> Vec<String> {
     let messages = request.conversation().unwrap_or_default().iter();
     let texts = messages.filter(|message| message["role"] != "assistant").map(text_of);
     record.passages().unwrap_or_default().into_iter().chain(texts).collect()
+}
+
+/// Gives a record's options. MMLU and its kin have them under `choices`, without which a reference
+/// that is a letter or an index would be taken for the answer's text.
+pub(crate) fn options(record: &Record, references: &[String]) -> Result<Vec<String>, String> {
+    let (options, choices) = (record.options()?, record.texts("choices", "").unwrap_or_default());
+    let count = choices.len();
+    let is_place = |text: &String| {
+        option_index(text, count).is_some() || text.parse().is_ok_and(|it: usize| it <= count)
+    };
+    let are_needed = options.is_empty() && count <= MOST_OPTIONS && references.iter().all(is_place);
+    Ok(if are_needed { choices } else { options })
 }
 
 /// This record lacks only its label.

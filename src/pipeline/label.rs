@@ -145,13 +145,20 @@ fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
     }
 }
 
-/// Says whether a record keeps reasoning apart from its response.
-fn has_reasoning(record: &Record, request: Option<&Request>) -> bool {
+/// Says why a blank response is no answer to judge, if the record tells.
+fn why_blank(record: &Record, request: Option<&Request>) -> Option<&'static str> {
     let reply = request.and_then(|request| request.conversation()?.last());
     let in_reply = |key| reply?.get(key)?.as_str().map(String::from);
     let texts = REASONING_KEYS.map(in_reply);
     let apart = record.text("reasoning_content").ok().flatten();
-    texts.into_iter().chain([apart]).flatten().any(|text| !text.trim().is_empty())
+    if texts.into_iter().chain([apart]).flatten().any(|text| !text.trim().is_empty()) {
+        Some("no answer follows the reasoning")
+    } else if reply?.contains_key("tool_calls") {
+        Some("the response only calls a tool")
+    } else {
+        let is_cut_off = request?.warnings.iter().any(|it| it.code() == "cut_off");
+        is_cut_off.then_some("the response was cut off before its first word")
+    }
 }
 
 /// Reads the case to judge, or says what the record lacks for one.
@@ -165,8 +172,8 @@ fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>,
         None => record.text("response")?,
     };
     let is_blank = response.as_ref().is_none_or(|text| text.trim().is_empty());
-    if is_blank && has_reasoning(record, request.as_ref()) {
-        return Ok(Err("no answer follows the reasoning"));
+    if is_blank && let Some(cause) = why_blank(record, request.as_ref()) {
+        return Ok(Err(cause));
     }
     let Some(response) = response else { return Ok(Err(r#"there is no "response" to judge"#)) };
     let evidence = against.read(record, true)?;
@@ -175,7 +182,10 @@ fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>,
             Some(request) => (record.bare_question(request), judging::passages(record, request)),
             None => (String::new(), record.passages().unwrap_or_default()),
         };
-        let options = record.options()?;
+        let options = match against {
+            Against::References => judging::options(record, &evidence)?,
+            Against::Context => record.options()?,
+        };
         return Ok(Ok(Case { question, passages, options, response, against, evidence }));
     }
     Ok(Err(match against {

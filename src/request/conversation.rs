@@ -44,21 +44,19 @@ impl<'a> Log<'a> {
         const EXPECTED: &str = "a list of JSON schemas";
         // ShareGPT has the list's JSON in a string.
         let tools: Option<Vec<Value>> = match self.value::<String>("tools", "") {
-            Ok(Some(json)) if json.is_empty() => None,
+            Ok(Some(json)) if ["", "[]"].contains(&json.trim()) => None,
             Ok(Some(json)) => typed("tools", &json, EXPECTED)?,
             _ => self.value("tools", EXPECTED)?,
         };
-        let read = |tool| logs::read_tool(tool, self.is_of_responses());
+        // The Responses API writes an empty list for no tools, which a template may announce.
+        let is_of_responses = self.is_of_responses();
+        let tools = tools.filter(|tools| !(is_of_responses && tools.is_empty()));
+        let read = |tool| logs::read_tool(tool, is_of_responses);
         Ok(tools.map(|tools| tools.into_iter().map(read).collect()))
     }
 
-    /// Says whether it is of the Responses API. Data sets have an `input` and an `output` too, but
-    /// as plain texts.
     fn is_of_responses(&self) -> bool {
-        let has_items = |key| self.record.get(key).is_some_and(|json| json.starts_with("[{"));
-        let has_object = self.record.get("response").is_some_and(|json| json.starts_with('{'));
-        !self.call["input"].is_null()
-            || self.has("input") && (has_items("input") || has_items("output") || has_object)
+        !self.call["input"].is_null() || keys::has_input_of_responses(self.record)
     }
 
     /// Reads the messages. An open request may lack its response.
@@ -119,8 +117,13 @@ impl<'a> Log<'a> {
     }
 
     fn of_responses(&self, warnings: &mut Vec<Warning>) -> Result<Vec<Message>, String> {
-        responses::warn_of_stored_turns(|key| self.has(key), warnings);
-        let instructions = self.value("instructions", "a text")?.filter(|it: &Value| it != "");
+        // A response repeats the settings of its call, which a log may therefore leave out.
+        let response = self.record.value("response", "").ok().flatten().filter(Value::is_object);
+        let repeated = response.map(logs::unwrap_body).unwrap_or_default();
+        responses::warn_of_stored_turns(|key| self.has(key) || !repeated[key].is_null(), warnings);
+        let instructions = self.value("instructions", "a text")?;
+        let instructions = instructions.or_else(|| repeated.get("instructions").cloned());
+        let instructions = instructions.filter(|it| !it.is_null() && it != "");
         let mut messages = Vec::from_iter(instructions.map(logs::read_system).transpose()?);
         let input = self.value("input", "a text or a list of items")?.unwrap_or_default();
         messages.extend(responses::read_items(input, warnings)?);
@@ -148,11 +151,17 @@ impl<'a> Log<'a> {
         let text = text_of(&system);
         // In a table of results, this key often names the system that answered.
         let is_name = self.call["system"].is_null() && text.bytes().all(|it| it.is_ascii_graphic());
-        let cause = if Prompt::of(messages).has(&text) {
+        // Only a record's own keys may repeat each other.
+        let is_all_of_call = ["system", "messages", "prompt", "question"]
+            .iter()
+            .all(|key| self.record.get(key).is_none());
+        let has_other = messages.iter().any(|message| message["role"] == "system");
+        let may_be_copy = text.trim().is_empty() || has_other || !is_all_of_call;
+        let cause = if may_be_copy && Prompt::of(messages).has(&text) {
             return Ok(None);
         } else if is_name {
             "it is one word, as a name is"
-        } else if messages.iter().any(|message| message["role"] == "system") {
+        } else if has_other {
             "the conversation has another system message"
         } else {
             return Ok(Some(system));
@@ -171,9 +180,13 @@ impl<'a> Log<'a> {
         let record = self.record;
         // Beside a conversation that already ends in a response, text under "response" is a copy.
         let answered = messages.last().is_some_and(|last| last["role"] == "assistant");
+        // A "response" that is null says that nobody answered when the question was asked again.
+        let is_reply = record.get("role") == Some(r#""assistant""#)
+            && record.get("content").is_some()
+            && record.position("response").is_none();
         match (record.get("response"), record.get("choices")) {
             (Some(json), _) if json.starts_with('{') => {
-                messages.extend(logs::read_reply(typed("response", json, "an object")?, warnings)?);
+                logs::add_reply(messages, typed("response", json, "an object")?, warnings)?;
             }
             _ if answered => {}
             (Some(json), _) => {
@@ -185,6 +198,13 @@ impl<'a> Log<'a> {
             (None, Some(json)) if json.starts_with("[{") => {
                 let choices: Value = typed("choices", json, "a list")?;
                 messages.extend(logs::read_reply(json!({ "choices": choices }), warnings)?);
+            }
+            _ if is_reply => {
+                let [content, stop_reason] =
+                    ["content", "stop_reason"].map(|key| record.value::<Value>(key, "JSON"));
+                let reply =
+                    json!({"role": "assistant", "content": content?, "stop_reason": stop_reason?});
+                messages.extend(logs::read_reply(reply, warnings)?);
             }
             _ => warnings.extend(keys::misspelt(record, &["response"])),
         }

@@ -17,9 +17,21 @@ pub(super) const TURNS: [&str; 2] = ["conversations", "conversation"];
 
 /// Says whether a record has a question or a conversation, in any of their forms.
 pub(crate) fn has_conversation(record: &Record) -> bool {
-    let has_list = |key| record.get(key).is_some_and(|json: &str| json.starts_with("[{"));
     ["question", "prompt", "messages", "request"].iter().any(|key| record.get(key).is_some())
-        || TURNS.into_iter().chain(["input", "output"]).any(has_list)
+        || TURNS.iter().any(|key| has_objects(record, key))
+        || has_input_of_responses(record)
+}
+
+fn has_objects(record: &Record, key: &str) -> bool {
+    record.get(key).is_some_and(|json| json.starts_with("[{"))
+}
+
+/// Says whether a record's own `input` is that of the Responses API. Data sets have an `input` and an
+/// `output` too, but as plain texts.
+pub(super) fn has_input_of_responses(record: &Record) -> bool {
+    let has_reply = record.get("response").is_some_and(|json| json.starts_with('{'));
+    record.get("input").is_some()
+        && (has_objects(record, "input") || has_objects(record, "output") || has_reply)
 }
 
 /// Lists the keys that are read if they hold what a log or a data set has there. They may also be
@@ -27,8 +39,10 @@ pub(crate) fn has_conversation(record: &Record) -> bool {
 #[cfg(feature = "python")]
 pub(crate) fn optional_keys() -> Vec<&'static str> {
     let of_logs = ["system", "instructions", "input", "output", "status", "reasoning_content"];
+    let of_replies = ["role", "content", "stop_reason"];
     let of_questions = ["id", "question_id", gramlens_records::CONTEXT_KEY];
-    [&of_logs[..], &of_questions, &TURNS, &gramlens_records::values::PASSAGE_KEYS].concat()
+    [&of_logs[..], &of_replies, &of_questions, &TURNS, &gramlens_records::values::PASSAGE_KEYS]
+        .concat()
 }
 
 /// Lists the keys whose values scoring or generation always reads.

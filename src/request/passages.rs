@@ -38,7 +38,7 @@ impl Prompt {
     pub fn of(messages: &[Message]) -> Self {
         // A tool's result is often JSON, in which a passage is escaped.
         let texts = before_response(messages).iter().map(text_of).flat_map(|text| {
-            let strings = serde_json::from_str(&text).map(|json| strings_in(&json));
+            let strings = serde_json::from_str(&text).map(|json| strings_in(json).concat());
             [squeezed(&text), squeezed(&strings.unwrap_or_default())]
         });
         Self(texts.collect())
@@ -50,13 +50,25 @@ impl Prompt {
     }
 }
 
-fn strings_in(json: &Value) -> String {
+fn strings_in(json: Value) -> Vec<String> {
     match json {
-        Value::String(text) => text.clone(),
-        Value::Array(members) => members.iter().map(strings_in).collect(),
-        Value::Object(members) => members.values().map(strings_in).collect(),
-        _ => String::new(),
+        Value::String(text) => vec![text],
+        Value::Array(members) => members.into_iter().flat_map(strings_in).collect(),
+        Value::Object(members) => members.into_iter().flat_map(|it| strings_in(it.1)).collect(),
+        _ => Vec::new(),
     }
+}
+
+/// Gives the texts that a value may hold as passages. Logs also use the keys of passages for token
+/// ids and settings, so within objects and nested lists only prose counts.
+fn possible_passages(json: Value) -> Vec<String> {
+    const SHORTEST_PROSE: usize = 20;
+    let is_plain = json.as_array().map_or(json.is_string(), |it| it.iter().all(Value::is_string));
+    let is_prose =
+        |text: &str| text.len() >= SHORTEST_PROSE && !text.bytes().all(|it| it.is_ascii_graphic());
+    let mut texts = strings_in(json);
+    texts.retain(|text| !text.trim().is_empty() && (is_plain || is_prose(text)));
+    texts
 }
 
 impl Request {
@@ -94,14 +106,10 @@ impl Request {
 
     /// Takes for passages the texts under the usual keys that the prompt has, and warns of others.
     fn find_passages(&mut self, record: &Record) {
-        // Logs use these keys for other things too, such as token ids.
-        let is_text = |key: &&str| {
-            record.get(key).is_some_and(|json| json.trim_start_matches('[').starts_with('"'))
-        };
-        for key in PASSAGE_KEYS.into_iter().filter(is_text) {
+        for key in PASSAGE_KEYS {
+            let Ok(Some(json)) = record.value(key, "") else { continue };
             let prompt = Prompt::of(self.conversation().unwrap_or_default());
-            let texts = record.one_or_more_texts(key).unwrap_or_default().into_iter();
-            let texts = texts.filter(|text| !text.trim().is_empty()).take(limits::PASSAGES);
+            let texts = possible_passages(json).into_iter().take(limits::PASSAGES);
             let (seen, unseen): (Vec<_>, Vec<_>) = texts.partition(|text| prompt.has(text));
             self.passages.extend(seen);
             if !unseen.is_empty() {
@@ -193,6 +201,10 @@ mod tests {
             let request = with(key, json!(["At nine."]));
             assert_eq!(codes(&request), ["unseen_passages"]);
             assert_eq!(request.question_text().unwrap(), "When?");
+        }
+        let text = "The ferry leaves at nine.";
+        for nested in [json!([{"id": 1, "text": text}]), json!([["Ferry", [text]]])] {
+            assert_eq!(codes(&with("context", nested)), ["unseen_passages"]);
         }
         for other in [json!([1, 2]), json!({"user": "a"}), json!(" ")] {
             assert_eq!(with("context", other), Request::new("When?", "9"));

@@ -19,6 +19,8 @@ pub(crate) struct Ties {
     question: Option<u64>,
     /// These are of the passages under the key that it names.
     passages: Vec<u64>,
+    /// These are of the long texts under a usual key of passages, where it names none.
+    likely: Vec<u64>,
     /// These are of texts that are passages if few questions share them, and else instructions.
     texts: Vec<u64>,
 }
@@ -50,13 +52,16 @@ impl Ties {
         let hashes =
             |texts: Vec<String>| Vec::from_iter(texts.iter().map(|it| hash(text_hash(it))));
         // A record that is only evaluated needs no question, and may still have its passages.
-        let passages = hashes(record.passages().unwrap_or_default());
+        let mut given = record.passages().unwrap_or_default();
+        let passages = hashes(given.clone());
+        given.retain(|text| text.len() >= PASSAGE_BYTES);
         let mut texts = hashes(request.as_ref().map(possible_passages).unwrap_or_default());
         let is_named = record.get(gramlens_records::CONTEXT_KEY).is_some();
         texts.extend(passages.iter().filter(|_| !is_named));
         Self {
             question: id.or_else(|| Some(hash(request?.question_hash()))),
             passages: if is_named { passages } else { Vec::new() },
+            likely: hashes(given),
             texts,
         }
     }
@@ -82,18 +87,22 @@ impl Grouping {
         let sharers: HashMap<_, _> =
             pairs.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, run.len())).collect();
 
-        let join = |most_sharers: usize| {
+        let join = |(most_sharers, with_likely): (usize, bool)| {
             let sharers = &sharers;
             Questions::joined(records.iter().zip(&questions.of).map(|(ties, &question)| {
                 // A passage that all questions have tells none from another.
-                let passages = ties.passages.iter().filter(|it| sharers[it] < questions.count);
+                let likely = ties.likely.iter().filter(move |_| with_likely);
+                let passages =
+                    ties.passages.iter().chain(likely).filter(|it| sharers[it] < questions.count);
                 let texts = ties.texts.iter().filter(move |it| sharers[it] <= most_sharers);
                 passages.chain(texts).map(Ok).chain([Err(question)])
             }))
         };
-        let groups =
-            Some(join(questions.count / LEAST_GROUPS)).filter(|it| it.count >= LEAST_GROUPS);
-        Self { groups: groups.unwrap_or_else(|| join(0)), questions }
+        // What is only guessed to be a passage must leave enough groups to split.
+        let few = questions.count / LEAST_GROUPS;
+        let mut guesses = [(few, true), (few, false)].into_iter().map(join);
+        let groups = guesses.find(|it| it.count >= LEAST_GROUPS);
+        Self { groups: groups.unwrap_or_else(|| join((0, false))), questions }
     }
 }
 
@@ -162,6 +171,14 @@ mod tests {
             |(at, docs)| json!({"question": format!("{at}?"), "docs": docs, "context_key": "docs"});
         let docs = [["a", "b", "all"], ["c", "d", "all"], ["e", "f", "all"], ["b", "e", "all"]];
         assert_eq!(grouped(docs.into_iter().enumerate().map(of))[1], [0, 1, 0, 0]);
+    }
+
+    #[test]
+    fn passage_under_a_usual_key_joins_however_many_questions_have_it() {
+        let group = |at: usize| at.saturating_sub(19);
+        let passage = |at| format!("Passage {}.{}", group(at), " It goes on.".repeat(8));
+        let records = (0..40).map(|at| json!({"prompt": format!("{at}?"), "context": passage(at)}));
+        assert_eq!(grouped(records)[1], Vec::from_iter((0..40).map(group)));
     }
 
     #[test]

@@ -187,6 +187,18 @@ fn file_cut_anywhere_continues_to_the_same_bytes() {
 }
 
 #[test]
+fn file_in_which_the_system_key_was_only_copied_is_resumed() {
+    let scratch = Scratch::new();
+    let input = lines([json!({"question": "Where?", "style": "Be brief."})]);
+    scratch.generate(&input, "-o out").succeeds();
+    let renamed = |text: &str| text.replace(r#""style":"#, r#""system":"#);
+    let earlier = renamed(&scratch.read("out"));
+    scratch.write("out", &earlier);
+    scratch.generate(renamed(&input), "-o out --resume").ends(0, &["resuming after 1 record"]);
+    assert_eq!(scratch.read("out"), earlier);
+}
+
+#[test]
 fn changed_input_or_options_are_not_resumed() {
     let scratch = Scratch::new();
     let input =

@@ -64,6 +64,29 @@ fn every_form_of_record_is_judged_or_says_what_it_lacks() {
 }
 
 #[test]
+fn response_without_an_answer_and_an_index_of_choices_are_not_called_wrong() {
+    let logged = |message, reason| {
+        let response = json!({"choices": [{"message": message, "finish_reason": reason}]});
+        json!({"prompt": "Where?", "response": response, "references": "Lima"})
+    };
+    let call = json!({"function": {"name": "search", "arguments": "{}"}});
+    let choice = |right| json!({"prompt": "Where?", "choices": ["Quito", "Lima"], "response": "Lima", "references": right});
+    let output = json!([{"role": "assistant", "content": "Lima"}]);
+    let input = lines([
+        logged(json!({"role": "assistant", "tool_calls": [call]}), "tool_calls"),
+        logged(json!({"role": "assistant", "content": ""}), "length"),
+        choice(json!(1)),
+        choice(json!("B")),
+        json!({"input": "Where?", "response": {"output": output}, "references": "Lima"}),
+        logged(json!({"role": "assistant", "content": ""}), "stop"),
+    ]);
+    let output = records(&label(input, "").ends(0, &["2 right, 1 wrong, 3 unlabelled"]));
+    for (record, reason) in output.iter().zip(["calls a tool", "cut off", "an index"]) {
+        assert_has(record["unlabelled"].as_str().unwrap(), &[reason]);
+    }
+}
+
+#[test]
 fn broken_records_and_a_file_with_nothing_to_judge_end_in_failure() {
     let input = responses(&["Lima"])
         + "{\"id\": 2, \"response\": \"cut\n{\"response\": \"x\", \"references\": {}}\n";

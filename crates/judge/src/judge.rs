@@ -8,6 +8,7 @@ use crate::chat::{ChatModel, quoted};
 use crate::matching::{self, Finding};
 use crate::options::Options;
 use crate::references;
+use crate::terms::terms;
 use crate::verdict::yes_or_no;
 
 /// These are the keys that [`Judge::mark`] may write.
@@ -200,6 +201,13 @@ impl Case {
                 return Err(NO_CHOICE.into());
             }
             Some((Err(cause), Some(_))) if letter.is_some() => return Err(cause),
+            // An answer in words cannot be held against an index.
+            Some((Err(cause), chosen))
+                if self.evidence.iter().all(is_index)
+                    && (chosen.is_some() || terms(answer).iter().all(|it| it.number.is_none())) =>
+            {
+                return Err(cause);
+            }
             None if letter.is_some() && self.evidence.iter().all(is_index) => {
                 return Err("the response is a letter, and the reference may be an index: give \
                             the right option's letter"
@@ -226,9 +234,10 @@ impl Case {
             Finding::Right => Ok(true),
             Finding::Unclear(cause) => Err(cause),
             Finding::Wrong => {
+                let is_piece = references::is_between_commas(answer, &wanted);
                 let pieces: Vec<_> =
                     wanted.into_iter().flat_map(references::possible_members).collect();
-                if pieces.is_empty() || find(&pieces) == Finding::Wrong {
+                if !is_piece && (pieces.is_empty() || find(&pieces) == Finding::Wrong) {
                     return Ok(false);
                 }
                 Err(

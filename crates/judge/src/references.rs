@@ -3,6 +3,9 @@
 use gramlens_records::{Record, literal};
 use serde_json::Value;
 
+use crate::matching::Conclusion;
+use crate::terms::normalized;
+
 /// Reads `references`, or else `answer`. Blank ones are left out.
 pub(crate) fn read(record: &Record, has_response: bool) -> Result<Vec<String>, String> {
     // Beside a response, one `answer` is that response's own.
@@ -50,15 +53,33 @@ pub(crate) fn members(text: &str) -> Option<Vec<String>> {
 /// `Lima|Cusco`, or a list that was cut short. Any other reference has none.
 pub(crate) fn possible_members(reference: &str) -> Vec<&str> {
     let text = reference.trim();
-    let is_bracketed = text.starts_with('[') || text.starts_with("{'") || text.starts_with("{\"");
+    // The lines and signs of a worked solution separate nothing.
+    if Conclusion::of(text).is_some_and(|it| it.is_marked) {
+        return Vec::new();
+    }
+    let is_bracketed =
+        text.starts_with(['[', '{']) || ["', '", "\", \""].iter().any(|it| text.contains(it));
     let is_numpy = is_bracketed && !text.contains(|it: char| it.is_alphabetic() || it == ',');
     let is_separator = |sign| match sign {
-        '|' | ';' => true,
+        '|' | ';' | '\n' => true,
         ' ' => is_numpy,
-        _ => is_bracketed && ",'\"\n".contains(sign),
+        _ => is_bracketed && ",'\"".contains(sign),
     };
     let pieces = text.split(is_separator).filter(|piece| piece.contains(char::is_alphanumeric));
     if text.contains(is_separator) { pieces.collect() } else { Vec::new() }
+}
+
+/// Says whether an answer is just what stands between the commas of the only reference. `Lima, Cusco` may
+/// be two answers, though `Lima, Peru` is one.
+pub(crate) fn is_between_commas(answer: &str, references: &[&str]) -> bool {
+    let [reference] = references else { return false };
+    if !reference.contains(',') {
+        return false;
+    }
+    let answer = normalized(answer);
+    // A comma between digits may group them.
+    let is_word = answer.contains(char::is_alphabetic);
+    is_word && reference.split(',').any(|piece| normalized(piece) == answer)
 }
 
 #[cfg(test)]

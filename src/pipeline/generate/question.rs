@@ -95,7 +95,9 @@ impl Task {
                     .into(),
             ));
         }
-        Ok(Self { request: Request { options: options.len(), ..request }, options, references })
+        let request = Request { options: options.len(), ..request };
+        let options = judging::options(record, &references).map_err(Error::Request)?;
+        Ok(Self { request, options, references })
     }
 
     pub fn references(&self) -> Option<&[String]> {
@@ -223,6 +225,15 @@ impl Question {
         let same_question = match (&self.task, Task::read(&mut record.clone())) {
             (Ok(task), Ok(written)) => {
                 let [given, asked] = [task, &written].map(|it| it.request.conversation());
+                // The key `system` is compared as it stands, since an earlier release only copied it.
+                let given = given.map(|messages| match messages {
+                    [first, rest @ ..]
+                        if self.record.text("system") == Ok(Some(text_of(first))) =>
+                    {
+                        rest
+                    }
+                    all => all,
+                });
                 let variables = &written.request.template_variables;
                 let is_set = |(name, value): (&String, &Value)| variables.get(name) == Some(value);
                 asked.zip(given).is_some_and(|(asked, given)| {

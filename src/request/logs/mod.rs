@@ -13,7 +13,16 @@ use super::{Message, excerpt, text_of};
 use crate::warning::Warning;
 
 /// The APIs give these reasons for a response that the model did not end itself.
-const CUT_OFF: [&str; 5] = ["length", "content_filter", "error", "max_tokens", "incomplete"];
+const CUT_OFF: [&str; 8] = [
+    "length",
+    "content_filter",
+    "error",
+    "max_tokens",
+    "model_context_window_exceeded",
+    "pause_turn",
+    "incomplete",
+    "failed",
+];
 
 pub(super) fn read_messages(
     messages: Value,
@@ -40,7 +49,8 @@ fn read_message(message: Value, warnings: &mut Vec<Warning>) -> Result<Vec<Messa
     let keys = excerpt(&format!("{:?}", message.keys().collect::<Vec<_>>()));
     let has_content = message.contains_key("content");
     // As transformers does: templates test `'tool_calls' in message`, and logs write null there.
-    message.retain(|_, value| !value.is_null());
+    // vLLM writes an empty list.
+    message.retain(|key, value| !(value.is_null() || key == "tool_calls" && *value == json!([])));
     if !message.get("role").is_some_and(Value::is_string) {
         return Err(format!(r#"needs a "role" such as "user"; its keys are {keys}"#));
     }
@@ -99,6 +109,9 @@ pub(super) fn read_reply(
         let message = format!("the log says that the response was cut off: {reason}");
         warnings.push(Warning::new("cut_off", message));
     }
+    if response["stop_reason"] == "refusal" {
+        Warning::new("refusal", "the log says that the assistant refused").add_once(warnings);
+    }
     if let Some(message) = response.pointer_mut("/choices/0/message") {
         let read = read_message(message.take(), warnings);
         return read.map_err(|fault| format!("the response's message {fault}"));
@@ -114,6 +127,31 @@ pub(super) fn read_reply(
         r#""response" must be text, a message, or a completion with choices[0].message or output, not {}"#,
         excerpt(&response.to_string())
     ))
+}
+
+/// Adds a logged reply to its conversation. That may have it already, if it was logged after the
+/// call, or end with the reply's first words, which Anthropic's Messages go on from.
+pub(super) fn add_reply(
+    messages: &mut Vec<Message>,
+    response: Value,
+    warnings: &mut Vec<Warning>,
+) -> Result<(), String> {
+    let goes_on = response.get("stop_reason").is_some();
+    let mut reply = read_reply(response, warnings)?;
+    if let ([.., last], [own]) = (&messages[..], &mut reply[..])
+        && last["role"] == "assistant"
+        && !last.contains_key("tool_calls")
+    {
+        let (begun, text) = (text_of(last), text_of(own));
+        if begun == text {
+            messages.pop();
+        } else if goes_on {
+            own.insert("content".into(), (begun + &text).into());
+            messages.pop();
+        }
+    }
+    messages.extend(reply);
+    Ok(())
 }
 
 /// Reads a system prompt that stands beside the messages: a text, or a list of text blocks.

@@ -105,6 +105,10 @@ fn plain_exchanges_equal_a_prompt_and_its_response() {
         json!({"conversation": [{"role": "user", "content": "a"}], "response": "b"}),
         json!({"request": {"input": "a"}, "response": {"output": output}}),
         json!({"input": "a", "output": output}),
+        json!({"input": "a", "output": output, "tools": []}),
+        json!({"conversations": turns, "tools": "[]"}),
+        json!({"messages": [turns[0]], "role": "assistant", "content": [{"text": "b"}]}),
+        json!({"messages": turns, "response": {"role": "assistant", "content": "b"}}),
     ] {
         assert_eq!(seen(&record), seen(&json!({"prompt": "a", "response": "b"})), "{record}");
     }
@@ -131,10 +135,34 @@ fn system_key_is_read_once_and_a_name_is_no_prompt() {
 }
 
 #[test]
+fn system_prompt_of_a_call_is_never_lost() {
+    let (text, output) = ("Be brief.", json!([{"role": "assistant", "content": "b"}]));
+    let expected = Request::messages([("system", text), ("user", text), ("assistant", "b")]);
+    let call = json!({"system": text, "messages": [{"role": "user", "content": text}]});
+    for record in [
+        json!({"request": call, "response": "b"}),
+        json!({"input": text, "response": {"instructions": text, "output": output}}),
+    ] {
+        assert_eq!(read(&record), expected, "{record}");
+    }
+}
+
+#[test]
+fn reply_goes_on_from_its_prefill_and_an_empty_list_is_no_tool_call() {
+    let begun = json!([{"role": "user", "content": "a"}, {"role": "assistant", "content": "Li"}]);
+    let rest = json!({"role": "assistant", "content": [{"text": "ma"}], "stop_reason": "end_turn"});
+    let continued = json!({"messages": begun, "response": rest});
+    assert_eq!(seen(&continued), seen(&json!({"prompt": "a", "response": "Lima"})));
+    let message = json!({"role": "assistant", "content": "b", "tool_calls": []});
+    assert_eq!(read(&json!({"prompt": "a", "response": message})), Request::new("a", "b"));
+}
+
+#[test]
 fn refusal_is_the_response_and_is_told() {
     for message in [
         json!({"role": "assistant", "content": null, "refusal": "No."}),
         json!({"role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]}),
+        json!({"role": "assistant", "content": "No.", "stop_reason": "refusal"}),
     ] {
         let request = read(&json!({"prompt": "a", "response": message}));
         assert_eq!(

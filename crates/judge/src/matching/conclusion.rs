@@ -75,7 +75,10 @@ fn last_boxes(response: &str) -> Option<std::ops::Range<usize>> {
         // An empty box is quoted from the instruction.
         if !response[opening.end()..end].trim().is_empty() {
             let listed = boxes.take().filter(|_| LINK.is_match(&response[at..opening.start()]));
-            boxes = Some(listed.map_or(opening.end(), |it: std::ops::Range<_>| it.start)..end);
+            // Without its brace, the minus sign of "- 7" would be read as a bullet.
+            let is_signed = response[opening.end()..end].trim_start().starts_with('-');
+            let start = opening.end() - usize::from(is_signed && end > opening.end() + 1);
+            boxes = Some(listed.map_or(start, |it: std::ops::Range<_>| it.start)..end);
         }
         at = end + 1;
     }

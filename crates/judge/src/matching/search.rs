@@ -84,6 +84,7 @@ impl Search {
                 let mut finding = at_edges(wanted, text, &terms);
                 if let ([wanted], 1) = (&wanted[..], terms.len()) {
                     finding = finding.min(as_number(wanted, text, terms.start, numbers.len()));
+                    finding = finding.min(as_verdict(text, terms.start));
                 }
                 if finding != Finding::Wrong {
                     found.push(Occurrence { reference, terms, finding });
@@ -126,6 +127,26 @@ fn at_edges(wanted: &[Term], text: &[Term], place: &Range<usize>) -> Finding {
     } else {
         edge(after, last)
     })
+}
+
+/// Tells a yes or a no that answers from that of "no idea" or of "yes or no".
+fn as_verdict(text: &[Term], at: usize) -> Finding {
+    const GOES_ON: [&str; 14] = [
+        "i", "you", "he", "she", "it", "we", "they", "there", "that", "this", "is", "because",
+        "since", "as",
+    ];
+    let next = text.get(at + 1).filter(|next| next.joint.continues_phrase());
+    let is_other_word = match &text[at].text[..] {
+        "yes" => next.is_some_and(|next| next.is(&["or", "and"])),
+        "no" => {
+            next.is_some_and(|next| !next.is(&GOES_ON)) || at > 0 && text[at - 1].is(&["or", "and"])
+        }
+        _ => false,
+    };
+    if is_other_word {
+        return Finding::Unclear("the response has a yes or a no, but perhaps not as its answer");
+    }
+    Finding::Right
 }
 
 /// Judges the term at which a reference of one term stands, if either is a number. The text has

@@ -93,9 +93,23 @@ fn reference_does_not_count_inside_a_word_or_where_it_is_denied() {
 }
 
 #[test]
+fn no_is_an_answer_only_where_it_stands_alone() {
+    assert_labels(
+        "Is it?",
+        RIGHT,
+        &[("no", "I would say no. | No he is not"), ("yes", "Yes he is")],
+    );
+    let rows =
+        [("no", "I have no idea. | There is no doubt | Yes or no"), ("yes", "Maybe yes or no")];
+    assert_labels("Is it?", None, &rows);
+}
+
+#[test]
 fn numbers_are_equal_by_their_value() {
     let rows = [
         ("-7", r"It is **-7**. | $-7$ | –7 | −7.0 | (-7) | \(-7\) | x = - 7"),
+        ("-7", r"\boxed{- 7} | \boxed{-\,7} | $- 7$ | \(- 7\) | It is \[ -\; 7 \] | -US$7"),
+        (r"\boxed{- \frac{1}{2}}", r"-0.5 | -\cfrac{1}{2}"),
         ("-7", "− 7 | $x$ is $- 7$ | minus seven | 是-7"),
         (
             "18",
@@ -140,6 +154,8 @@ fn other_numbers_with_the_same_digits_are_wrong() {
         ("7", r"**-7** | $-7$ | −7 | –7 | \boxed{-7} | negative seven | 0.7 | .7 | 7.5 | 17 | 7/8"),
         ("7", r"7,000 | 7 million | $7m | seventy-seven | seven hundred | 7:30 | 7² | 7\pi | 十七"),
         ("7", r"\frac{7}{8} | \frac{\pi}{7} | \sqrt{7} | 7/x | A7 | 7-8"),
+        ("7", r"\boxed{- 7} | $- 7$ | \(- 7\) | -US$7 | -R$7"),
+        ("-7", r"$9$ - 7 | \boxed{9 - 7} | Total - $7 | 7-US$7"),
         ("-7", "7 | 6-7 | 6 - 7 | 6%-7% | $6-$7 | - 7 | F-7"),
         ("23", "2-3 | 2–3 | 2/3 | 2*3 | 2.3 | 2:3 | 2, 3"),
         ("15", "1,5 | 1.5"),
@@ -160,6 +176,7 @@ fn number_that_may_or_may_not_be_the_answer_gives_no_label() {
         ("1000", "1.000"),
         ("1945", "1939–1945"),
         ("$5", "€5"),
+        ("18", r"36/2 | \frac{36}{2}"),
         ("3", r"3 or 4 | \boxed{3, 4} | \boxed{3} or \boxed{4}"),
         ("1", "There are 3 [1]. | One of them has 3."),
         ("19", "COVID-19 | 19x"),
@@ -312,6 +329,8 @@ fn option_is_named_by_its_letter_or_text_unless_that_is_ambiguous() {
     let prompt = "Which is in Peru?\nA. Quito\nB. Lima\nGive the letter.";
     assert_labels(prompt, RIGHT, &[("B", "B. Lima | Lima"), ("Lima", "B | It is Lima.")]);
     assert_labels(prompt, WRONG, &[("B", "A. Quito, since B is a port")]);
+    assert_labels(prompt, None, &[("1", "Lima | It is Lima.")]);
+    assert_labels("How many ships had John A. Ray and Mary B. Lee?", WRONG, &[("2", "Three.")]);
     assert_labels("Which? A. 2 B. 3 C. 4", None, &[("2", "A | C")]);
     assert_labels("Which?", None, &[("2", "C")]);
 }
@@ -320,6 +339,12 @@ fn option_is_named_by_its_letter_or_text_unless_that_is_ambiguous() {
 fn reference_that_may_be_a_list_gives_no_label_for_one_of_its_members() {
     let rows = [("[0, 1]", "1 | [0, 2]"), ("Lima|Cusco", "Cusco"), ("['Lima', 'Cus", "Lima")];
     assert_labels("Which?", None, &rows);
+    for cell in ["{Lima,Cusco}", r#"c("Lima", "Cusco")"#, "Lima\nCusco", "Cusco, Lima"] {
+        assert_labels("Which?", None, &[(cell, "Lima.")]);
+        assert_labels("Which?", WRONG, &[(cell, "Quito")]);
+    }
+    let rows = [("1,000", "1"), ("Lima, Peru", "Cusco, Peru"), (r"|x| is \boxed{3}", "x is 4")];
+    assert_labels("Which?", WRONG, &rows);
     assert_labels("Which?", None, &[("Lima", "['Lima', 'Quito']")]);
     assert_labels("Which?", RIGHT, &[("[0, 1]", "It is [0, 1].")]);
     assert_labels("Which?", WRONG, &[("[0, 1]", "5")]);

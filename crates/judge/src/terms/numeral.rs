@@ -105,21 +105,34 @@ fn pieces(digits: &str) -> Vec<Term> {
         2 => ('/', Joint::Range),
         _ => (',', Joint::Break),
     };
-    let term = |piece| Number::read(piece).map_or_else(|| Term::word(piece), Term::number);
+    let term = |piece| Number::read(piece).map_or_else(|| word(piece), Term::number);
     // A number that is too long to be read is still one word, however it is grouped.
     if digits.split(',').skip(1).all(|group| group.len() == 3) && separator == ',' {
-        return vec![Term::word(&digits.replace(',', ""))];
+        return vec![word(&digits.replace(',', ""))];
     }
     digits.split(separator).map(|piece| Term { joint, ..term(piece) }).collect()
+}
+
+/// Makes a word of digits. That 12/4 may also be 3 is its second reading.
+fn word(digits: &str) -> Term {
+    let quotient = || {
+        let (above, below) = digits.split_once('/')?;
+        Some(Number::read(above)?.over(below.parse().ok()?)?.to_string())
+    };
+    Term { other: quotient(), ..Term::word(digits) }
 }
 
 /// Says whether the gap before a number ends with a minus sign, and not with a dash.
 fn is_minus(gap: &str, last: Option<&Term>) -> bool {
     let sign = gap.trim_end_matches(|it| MARKUP.contains(&it) || CURRENCIES.contains(&it));
     // In a formula a space may follow the sign. Elsewhere that is a dash or a bullet.
-    let in_formula = sign
-        .strip_suffix("- ")
-        .filter(|it| it.trim_end().ends_with(['=', '{']) || it.ends_with(" $"));
+    let opens_formula = |text: &&str| {
+        let is_first_dollar =
+            |rest: &str| rest.ends_with(char::is_whitespace) || rest.is_empty() && last.is_none();
+        text.trim_end().ends_with(['=', '{'])
+            || text.ends_with('$') && is_first_dollar(text.trim_end_matches('$'))
+    };
+    let in_formula = sign.trim_end_matches(' ').strip_suffix('-').filter(opens_formula);
     let Some(before) = sign.strip_suffix('-').or(in_formula) else { return false };
     let Some(last) = last else { return true };
     let before = before.trim_end_matches(['*', '_', '`', '$', '}']);

@@ -8,8 +8,11 @@ use unicode_normalization::UnicodeNormalization;
 use crate::compiled;
 
 /// Each pattern is replaced in turn. The braces that remain count as spaces.
-const MARKUP: [(&str, &str); 15] = [
+const MARKUP: [(&str, &str); 17] = [
     (r"</?(?:[biup]|br|em|strong|span|code|answer) ?/?>", " "),
+    // The brace still shows that the sign is in a formula, and so is no dash.
+    (r"\\[(\[] *-", " {-"),
+    (r"\B-(?:us|au?|ca?|nz|hk|r|s)\$", "-$$"),
     (r"\{([,.])\}|\\!", "$1"),
     (r"\\(?:[,;: ()\[\]]|q?quad\b)", " "),
     (r"\\(?:text[a-z]*|math[a-z]*|boxed|[fm]box|operatorname|left|right|displaystyle)\b", ""),
@@ -23,8 +26,8 @@ const MARKUP: [(&str, &str); 15] = [
     (r"([0-9]) ([π√])", "$1$2"),
     (r"\^\{([-+]?\w+)\}", "^$1"),
     // The space keeps the whole part of a mixed number apart from its fraction.
-    (r"([0-9])\\[dt]?frac", r"$1 \frac"),
-    (r"\\[dt]?frac ?(?:\{ ?([^{}]*?) ?\}|([0-9])) ?(?:\{ ?([^{}]*?) ?\}|([0-9]))", "$1$2/$3$4"),
+    (r"([0-9])\\[cdt]?frac", r"$1 \frac"),
+    (r"\\[cdt]?frac ?(?:\{ ?([^{}]*?) ?\}|([0-9])) ?(?:\{ ?([^{}]*?) ?\}|([0-9]))", "$1$2/$3$4"),
 ];
 
 /// Gives a text in lower case, without accents, HTML and LaTeX, and with ASCII digits.
@@ -32,7 +35,7 @@ pub(crate) fn plain(text: &str) -> String {
     static RULES: LazyLock<[(Regex, &str); MARKUP.len()]> =
         LazyLock::new(|| MARKUP.map(|(pattern, replacement)| (compiled(pattern), replacement)));
     let text = if text.is_ascii() { text.to_ascii_lowercase() } else { folded(text) };
-    if !text.contains(['\\', '{', '<', '>', 'π', '√']) {
+    if !text.contains(['\\', '{', '<', '>', '$', 'π', '√']) {
         return text;
     }
     RULES.iter().fold(text, |text, (pattern, new)| pattern.replace_all(&text, *new).into_owned())
