@@ -169,6 +169,38 @@ fn empty_response_is_an_answer_only_in_a_row_that_was_answered() {
 }
 
 #[test]
+fn empty_response_of_a_model_that_was_stopped_is_not_judged() {
+    let header = "question,response,references,finish_reason,reasoning_content";
+    for (end, expected) in [
+        ("stop,", json!(false)),
+        ("length,", Value::Null),
+        ("risk,", Value::Null),
+        ("stop,Hm", Value::Null),
+    ] {
+        let run = label("in", format!("{header}\nWho?,,Ann,{end}\n"), "");
+        assert_eq!(records(&run.stdout)[0]["correct"], expected, "{end}");
+    }
+}
+
+#[test]
+fn table_in_a_cell_is_not_taken_for_the_header() {
+    let markdown = "Fill in:\n| Input | Output | Answer |\n| 1 | 2 | 3 |";
+    for (text, quote) in [(markdown, "\""), ("Is it; input; output; error", "")] {
+        let table = format!("label,note\n1,{quote}{text}{quote}\n0,b\n");
+        let expected = [(true, text), (false, "b")]
+            .map(|(correct, note)| json!({"correct": correct, "note": note}));
+        assert_eq!(records(&label("in", table, "--key correct=label").succeeds()), expected);
+    }
+}
+
+#[test]
+fn list_of_messages_as_a_prompt_is_not_taken_for_text() {
+    let table = "prompt,response,references\n\"[{'role': 'user', 'content': 'Who?'}]\",Ann,Ann\n";
+    label("in", table, "").ends(1, &[r#""prompt" must be one string"#]);
+    label("in", table, "--key messages=prompt").ends(0, &["1 right"]);
+}
+
+#[test]
 fn broken_row_is_named_by_its_line_and_loses_no_other() {
     for (row, cause) in [
         (&b"2,\"open,1"[..], "a quote in a cell is not closed"),

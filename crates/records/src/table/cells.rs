@@ -11,14 +11,17 @@ use crate::{CONTEXT_KEY, Record, literal, values};
 const MISSING: [&str; 9] = ["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"];
 
 /// A row with one of these has been answered, even if the answer is empty.
-const SIGNS_OF_AN_ANSWER: [&str; 3] = ["correct", "finish_reason", "token_count"];
+const SIGNS_OF_AN_ANSWER: [&str; 2] = ["correct", "token_count"];
 
 /// Takes out the empty cells. An empty `response` is an answer only where the row shows that one
 /// was given: otherwise it may be a question that nobody has answered, and is not to be judged.
 pub(super) fn drop_empty(record: &mut Record) {
     let has =
         |key: &&str| string(record, key).map_or(record.get(key).is_some(), |it| !is_missing(&it));
-    let is_answered = SIGNS_OF_AN_ANSWER.iter().any(has);
+    // A model that was stopped, in its reasoning or for its risk, has not answered.
+    let has_finished = string(record, "finish_reason").is_some_and(|it| it == "stop")
+        && !has(&"reasoning_content");
+    let is_answered = has_finished || SIGNS_OF_AN_ANSWER.iter().any(has);
     record.retain(|key, json| json != r#""""# || key == "response" && is_answered);
 }
 
@@ -50,7 +53,7 @@ fn is_missing(text: &str) -> bool {
 
 /// Gives the JSON that a cell stands for, unless that is its text.
 fn json(record: &Record, key: &str, shape: Shape) -> Option<String> {
-    if shape == Shape::Text && key != "response" {
+    if shape == Shape::Text && !["prompt", "response"].contains(&key) {
         return None;
     }
     let text = string(record, key)?;
@@ -60,9 +63,10 @@ fn json(record: &Record, key: &str, shape: Shape) -> Option<String> {
         literal::to_json(&text).filter(|json| text.trim_start().starts_with('[') && is_list(json))
     };
     match shape {
-        Shape::Text => {
-            literal::to_json(&text).filter(|json| is_logged_reply(record, &parsed(json)))
-        }
+        Shape::Text => literal::to_json(&text).filter(|json| {
+            let value = parsed(json);
+            is_conversation(&value) || key == "response" && is_logged_reply(record, &value)
+        }),
         // The answer to verify is a part of the response, however much it looks like a list.
         Shape::Texts
             if key == "answer"
@@ -83,6 +87,12 @@ fn json(record: &Record, key: &str, shape: Shape) -> Option<String> {
 
 fn parsed(json: &str) -> Value {
     serde_json::from_str(json).unwrap_or_default()
+}
+
+/// Data sets for fine-tuning have a list of messages as their prompt, which is no text to score.
+fn is_conversation(value: &Value) -> bool {
+    let is_message = |it: &Value| it["role"].is_string() && it.get("content").is_some();
+    value.as_array().is_some_and(|list| !list.is_empty() && list.iter().all(is_message))
 }
 
 /// Tells an API's reply in the place of a response from a response that is itself JSON.

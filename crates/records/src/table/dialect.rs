@@ -28,6 +28,26 @@ struct Candidate {
     cells: Vec<String>,
     /// So many of them name a column that is read.
     known: usize,
+    /// The row ends on this line.
+    last_line: usize,
+}
+
+impl Candidate {
+    /// Says whether this is clearly a row of the table that `header` begins: it has a cell of
+    /// several lines, or several cells and as many as the header.
+    fn is_row_under(&self, header: &Self) -> bool {
+        let Dialect { separator, header_line: line, .. } = self.dialect;
+        let fits = self.cells.len() > 1 && self.cells.len() == header.cells.len();
+        separator == header.dialect.separator
+            && line > header.dialect.header_line
+            && (fits || self.last_line > line)
+    }
+
+    /// Says whether `other` is only a piece of this row's cells, cut by another separator.
+    fn contains(&self, other: &Self) -> bool {
+        self.dialect.separator != other.dialect.separator
+            && (self.dialect.header_line..=self.last_line).contains(&other.dialect.header_line)
+    }
 }
 
 /// Gives the separator that a `sep=` line names, which Excel reads.
@@ -40,6 +60,7 @@ pub(super) fn declared_separator(line: &[u8]) -> Option<u8> {
 impl Dialect {
     /// Takes for the header the first row that names a column which is read. A title may have such
     /// a word too, so a later row wins if it has more such names, and more cells or nothing else.
+    /// Text in the first one's table does not, such as a table of Markdown in a cell.
     ///
     /// The result is `None` if `head` is not the start of a table.
     pub fn find(head: &[u8], origin: &Origin, is_named_table: bool) -> Result<Option<Self>> {
@@ -52,7 +73,9 @@ impl Dialect {
         let header = candidates.iter().filter(|it| it.known > 0).reduce(|best, later| {
             let is_fuller =
                 later.cells.len() > best.cells.len() || later.cells.len() == later.known;
-            if later.known > best.known && is_fuller { later } else { best }
+            let is_in_a_cell =
+                || candidates.iter().any(|row| row.is_row_under(best) && row.contains(later));
+            if later.known > best.known && is_fuller && !is_in_a_cell() { later } else { best }
         });
         let first_line = candidates.first().map(|it| it.dialect.header_line);
         let first_row = candidates.iter().filter(|it| Some(it.dialect.header_line) == first_line);
@@ -99,7 +122,8 @@ fn candidates(head: &[u8], separator: u8, origin: &Origin, is_table: bool) -> Ve
         let is_padded = cells.len() > 1 && is_padded(row, &rows[at + 1..]);
         if !cells.is_empty() {
             let dialect = Dialect { separator, is_padded, header_line: row.line };
-            candidates.push(Candidate { dialect, cells, known });
+            let last_line = row.line + row.bytes.iter().filter(|byte| **byte == b'\n').count();
+            candidates.push(Candidate { dialect, cells, known, last_line });
         }
     }
     candidates
