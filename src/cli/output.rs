@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use gramlens_records::input::Input;
 use gramlens_records::results::{self, Results, Settings, TableFormat, waiting_path};
 
@@ -49,19 +49,29 @@ impl OutputArguments {
         self.output.is_none() && self.format.is_none() && io::stdout().is_terminal()
     }
 
+    /// Names the file in which the results wait for their table.
+    fn waiting(&self) -> Option<PathBuf> {
+        self.table().and(self.output.as_deref()).and_then(waiting_path)
+    }
+
     /// Lists the files that get results.
     pub fn files(&self) -> Vec<PathBuf> {
-        let waiting = self.table().and(self.output.as_deref()).and_then(waiting_path);
-        self.output.iter().cloned().chain(waiting).collect()
+        self.output.iter().cloned().chain(self.waiting()).collect()
     }
 
     /// Refuses an output that cannot be had, or that would destroy `input` or another file that is
     /// `read`. It writes nothing, so it can come before the model is loaded.
     pub fn check(&self, input: &Input, read: &[PathBuf]) -> Result<()> {
-        ensure!(
-            !self.resume || self.table().is_none(),
-            Usage("a table cannot be resumed: leave out --resume, or use --format jsonl".into())
-        );
+        if self.resume && self.table().is_some() {
+            let cure = match self.waiting().filter(|path| path.exists()) {
+                Some(path) => format!(
+                    "to finish the earlier run as JSON Lines, pass -o {} --resume without --format",
+                    path.display()
+                ),
+                None => "leave out --resume, or use --format jsonl".into(),
+            };
+            bail!(Usage(format!("a table cannot be resumed: {cure}")));
+        }
         let is_stdout = self.output.as_deref().is_none_or(|path| path == Path::new("-"));
         // Unlike JSON, a table has the control characters of the users' texts as they are.
         ensure!(

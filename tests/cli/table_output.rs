@@ -137,6 +137,9 @@ fn killed_run_leaves_its_results_in_plain_sight_and_an_earlier_table_as_it_was()
         files(&scratch),
         ["in", "model", "out", "out.partial.jsonl", "out.partial.jsonl.resume"]
     );
+    scratch
+        .score("in --format parquet -o out --resume")
+        .fails(2, &["-o out.partial.jsonl --resume"]);
     scratch.score("in -o out.partial.jsonl --resume").ends(0, &["resuming after 1 request"]);
     assert_eq!(waiting(), expected);
     scratch
