@@ -8,6 +8,16 @@ pub(crate) fn error(reply: &Value) -> Option<&Value> {
     [&reply["error"], &reply["choices"][0]["error"]].into_iter().find(|it| is_given(it))
 }
 
+/// Gives the HTTP status that an error stands for. Its code may be a number, digits, or a name.
+pub(crate) fn status(error: &Value) -> Option<u16> {
+    ["code", "type"].iter().find_map(|key| match &error[key] {
+        Value::String(name) if name.starts_with("rate_limit") => Some(429),
+        Value::String(name) if name == "overloaded_error" => Some(529),
+        Value::String(digits) => digits.parse().ok(),
+        number => number.as_u64()?.try_into().ok(),
+    })
+}
+
 /// Some servers write every key, with an empty value where it does not apply.
 fn is_given(value: &Value) -> bool {
     match value {
@@ -73,6 +83,19 @@ mod tests {
         ] {
             let said = answer(&json!({"message": message, "finish_reason": reason})).unwrap_err();
             assert!(said.contains(cause), "{message}: {said}");
+        }
+    }
+
+    #[test]
+    fn status_is_read_from_any_kind_of_code() {
+        for (error, expected) in [
+            (json!({"code": 503}), Some(503)),
+            (json!({"code": "429"}), Some(429)),
+            (json!({"code": "rate_limit_exceeded", "type": "tokens"}), Some(429)),
+            (json!({"type": "overloaded_error"}), Some(529)),
+            (json!("down"), None),
+        ] {
+            assert_eq!(status(&error), expected, "{error}");
         }
     }
 

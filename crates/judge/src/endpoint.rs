@@ -173,7 +173,8 @@ impl Endpoint {
             return completion::answer(choice).map_err(|cause| Kind::Single.because(cause));
         }
         // A gateway sends its status before the model replies, and the model's as a code.
-        let kind = if error.is_some_and(|error| BUSY.iter().any(|&code| error["code"] == code)) {
+        let code = error.and_then(completion::status);
+        let kind = if code.is_some_and(|code| BUSY.contains(&code)) {
             Kind::Busy
         } else if self.false_successes.fetch_add(1, Ordering::Relaxed) < MOST_FALSE_SUCCESSES {
             Kind::Single

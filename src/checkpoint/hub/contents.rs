@@ -9,7 +9,7 @@ use serde_json::Value;
 /// No error page is longer than so many bytes.
 const PAGE_BYTES: u64 = 1 << 20;
 /// An error in JSON has one of these keys, and no file of a model does.
-const ERROR_KEYS: [&str; 5] = ["error", "errors", "detail", "message", "status"];
+const ERROR_KEYS: [&str; 7] = ["error", "errors", "detail", "message", "msg", "status", "code"];
 
 /// Hashes a file in each way that its ETag may have been made.
 pub(super) struct Checksum<'a> {
@@ -92,6 +92,16 @@ fn looks_like(name: &str, bytes: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn error_in_json_is_no_config() {
+        for page in
+            [r#"{"error": "Busy"}"#, r#"{"code": 503, "reason": "Busy"}"#, r#"{"Msg": "Busy"}"#]
+        {
+            assert!(!looks_like("tokenizer_config.json", page.as_bytes()), "{page}");
+        }
+        assert!(looks_like("tokenizer_config.json", br#"{"eos_token": "code"}"#));
+    }
 
     /// The hashes of `{}` are from `git hash-object`, `sha1sum` and `sha256sum`.
     #[test]
