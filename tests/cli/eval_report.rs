@@ -41,11 +41,14 @@ fn markup_in_a_record_stays_text_and_the_page_refers_to_nothing() {
                    "risk": f64::from(at) / 30.0, "hidden_score": [at, 1], "per_token": [token]})
         }))
     };
-    let (harmless, hostile) = (with("WORD"), with(r#""'></svg><script>&lt;{{ 1 }}"#));
+    let markup = r#""'></svg><script>&lt;{{ 1 }}"#;
+    // The page shows the response's length.
+    let word = "W".repeat(markup.len());
+    let (harmless, hostile) = (with(&word), with(markup));
     // Four texts, and a token and its tooltip in two shadings, in 20 cards.
-    assert_eq!(harmless.matches("WORD").count(), 8 * 20);
+    assert_eq!(harmless.matches(&word).count(), 8 * 20);
     let escaped = "&quot;&#x27;&gt;&lt;&#x2f;svg&gt;&lt;script&gt;&amp;lt;{{ 1 }}";
-    assert_eq!(hostile, harmless.replace("WORD", escaped));
+    assert_eq!(hostile, harmless.replace(&word, escaped));
     let outside = r"(?i)(<script|<link|<img|<iframe|href|src=|url\(|@import|http:|https:| on\w+=)";
     assert_eq!(found(&hostile, outside), [""; 0]);
 }
