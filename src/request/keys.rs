@@ -53,7 +53,7 @@ pub(crate) fn read_keys() -> Vec<&'static str> {
 }
 
 /// Only some options write these keys. They may be the user's own too.
-const OPTIONAL_RESULTS: [&str; 8] = [
+const OPTIONAL_RESULTS: [&str; 10] = [
     "log_prob",
     "spectrum",
     "per_token",
@@ -61,6 +61,8 @@ const OPTIONAL_RESULTS: [&str; 8] = [
     "model_alternatives",
     "located",
     "risk",
+    "token_risks",
+    "sentence_risks",
     "seen_in_training",
 ];
 

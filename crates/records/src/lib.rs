@@ -30,6 +30,7 @@ pub mod resume;
 mod roles;
 #[cfg(feature = "files")]
 mod settings;
+pub mod spans;
 #[cfg(feature = "files")]
 mod table;
 #[cfg(feature = "files")]

@@ -19,7 +19,7 @@ pub(crate) enum Shape {
 }
 
 /// These keys are the user's to give. Messages offer them as the roles of `--key`.
-const GIVEN: [(&str, Shape); 19] = [
+const GIVEN: [(&str, Shape); 20] = [
     ("id", Shape::Text),
     ("question_id", Shape::Name),
     ("question", Shape::Text),
@@ -33,6 +33,7 @@ const GIVEN: [(&str, Shape); 19] = [
     ("alternatives", Shape::Structure),
     ("context", Shape::Texts),
     ("correct", Shape::Flag),
+    (crate::spans::SPANS_KEY, Shape::Structure),
     ("risk", Shape::Number),
     ("tools", Shape::Structure),
     ("chat_template_kwargs", Shape::Structure),
@@ -82,6 +83,8 @@ const WRITTEN: &[(&str, Shape)] = &[
     ("model_alternatives", Shape::Structure),
     ("spectrum", Shape::Structure),
     ("per_token", Shape::Structure),
+    ("token_risks", Shape::Structure),
+    ("sentence_risks", Shape::Structure),
 ];
 
 /// Lists every role with its shape.
