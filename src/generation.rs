@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::probe::Probe;
 use crate::request::Request;
+use crate::scores::{SpanRisk, SpanRisks};
 use crate::warning::Warning;
 
 /// How to answer questions. The default is one greedy answer for each, with no probe.
@@ -149,6 +150,7 @@ pub struct Answer {
     pub(crate) finish_reason: FinishReason,
     pub(crate) answered_by: AnsweredBy,
     pub(crate) risk: Option<f64>,
+    pub(crate) spans: Option<SpanRisks>,
     pub(crate) seen_in_training: bool,
     pub(crate) fallback_error: Option<String>,
     pub(crate) warnings: Vec<Warning>,
@@ -190,6 +192,17 @@ impl Answer {
     /// With a probe: the probability that the model's own answer is wrong.
     pub fn risk(&self) -> Option<f64> {
         self.risk
+    }
+
+    /// With a token probe: the risk of each token of the model's own [`text`](Self::text), as
+    /// [`Scores::token_risks`](crate::Scores::token_risks) gives it. A withheld answer has none.
+    pub fn token_risks(&self) -> Option<&[SpanRisk]> {
+        Some(&self.spans.as_ref()?.tokens)
+    }
+
+    /// With a token probe: the risk of each sentence of the model's own [`text`](Self::text).
+    pub fn sentence_risks(&self) -> Option<&[SpanRisk]> {
+        Some(&self.spans.as_ref()?.sentences)
     }
 
     /// Whether the probe was trained on this question, which makes its risk too good.

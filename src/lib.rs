@@ -57,7 +57,7 @@ pub use generation::{Answer, AnsweredBy, FinishReason, Generation};
 pub use observer::{Attention, Observed, Observer, ObserverBuilder, Scalar, Segment, View};
 pub use probe::Probe;
 pub use request::Request;
-pub use scores::{LogProb, Number, Scores, Token};
+pub use scores::{LogProb, Number, Scores, SpanRisk, Token};
 pub use spec::{Device, Precision, Span, Spec};
 pub use statistic::{Perturb, Statistic};
 pub use warning::Warning;

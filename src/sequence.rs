@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+use crate::probe::Segments;
 use crate::tap::Marks;
 use crate::warning::Warning;
 
@@ -83,6 +84,8 @@ impl Predicted {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Probed {
     pub sequence: Sequence,
+    /// For a token probe, these say what text each position of the span stands for.
+    pub segments: Option<Segments>,
     pub seen_in_training: bool,
     pub warnings: Vec<Warning>,
 }
@@ -93,6 +96,8 @@ pub(crate) struct Tapping {
     pub sequence: Sequence,
     pub tokens: Vec<u32>,
     pub marks: Marks,
+    /// These are the [bounds](crate::text::Marked::bounds) of the response's tokens.
+    pub bounds: Option<Vec<usize>>,
 }
 
 impl Encoded {

@@ -26,6 +26,8 @@ pub(crate) enum TapSpan {
     Whole,
     /// What a probe would read: see [`Marks::probed`].
     Probed { reach: Option<f64>, most: usize },
+    /// What a token probe would read: the response's text. A request without one is refused.
+    Response,
 }
 
 /// The states that were copied for one request. The requests of a batch share one allocation.
@@ -33,6 +35,8 @@ pub(crate) enum TapSpan {
 pub(crate) struct Tapped {
     pub tokens: Vec<u32>,
     pub marks: Marks,
+    /// These are the [bounds](crate::text::Marked::bounds) of the response's tokens.
+    pub bounds: Option<Vec<usize>>,
     /// The request's vectors, as indices into one layer of `values`.
     pub vectors: Vec<u32>,
     pub width: usize,

@@ -29,7 +29,9 @@ def result_schema(optional: Collection[str]) -> pa.Schema:
     compared = geometric + wanted(("log_prob", pa.float64()))
     # Parquet has no empty struct.
     normalized = [("normalized", pa.struct(compared))] if compared else []
-    place = [("text", pa.string()), ("start", pa.int64()), ("end", pa.int64())]
+    span = [("start", pa.int64()), ("end", pa.int64())]
+    place = [("text", pa.string()), *span]
+    risks = records(*span, ("risk", pa.float64()))
     token = [("token", pa.int64()), ("text", pa.string())]
     shares = [("hidden_score", _SERIES), ("attention_score", _SERIES), ("log_prob", pa.float64())]
     return pa.schema(
@@ -49,6 +51,8 @@ def result_schema(optional: Collection[str]) -> pa.Schema:
                 ("per_token", records(*token, *shares)),
                 ("risk", pa.float64()),
                 ("seen_in_training", pa.bool_()),
+                ("token_risks", risks),
+                ("sentence_risks", risks),
             ),
             ("warnings", records(("code", pa.string()), ("message", pa.string()))),
             ("error", pa.string()),

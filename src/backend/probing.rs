@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Memory, States, Transformer};
 use crate::error::Result;
-use crate::plan::{HeadTile, Selection};
+use crate::plan::{HeadTile, List, Selection};
 use crate::probe::Pooling;
 
 /// How a span's rows become vectors. A value that is not finite leaves one in the result.
@@ -66,6 +66,18 @@ pub(crate) trait Probing: Transformer {
         rows: usize,
         layer: &Dense<Self>,
         output: &mut Self::Array<f32>,
+    ) -> Result<()>;
+
+    /// Applies a layer with one output and no ReLU to these rows of the states, where they lie. With
+    /// `adds`, the results are added to the logits of an earlier call.
+    fn dot_rows(
+        &self,
+        batch: &Self::Batch,
+        rows: List<u32>,
+        states: &States<Self>,
+        layer: &Dense<Self>,
+        adds: bool,
+        logits: &mut Self::Array<f32>,
     ) -> Result<()>;
 
     /// Answers a tile's queries from its rows' logits, of which those past the vocabulary are

@@ -2,12 +2,28 @@
 
 use super::Engine;
 use crate::error::{Error, Result};
-use crate::probe::{Combination, Probe};
+use crate::probe::{Combination, Probe, Segments};
 use crate::request::{Opening, Request};
 use crate::sequence::{Probed, Tapping};
 use crate::tap::{Tap, TapSpan};
 use crate::text::Marked;
 use crate::warning::Warning;
+
+/// Finds the tokens and the sentences that a token probe gives a risk for.
+fn segments(request: &Request, Marked { marks, bounds, .. }: &Marked) -> Result<Segments> {
+    let cause = match (request.response_text(), bounds) {
+        (Some(text), Some(bounds)) => return Ok(Segments::new(&text, bounds)),
+        (None, _) if request.response_start.is_none() => {
+            r#"a token probe reads the response, so "tokens" needs "response_start""#
+        }
+        (Some(_), None) if !marks.response.is_empty() => {
+            "the chat template rewrites the response, so its tokens cannot be found in it: pass \
+             --template FILE"
+        }
+        _ => return Ok(Segments::without_text(marks.response.len())),
+    };
+    Err(Error::Request(cause.into()))
+}
 
 impl Engine {
     pub(crate) fn check_probe(&self, probe: &Probe) -> Result<()> {
@@ -37,14 +53,15 @@ impl Engine {
     }
 
     pub(super) fn probed(&self, request: &Request, probe: &Probe) -> Result<Probed> {
-        Ok(self.probed_in(&self.marked(request, probe.settings().reach())?, request, probe))
+        let marked = self.marked(request, probe.settings().reach())?;
+        let segments = probe.is_per_token().then(|| segments(request, &marked)).transpose()?;
+        Ok(Probed { segments, ..self.probed_in(&marked, request, probe) })
     }
 
     /// For a request whose tokens are known already.
     pub(super) fn probed_in(&self, marked: &Marked, request: &Request, probe: &Probe) -> Probed {
         let settings = probe.settings();
-        let sequence =
-            marked.up_to(marked.marks.probed(settings.reach(), settings.network.tokens()));
+        let sequence = marked.up_to(settings.positions(&marked.marks));
         let mut warnings = Vec::new();
         let mut warn = |code, what| warnings.push(Warning::unlike_training(code, what));
         if let Some(opening) = request.as_generated().opening() {
@@ -73,19 +90,24 @@ impl Engine {
             }
             _ => {}
         }
-        Probed { sequence, seen_in_training: settings.has_seen(request), warnings }
+        Probed { sequence, segments: None, seen_in_training: settings.has_seen(request), warnings }
     }
 
     pub(super) fn tapping(&self, request: &Request, tap: &Tap) -> Result<Tapping> {
         let pooled = tap.pooling.map_or(usize::MAX, |pooling| pooling.tokens());
         let marked = match tap.span {
             TapSpan::Probed { reach, .. } => self.marked(request, reach)?,
+            TapSpan::Response => self.marked(request, Some(1.0))?,
             TapSpan::Whole => self.encoder.whole(&request.as_generated())?,
         };
         let sequence = marked.up_to(match tap.span {
             TapSpan::Probed { reach, most } => marked.marks.probed(reach, most.min(pooled)),
+            TapSpan::Response if segments(request, &marked)?.tokens.is_empty() => {
+                return Err(Error::Request("the response is empty, or is only reasoning".into()));
+            }
+            TapSpan::Response => marked.marks.response.clone(),
             TapSpan::Whole => marked.tokens.len().saturating_sub(pooled)..marked.tokens.len(),
         });
-        Ok(Tapping { sequence, tokens: marked.tokens, marks: marked.marks })
+        Ok(Tapping { sequence, tokens: marked.tokens, marks: marked.marks, bounds: marked.bounds })
     }
 }

@@ -150,7 +150,7 @@ impl ObserverBuilder {
 fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
     let only = |is_read| if is_read { wanted.blocks.clone() } else { Vec::new() };
     let mut states = only(wanted.hidden || wanted.entropy || wanted.details());
-    states.extend(wanted.probed_block().filter(|block| !states.contains(block)));
+    states.extend(Vec::from_iter(wanted.probed_blocks().filter(|block| !states.contains(block))));
     [states, only(wanted.attention || wanted.per_token)]
 }
 

@@ -7,7 +7,7 @@ use super::marks::Observed;
 use crate::backend::Prediction;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::probe::Probe;
+use crate::probe::{Probe, Segments};
 use crate::readout::Readout;
 use crate::sequence::{Encoded, Predicted, Probed, Sequence};
 use crate::spec::Span;
@@ -94,7 +94,7 @@ impl<'a> Member<'a> {
 
     fn probed(&self, probe: &Probe) -> Result<Sequence> {
         let (settings, len) = (probe.settings(), self.len);
-        let is_whole = settings.reach() == Some(1.0);
+        let is_whole = settings.reach() == Some(1.0) && !probe.is_per_token();
         let Some(response) = self.response().or(is_whole.then_some(len..len)) else {
             return self.refuse("needs its response's start, for the probe".into());
         };
@@ -102,9 +102,7 @@ impl<'a> Member<'a> {
         if question.is_empty() {
             return self.refuse("has no question before its response".into());
         }
-        self.read(
-            Marks::new(question, response).probed(settings.reach(), settings.network.tokens()),
-        )
+        self.read(settings.positions(&Marks::new(question, response)))
     }
 
     /// Adds the host's log-probabilities of these positions to `to`. A sequence's first token has
@@ -182,7 +180,9 @@ pub(super) fn prepare(request: &Observed, ledger: &Ledger, readout: &Readout) ->
             warnings.push(Warning::new("no_tokens", message));
         }
         let sequence = original.probed(probe)?;
-        read.probed = Some(Probed { sequence, seen_in_training: false, warnings });
+        let tokens = original.response().map_or(0, |response| response.len());
+        let segments = probe.is_per_token().then(|| Segments::without_text(tokens));
+        read.probed = Some(Probed { sequence, segments, seen_in_training: false, warnings });
         report.probed.clone_from(&read.probed);
     }
     Ok(Prepared { report, read, predictions })

@@ -36,6 +36,7 @@ use self::long::Long;
 use self::short::Short;
 use self::trie::Trie;
 use crate::checkpoint::Description;
+use crate::probe::Probe;
 use crate::sequence::Sequence;
 
 /// The sizes that suit a backend. On the CPU only `short_span` changes the bytes of a result.
@@ -116,7 +117,7 @@ pub(crate) struct Plan {
     pub short: Short,
     pub long: Long,
 
-    /// What the probe pools or, if it is a transformer, each row that it reads.
+    /// What the probe pools or, if it is a transformer or a token probe, each row that it reads.
     pub probed: Selection,
     /// A transformer probe's pass over those rows. Its own `probed` has their spans.
     pub encoder: Option<Arc<Plan>>,
@@ -212,9 +213,10 @@ impl Plan {
             requests: arena.push(&[]),
             short: Short::new(&[], arena),
             long: Long::new(&[], dimensions.width, wanted, arena),
-            probed: match encoder {
-                Some(_) => Selection::each(&probed.concat(), arena),
-                None => spans(&probed, arena),
+            probed: if encoder.is_some() || wanted.probe.as_ref().is_some_and(Probe::is_per_token) {
+                Selection::each(&probed.concat(), arena)
+            } else {
+                spans(&probed, arena)
             },
             encoder: encoder.map(|model| {
                 let lengths: Vec<_> = probed.iter().map(Vec::len).collect();
@@ -282,8 +284,8 @@ impl Plan {
         self.wanted.pivots(self.dimensions.width)
     }
 
-    /// The sequences that the probe reads.
-    pub fn probed_count(&self) -> usize {
+    /// The logits that the probe gives.
+    pub fn logit_count(&self) -> usize {
         self.encoder.as_deref().unwrap_or(self).probed.spans.len()
     }
 

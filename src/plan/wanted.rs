@@ -68,8 +68,8 @@ impl Wanted {
         self.blocks.len()
     }
 
-    pub fn probed_block(&self) -> Option<usize> {
-        self.probe.as_ref().map(|probe| probe.settings().site.0)
+    pub fn probed_blocks(&self) -> impl Iterator<Item = usize> {
+        self.probe.iter().flat_map(|probe| probe.settings().blocks())
     }
 
     pub fn tapped_blocks(&self) -> &[usize] {
@@ -79,7 +79,7 @@ impl Wanted {
     /// The number of blocks that a pass must run.
     pub fn depth(&self) -> usize {
         let read = [self.blocks.last().copied(), self.tapped_blocks().last().copied()];
-        let deepest = read.into_iter().chain([self.probed_block()]).flatten().max();
+        let deepest = read.into_iter().flatten().chain(self.probed_blocks()).max();
         self.head.or(deepest.map(|block| block + 1)).unwrap_or(0)
     }
 }

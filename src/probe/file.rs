@@ -13,8 +13,9 @@ use super::{Contents, Probe, Settings};
 /// This is the only key of the metadata, as several would be written in a random order.
 const KEY: &str = "gramlens_probe";
 /// Raise the version when an older reader would misread a file, and go on reading the old ones. A
-/// file gets the lowest version that can hold it: 2 adds the combination, and 3 what concerns passages.
-const VERSION: u64 = 3;
+/// file gets the lowest version that can hold it: 2 adds the combination, 3 what concerns passages,
+/// and 4 token probes and lower sites.
+const VERSION: u64 = 4;
 
 const CURE: &str = "give a file that `gramlens train` wrote";
 
@@ -45,7 +46,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Probe, String> {
     let settings: Settings = serde_json::from_value(json).map_err(unreadable)?;
     settings.check()?;
 
-    let shapes = settings.network.tensors(settings.model.width);
+    let shapes = settings.shapes();
     let mut tensors = BTreeMap::new();
     for (name, view) in SafeTensors::deserialize(bytes).map_err(damaged)?.tensors() {
         if let Some(shape) = shapes.get(&name)
@@ -62,12 +63,13 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Probe, String> {
 pub(super) fn write(Contents { settings, tensors }: &Contents) -> Vec<u8> {
     let mut json = json!(settings);
     json["version"] = match settings {
-        Settings { context: Some(_), .. } | Settings { hashes_prompts: true, .. } => VERSION,
+        _ if settings.sums_rows() => VERSION,
+        Settings { context: Some(_), .. } | Settings { hashes_prompts: true, .. } => 3,
         Settings { combination: Some(_), .. } => 2,
         _ => 1,
     }
     .into();
-    let views = settings.network.tensors(settings.model.width).into_iter().map(|(name, shape)| {
+    let views = settings.shapes().into_iter().map(|(name, shape)| {
         let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(&tensors[&name]));
         (name, view.expect("`Probe::new` has checked the sizes"))
     });

@@ -16,7 +16,7 @@ pub(crate) use settings::*;
 
 use crate::error::{Error, Result};
 
-/// A small network that reads one layer of one model, and gives the risk of a wrong answer.
+/// A small network that reads the states of one model, and gives the risk of a wrong answer.
 ///
 /// `gramlens train` makes them. Hand one to [`Spec::probe`](crate::Spec::probe) or
 /// [`Generation::probe`](crate::Generation::probe). Clones share their weights, also on a device.
@@ -25,7 +25,7 @@ pub struct Probe(pub(crate) Arc<Contents>);
 
 pub(crate) struct Contents {
     pub settings: Settings,
-    /// These are exactly the tensors that [`Network::tensors`] lists, in row-major order.
+    /// These are exactly the tensors that [`Settings::shapes`] lists, in row-major order.
     pub tensors: BTreeMap<String, Vec<f32>>,
 }
 
@@ -45,10 +45,15 @@ impl Probe {
         self.settings().span == ProbeSpan::Answer
     }
 
+    /// Tells whether the probe also gives a risk for each token and each sentence of an answer.
+    pub fn is_per_token(&self) -> bool {
+        self.settings().per_token.is_some()
+    }
+
     /// Checks that the tensors are the network's, and finite.
     pub(crate) fn new(settings: Settings, tensors: BTreeMap<String, Vec<f32>>) -> Result<Self> {
         settings.check().map_err(Error::Probe)?;
-        let shapes = settings.network.tensors(settings.model.width);
+        let shapes = settings.shapes();
         let refuse = |name, fault| Err(Error::Probe(format!("the tensor {name} {fault}")));
         if let Some(name) = tensors.keys().find(|name| !shapes.contains_key(*name)) {
             return refuse(name, "is no part of the network");

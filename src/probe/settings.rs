@@ -1,12 +1,13 @@
 //! What a probe file says about its probe, beside the tensors.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Calibration, Combination, Network};
+use super::{Calibration, Combination, Levels, Marks, Network, Pooling};
 use crate::request::{Opening, Request};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,12 +21,21 @@ pub(crate) struct Settings {
     /// Most training records had their passages under this key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// This is the deepest site that the probe reads.
     pub site: Site,
+    /// A linear probe may also read these, which are in ascending order. Its input is then the states
+    /// of all its sites, end to end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lower_sites: Vec<Site>,
     pub span: ProbeSpan,
     /// An answer probe reads this share of the response's tokens, rounded up.
     pub answer_fraction: f64,
     pub network: Network,
     pub calibration: Calibration,
+    /// A token probe gives a logit for each token of the response. `calibration` is then that of a
+    /// token, and these are for sentences and the whole answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per_token: Option<Levels>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub combination: Option<Combination>,
     /// This has a hash of each training record's question, and one of its `question_id`.
@@ -68,6 +78,35 @@ impl Settings {
         (self.span == ProbeSpan::Answer).then_some(self.answer_fraction)
     }
 
+    /// Lists the blocks whose states the probe reads, in ascending order.
+    pub fn blocks(&self) -> impl Iterator<Item = usize> + Clone {
+        self.lower_sites.iter().chain([&self.site]).map(|site| site.0)
+    }
+
+    /// Says whether each row that the probe reads gets a logit of its own, summed over its sites.
+    pub fn sums_rows(&self) -> bool {
+        self.per_token.is_some() || !self.lower_sites.is_empty()
+    }
+
+    /// Returns the positions that the probe reads. They are never empty, so without a response a
+    /// token probe reads the prompt's last token.
+    pub fn positions(&self, marks: &Marks) -> Range<usize> {
+        match self.per_token {
+            Some(_) if !marks.response.is_empty() => marks.response.clone(),
+            _ => marks.probed(self.reach(), self.network.tokens()),
+        }
+    }
+
+    /// Returns how many logits the probe gives for so many positions.
+    pub fn logit_count(&self, positions: usize) -> usize {
+        if self.per_token.is_some() { positions } else { 1 }
+    }
+
+    /// Returns the shape of each of the probe's tensors.
+    pub fn shapes(&self) -> BTreeMap<String, Vec<usize>> {
+        self.network.tensors(self.blocks().count() * self.model.width)
+    }
+
     /// Says whether the probe was trained on this request's question.
     pub fn has_seen(&self, request: &Request) -> bool {
         let text =
@@ -82,8 +121,18 @@ impl Settings {
         if !(1..=1 << 16).contains(&self.model.width) {
             return Err(format!("no model is {} wide", self.model.width));
         }
-        if !(self.calibration.slope + self.calibration.intercept).is_finite() {
+        let levels = self.per_token.iter().flat_map(|levels| [levels.sentence, levels.answer]);
+        if !levels.chain([self.calibration]).all(|it| (it.slope + it.intercept).is_finite()) {
             return Err("the calibration is not finite".into());
+        }
+        if !self.blocks().is_sorted_by(|lower, higher| lower < higher) {
+            return Err("lower_sites must rise, and lie below site".into());
+        }
+        if self.sums_rows() && self.network != (Network::Linear { pooling: Pooling::Last }) {
+            return Err("per_token and lower_sites need a linear network with last pooling".into());
+        }
+        if self.per_token.is_some() && (self.reach() != Some(1.0) || self.combination.is_some()) {
+            return Err("a token probe reads the whole response, and has no combination".into());
         }
         if self.combination.is_some() && self.span == ProbeSpan::Question {
             return Err("statistics need an answer, so a question probe has none".into());

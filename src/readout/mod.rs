@@ -3,10 +3,12 @@
 mod combining;
 mod geometry;
 mod risk;
+mod token_risks;
 mod tokens;
 
 use std::sync::Arc;
 
+pub(crate) use self::token_risks::calibrated;
 use crate::backend::{ALIGN, Outcome, Prediction};
 use crate::error::Result;
 use crate::plan::Wanted;
@@ -78,12 +80,13 @@ impl Readout<'_> {
         let (states, width) = (Arc::new(std::mem::take(&mut output.states)), self.width);
         let unread =
             &mut Unread { outcomes: &output.outcomes, predictions: &output.predictions, row: 0 };
+        let mut logits = &output.logits[..];
         let read = |(at, request): (usize, &Encoded)| {
             let mut scores = self.statistics(request, &output, unread);
             if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
                 let added = probe.combination().map_or(0.0, |it| scores.sum(it));
-                let logit = output.logits[at];
-                scores.verdict = Some(probed.verdict(probe, logit, added, &mut scores.warnings));
+                let own = take(&mut logits, probe.settings().logit_count(probed.sequence.span.len()));
+                scores.verdict = Some(probed.verdict(probe, own, added, &mut scores.warnings));
             }
             if let Some((spec, layers)) = &self.asked {
                 scores.narrow(spec, layers);
@@ -91,6 +94,7 @@ impl Readout<'_> {
             scores.states = request.tapping.as_ref().map(|tapping| Tapped {
                 tokens: tapping.tokens.clone(),
                 marks: tapping.marks.clone(),
+                bounds: tapping.bounds.clone(),
                 vectors: tapped[at].clone(),
                 width,
                 pitch: width.next_multiple_of(ALIGN),

@@ -22,7 +22,7 @@ use crate::probe::Pooling;
 pub(crate) struct PassOutput {
     /// `[request][layer]`.
     pub outcomes: Vec<Outcome>,
-    /// The probe's, for each probed sequence.
+    /// The probe's: one for each probed sequence or, with a token probe, for each of its positions.
     pub logits: Vec<f32>,
     /// The tap's: `[layer][vector][pitch]`.
     pub states: Vec<f32>,
@@ -126,12 +126,13 @@ impl<B: Backend> Recorder<B> {
             self.long.record(queue, batch, layer, states, &mut self.measures)?;
             self.details.record(queue, batch, layer, states)?;
         }
-        if let Some(probe) = wanted.probe.as_ref().filter(|_| wanted.probed_block() == Some(block))
-            && batch.probed_count() > 0
+        if let Some(probe) = &wanted.probe
+            && let Some(site) = wanted.probed_blocks().position(|it| it == block)
+            && batch.logit_count() > 0
         {
             let probe = probes.get(queue.backend, probe)?;
             let encoder = self.encoder.as_ref();
-            queue.run(Stage::Probe, |_| self.probe.record(&probe, batch, encoder, states))?;
+            queue.run(Stage::Probe, |_| self.probe.record(&probe, site, batch, encoder, states))?;
         }
         if let (Some(tap), Ok(layer)) = (&wanted.tap, wanted.tapped_blocks().binary_search(&block))
         {
@@ -147,7 +148,7 @@ impl<B: Backend> Recorder<B> {
     }
 
     pub fn finish(&mut self, queue: &mut Queue<B>, batch: B::Batch) -> Result<B::Pending> {
-        let [outcomes, probed] = [batch.outcomes(), batch.probed_count()];
+        let [outcomes, probed] = [batch.outcomes(), batch.logit_count()];
         if outcomes > 0 {
             queue.run(Stage::Normalize, |backend| {
                 backend.normalize(&batch, &self.measures, &mut self.outcomes)

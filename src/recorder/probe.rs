@@ -16,6 +16,9 @@ pub(crate) struct LoadedProbe<B: Probing> {
     exact: B,
     stacks: Vec<Vec<Dense<B>>>,
     blocks: Vec<Block<B>>,
+    /// A probe that [sums rows](crate::probe::Settings::sums_rows) has no stacks, but a part of its
+    /// one layer for each site.
+    sites: Vec<Dense<B>>,
 }
 
 /// Those that are in use. Each is loaded at its first pass, and dropped after its [`Probe`].
@@ -81,10 +84,36 @@ fn load_layer<B: Memory>(
     })
 }
 
+/// Loads the part of a linear probe that reads one of its sites. The first part has the bias.
+fn load_site<B: Memory>(
+    backend: &B,
+    Contents { settings, tensors }: &Contents,
+    site: usize,
+) -> Result<Dense<B>> {
+    let (width, columns) = (settings.model.width, Axis::plain(settings.model.width));
+    let part = |name: &str| &tensors[name][site * width..][..width];
+    let weights = part("head.0.weight").iter().zip(part("input.scale"));
+    let weights: Vec<f32> = weights.map(|(weight, scale)| weight * scale).collect();
+    let upload = |values: &[f32]| backend.array(&columns.pad(values).collect::<Vec<_>>());
+    Ok(Dense {
+        inputs: columns.padded(),
+        outputs: 1,
+        centre: upload(part("input.mean"))?,
+        weights: upload(&weights)?,
+        bias: backend.array(if site == 0 { &tensors["head.0.bias"] } else { &[0.0][..] })?,
+        relu: false,
+    })
+}
+
 impl<B: Probing> LoadedProbe<B> {
     fn load(backend: &B, Probe(contents): &Probe) -> Result<Self> {
         let (exact, settings) = (backend.exact(), &contents.settings);
-        let mut stacks = Vec::new();
+        let (probe, mut stacks) = (Arc::downgrade(contents), Vec::new());
+        if settings.sums_rows() {
+            let sites = (0..settings.blocks().count()).map(|at| load_site(&exact, contents, at));
+            let sites = sites.collect::<Result<_>>()?;
+            return Ok(Self { probe, exact, stacks, blocks: Vec::new(), sites });
+        }
         for stack in settings.network.stacks(settings.model.width) {
             let load = |at| load_layer(&exact, contents, &stack, at, stacks.is_empty() && at == 0);
             stacks.push((0..stack.widths.len() - 1).map(load).collect::<Result<_>>()?);
@@ -94,13 +123,13 @@ impl<B: Probing> LoadedProbe<B> {
             Loader { backend: &exact, description: &description, tensors, element }.blocks()
         });
         let blocks = blocks.transpose()?.unwrap_or_default();
-        Ok(Self { probe: Arc::downgrade(contents), exact, stacks, blocks })
+        Ok(Self { probe, exact, stacks, blocks, sites: Vec::new() })
     }
 }
 
 /// It keeps its buffers from one batch to the next.
 pub(super) struct ProbeRecorder<B: Probing> {
-    /// In the end, one for each probed sequence.
+    /// In the end these are [`PassOutput::logits`](super::PassOutput::logits).
     pub logits: B::Array<f32>,
     pooled: B::Array<f32>,
     hidden: [B::Array<f32>; 2],
@@ -129,15 +158,20 @@ impl<B: Probing> ProbeRecorder<B> {
         Self { logits, pooled, hidden, flow: None }
     }
 
-    /// `encoder` is the batch's [`encoder`](crate::plan::Plan::encoder), uploaded.
+    /// Reads the states of the probe's site of this index. `encoder` is the batch's
+    /// [`encoder`](crate::plan::Plan::encoder), uploaded.
     pub fn record(
         &mut self,
-        LoadedProbe { exact: backend, stacks, blocks, .. }: &LoadedProbe<B>,
+        LoadedProbe { exact: backend, stacks, blocks, sites, .. }: &LoadedProbe<B>,
+        site: usize,
         batch: &B::Batch,
         encoder: Option<&B::Batch>,
         states: &States<B>,
     ) -> Result<()> {
         let Self { logits, pooled, hidden, flow } = self;
+        if let Some(layer) = sites.get(site) {
+            return backend.dot_rows(batch, batch.probed.rows, states, layer, site > 0, logits);
+        }
         let network = batch.wanted.probe.as_ref().map(|probe| &probe.settings().network);
         let pooling = network.and_then(|it| it.pooling()).unwrap_or(Pooling::Last);
         let mut rows = batch.probed.spans.len();

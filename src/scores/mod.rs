@@ -1,12 +1,15 @@
 //! What comes back for one request.
 
 mod details;
+mod spans;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Map, Value};
 
 pub(crate) use self::details::Likelihood;
 pub use self::details::{LogProb, Number, Token};
+pub use self::spans::SpanRisk;
+pub(crate) use self::spans::SpanRisks;
 use crate::statistic::Statistic;
 use crate::tap::Tapped;
 use crate::warning::Warning;
@@ -46,9 +49,11 @@ pub struct Scores {
 }
 
 /// What a probe says of a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Verdict {
     pub risk: Option<f64>,
+    /// Only a token probe gives these.
+    pub spans: Option<SpanRisks>,
     pub seen_in_training: bool,
 }
 
@@ -116,12 +121,25 @@ impl Scores {
     /// The probability that the answer is wrong. This needs a probe. If it is missing in spite of
     /// one, a warning says why.
     pub fn risk(&self) -> Option<f64> {
-        self.verdict?.risk
+        self.verdict.as_ref()?.risk
+    }
+
+    /// The risk of each token of the response, in order. This needs a
+    /// [token probe](crate::Probe::is_per_token). A character that takes several tokens belongs to
+    /// the last of them, and a token that is left with none has no entry.
+    pub fn token_risks(&self) -> Option<&[SpanRisk]> {
+        Some(&self.verdict.as_ref()?.spans.as_ref()?.tokens)
+    }
+
+    /// The risk that each sentence of the response has a wrong token. This needs a
+    /// [token probe](crate::Probe::is_per_token). A response without a text has no sentences.
+    pub fn sentence_risks(&self) -> Option<&[SpanRisk]> {
+        Some(&self.verdict.as_ref()?.spans.as_ref()?.sentences)
     }
 
     /// Whether the probe was trained on this question, which makes its risk too good.
     pub fn seen_in_training(&self) -> bool {
-        self.verdict.is_some_and(|verdict| verdict.seen_in_training)
+        self.verdict.as_ref().is_some_and(|verdict| verdict.seen_in_training)
     }
 
     /// What a reader of these numbers should know.
@@ -166,9 +184,11 @@ impl Serialize for Scores {
         self.notes.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
         optional(&mut map, Statistic::Spectrum.name(), &self.spectrum)?;
         optional(&mut map, Statistic::PerToken.name(), &self.per_token)?;
-        if let Some(Verdict { risk, seen_in_training }) = &self.verdict {
+        if let Some(Verdict { risk, seen_in_training, .. }) = &self.verdict {
             map.serialize_entry("risk", risk)?;
             map.serialize_entry("seen_in_training", seen_in_training)?;
+            optional(&mut map, "token_risks", &self.token_risks())?;
+            optional(&mut map, "sentence_risks", &self.sentence_risks())?;
         }
         map.serialize_entry("warnings", &self.warnings)?;
         map.end()

@@ -1,4 +1,4 @@
-//! `pool` and `dense`.
+//! `pool`, `dense` and `dot_rows`.
 
 use std::sync::Arc;
 
@@ -122,6 +122,38 @@ fn dense<B: Probing>(backend: &B, shape: [usize; 3], relu: bool, repeat: Repeat)
     Ok(relative_error(&widen(&backend.read(&output, rows * outputs)?), &expected))
 }
 
+/// Checks `dot_rows` on the states of two blocks, the second of which adds to the first. The first
+/// row is all NaN, and only the last logit reads it.
+fn dot_rows<B: Probing>(backend: &B, width: usize, count: usize, repeat: Repeat) -> Result<f64> {
+    let (rng, pitch, height) = (&mut Rng::with_seed(3), width.next_multiple_of(ALIGN), count + 5);
+    let rows = [rng.choose_multiple(1..height as u32, count - 1), vec![0]].concat();
+    let readings = Readings { probed: vec![rows.clone()], ..Readings::default() };
+    let batch = upload(backend, height, readings)?;
+    let (mut sites, mut expected) = (Vec::new(), vec![0.0; count]);
+    for _ in 0..2 {
+        let [mut values, mut centre, weights] = [height, 1, 1].map(|it| padded_noise(rng, it, width));
+        let bias = noise(rng, 1);
+        values.chunks_mut(pitch).chain([&mut centre[..]]).for_each(|row| row[1] += 1e4);
+        values[..pitch].fill(f32::NAN);
+        for (logit, &row) in expected.iter_mut().zip(&rows) {
+            let state = &values[row as usize * pitch..][..pitch];
+            let term = |j: usize| f64::from(weights[j]) * (f64::from(state[j]) - f64::from(centre[j]));
+            *logit += f64::from(bias[0]) + (0..width).map(term).sum::<f64>();
+        }
+        let [values, centre, weights, bias] = [values, centre, weights, bias].map(|it| backend.array(&it));
+        let (centre, weights, bias) = (centre?, weights?, bias?);
+        sites.push((values?, Dense { inputs: pitch, outputs: 1, centre, weights, bias, relu: false }));
+    }
+    let mut logits = B::Array::default();
+    repeat(&mut || {
+        sites.iter().enumerate().try_for_each(|(at, (values, layer))| {
+            let states = States { values, pitch };
+            backend.dot_rows(&batch, batch.probed.rows, &states, layer, at > 0, &mut logits)
+        })
+    })?;
+    Ok(relative_error(&widen(&backend.read(&logits, count)?), &expected))
+}
+
 pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
     let pools = [
         ("last", Some(Pooling::Last), 600, &[1, 1, 1][..]),
@@ -143,7 +175,12 @@ pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
             dense(it, shape, relu, repeat)
         })
     });
-    pools.into_iter().chain(layers).collect()
+    let dots = [("narrow", 72, 3), ("wide", 968, 22)].map(|(name, width, count)| {
+        Case::new(format!("dot_rows/{name}"), TOLERANCE, move |it, repeat| {
+            dot_rows(it, width, count, repeat)
+        })
+    });
+    pools.into_iter().chain(layers).chain(dots).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! From a request to token sequences: templates, tokenizing, spans and perturbation.
 
 mod answer;
+mod bounds;
 mod budget;
 mod dialect;
 mod jinja;
@@ -19,6 +20,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use serde_json::json;
+use tokenizers::Encoding;
 
 pub(crate) use answer::{NEARBY, locate as locate_answer, numbers_in};
 pub(crate) use gramlens_records::choice::short_answer;
@@ -229,21 +231,28 @@ impl Encoder {
         text: &str,
         frame: Option<(usize, usize)>,
     ) -> Result<(Vec<u32>, Option<Range<usize>>)> {
+        let encoding = self.encoding(tokenizer, index, text, frame.is_some())?;
+        let span = match frame {
+            Some(frame) => overlapping(&encoding, framed(text, frame)),
+            None => Some(0..encoding.len()),
+        };
+        Ok((encoding.get_ids().into(), span))
+    }
+
+    /// Tokenizes a text, and checks the result against the model's limits.
+    fn encoding(
+        &self,
+        tokenizer: &Tokenizer,
+        index: usize,
+        text: &str,
+        with_offsets: bool,
+    ) -> Result<Encoding> {
         if tokenizer.plainly_exceeds(text, self.max_tokens)? {
             return self.too_long(index, &format!("{} bytes of text", text.len()));
         }
-        let encoding = tokenizer.encode(text, frame.is_some())?;
-        let tokens = encoding.get_ids().to_vec();
-        self.check(index, &tokens)?;
-        let Some((from, after)) = frame else {
-            let all = 0..tokens.len();
-            return Ok((tokens, Some(all)));
-        };
-        let to = text.chars().count().saturating_sub(after);
-        let overlaps = |&(start, end): &(usize, usize)| from < to && end > from && start < to;
-        let offsets = encoding.get_offsets();
-        let ends = offsets.iter().position(overlaps).zip(offsets.iter().rposition(overlaps));
-        Ok((tokens, ends.map(|(first, last)| first..last + 1)))
+        let encoding = tokenizer.encode(text, with_offsets)?;
+        self.check(index, encoding.get_ids())?;
+        Ok(encoding)
     }
 
     fn check(&self, index: usize, tokens: &[u32]) -> Result<()> {
@@ -268,6 +277,19 @@ impl Encoder {
         let (name, limit) = (sequence_name(index), self.max_tokens);
         refuse(format!("{name} has {size}, past the limit of {limit} tokens: shorten it"))
     }
+}
+
+/// Gives the characters of a text that are left without so many at each end.
+fn framed(text: &str, (before, after): (usize, usize)) -> Range<usize> {
+    before..text.chars().count().saturating_sub(after)
+}
+
+/// Gives the tokens that overlap these characters, if any do.
+fn overlapping(encoding: &Encoding, characters: Range<usize>) -> Option<Range<usize>> {
+    let Range { start: from, end: to } = characters;
+    let overlaps = |&(start, end): &(usize, usize)| from < to && end > from && start < to;
+    let offsets = encoding.get_offsets();
+    Some(offsets.iter().position(overlaps)?..offsets.iter().rposition(overlaps)? + 1)
 }
 
 fn sequence_name(index: usize) -> String {

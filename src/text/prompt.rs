@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use gramlens_records::reasoning::{Tags, left_open};
 
-use super::{Encoder, oddities, omissions, refuse};
+use super::bounds::bounds;
+use super::{Encoder, framed, oddities, omissions, overlapping, refuse};
 use crate::error::{Error, Result};
 use crate::plan::common_prefix;
 use crate::request::{Body, Message, Opening, Request, message, text_of};
@@ -17,6 +18,9 @@ use crate::warning::Warning;
 pub(crate) struct Marked {
     pub tokens: Vec<u32>,
     pub marks: Marks,
+    /// Token i of the response has its code points from `bounds[i]` up to `bounds[i + 1]`. They are
+    /// unknown without a response's text, or if the template has rewritten it.
+    pub bounds: Option<Vec<usize>>,
 }
 
 impl Marked {
@@ -27,7 +31,7 @@ impl Marked {
 }
 
 fn marked(tokens: Vec<u32>, start: usize, end: usize, response: Range<usize>) -> Marked {
-    Marked { tokens, marks: Marks::new(start..end, response) }
+    Marked { tokens, marks: Marks::new(start..end, response), bounds: None }
 }
 
 impl Request {
@@ -106,12 +110,23 @@ impl Encoder {
         };
         let (renderer, tokenizer) = self.text.as_ref().map_err(Error::clone)?;
         let conversation = renderer.prepare(request, history, last)?;
-        let text = conversation.render(&text_of(last))?;
-        let (tokens, response) = self.tokenize(tokenizer, 0, &text, Some(conversation.frame()?))?;
+        let given = text_of(last);
+        let text = conversation.render(&given)?;
+        let characters = framed(&text, conversation.frame()?);
+        let encoding = self.encoding(tokenizer, 0, &text, true)?;
+        let (tokens, response) = (encoding.get_ids().to_vec(), overlapping(&encoding, characters.clone()));
+        let bounds = response.clone().and_then(|response| {
+            let Range { start, end } = characters;
+            let shown: Vec<_> = text.chars().take(end).skip(start).collect();
+            let inside = |at: usize| at.clamp(start, end) - start;
+            let offsets = encoding.get_offsets()[response].iter();
+            bounds(&given, &shown, &Vec::from_iter(offsets.map(|it| (inside(it.0), inside(it.1)))))
+        });
         // The prompt's last token may have merged with the response's first.
         let end = common_prefix(&prompt.tokens, &tokens).max(1);
         let end = response.as_ref().map_or(end, |response| end.min(response.start.max(1)));
-        Ok(marked(tokens, prompt.marks.question.start, end, response.unwrap_or(end..end)))
+        let response = response.unwrap_or(end..end);
+        Ok(Marked { bounds, ..marked(tokens, prompt.marks.question.start, end, response) })
     }
 
     /// Gives the warnings about a request whose response is still to come.

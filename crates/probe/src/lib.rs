@@ -6,12 +6,16 @@
 //!
 //! This crate is a part of `gramlens` and has no stable API: any release may change it.
 
+mod levels;
 mod marks;
 mod network;
 mod risk;
 mod score;
+mod segments;
 
+pub use levels::{Levels, pooled};
 pub use marks::Marks;
 pub use network::*;
 pub use risk::{Calibration, Term};
 pub use score::{Measure, Part, Score};
+pub use segments::{Segment, Segments};

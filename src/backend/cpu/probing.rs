@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::operand::Product;
-use super::{Array, Cpu, dense, pool, predict};
+use super::{Array, Cpu, dense, dot_rows, pool, predict};
 use crate::backend::{Dense, Pool, Prediction, Probing, States};
 use crate::error::Result;
-use crate::plan::{HeadTile, Plan, Selection};
+use crate::plan::{HeadTile, List, Plan, Selection};
 
 impl Probing for Cpu {
     fn pool(
@@ -31,6 +31,20 @@ impl Probing for Cpu {
     ) -> Result<()> {
         output.resize(rows * layer.outputs)?;
         dense::run(self.isa, &input[..rows * layer.inputs], layer, output);
+        Ok(())
+    }
+
+    fn dot_rows(
+        &self,
+        plan: &Arc<Plan>,
+        rows: List<u32>,
+        states: &States<Self>,
+        layer: &Dense<Self>,
+        adds: bool,
+        logits: &mut Array<f32>,
+    ) -> Result<()> {
+        logits.resize(rows.len())?;
+        dot_rows::run(self.isa, &plan[rows], states, layer, adds, logits);
         Ok(())
     }
 

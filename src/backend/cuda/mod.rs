@@ -5,6 +5,7 @@ mod attention_score;
 mod cholesky;
 mod dense;
 mod details;
+mod dot_rows;
 mod eigenvalues;
 mod embed;
 mod gate;

@@ -2,10 +2,10 @@
 
 use super::operand::Product;
 use super::runtime::Buffer;
-use super::{Batch, Cuda, dense, pool, predict};
+use super::{Batch, Cuda, dense, dot_rows, pool, predict};
 use crate::backend::{Dense, Pool, Prediction, Probing, States};
 use crate::error::Result;
-use crate::plan::{HeadTile, Selection};
+use crate::plan::{HeadTile, List, Selection};
 
 impl Probing for Cuda {
     fn pool(
@@ -28,6 +28,18 @@ impl Probing for Cuda {
         output: &mut Buffer<f32>,
     ) -> Result<()> {
         dense::run(self, input, rows, layer, output)
+    }
+
+    fn dot_rows(
+        &self,
+        batch: &Batch,
+        rows: List<u32>,
+        states: &States<Self>,
+        layer: &Dense<Self>,
+        adds: bool,
+        logits: &mut Buffer<f32>,
+    ) -> Result<()> {
+        dot_rows::run(self, batch, rows, states, layer, adds, logits)
     }
 
     fn predict(

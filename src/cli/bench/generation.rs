@@ -57,6 +57,8 @@ pub(super) fn random_probes(engine: &Engine) -> Result<Vec<Probe>> {
             context: None,
             hashes_prompts: false,
             site: Site(engine.layer_count() * 2 / 3),
+lower_sites: Vec::new(),
+per_token: None,
             span: ProbeSpan::Question,
             answer_fraction: 1.0,
             network,

@@ -175,10 +175,10 @@ impl<'e> Decoding<'e> {
         };
         self.good_steps += 1;
         let predictions = &outputs[0].predictions;
-        let logit = |claim: &Claim| claim.logit.map(|(pass, at)| outputs[pass].logits[at]);
+        let logits = |claim: &Claim| claim.logits.clone().map(|(pass, at)| &outputs[pass].logits[at]);
         for (assessment, claim) in assessments {
-            let logit = logit(&claim).expect("an assessment has a probe");
-            assessment.conclude(logit, &predictions[claim.predictions], events);
+            let logits = logits(&claim).expect("an assessment has a probe");
+            assessment.conclude(logits, &predictions[claim.predictions], events);
         }
 
         let mut ended = Vec::new();
@@ -189,7 +189,7 @@ impl<'e> Decoding<'e> {
             if let Some(&slot) = job.path.get(job.tokens.len()) {
                 self.slots.resolve(slot, next.token);
             }
-            match job.advance(ticket, logit(&claim), next, events) {
+            match job.advance(ticket, logits(&claim), next, events) {
                 Ok(Progress::GoesOn) => _ = self.running.insert(ticket, job),
                 Ok(Progress::NeedsRoom) => self.wait_again(ticket, job),
                 Ok(_) if job.options.answer_readout.is_some() && job.answer.text.is_some() => {

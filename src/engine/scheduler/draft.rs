@@ -17,8 +17,16 @@ use crate::sequence::Sequence;
 pub(super) struct Claim {
     /// Its predictions, among those of the step's first pass.
     pub predictions: Range<usize>,
-    /// The pass that has its probe's logit, and the logit's index there.
-    pub logit: Option<(usize, usize)>,
+    /// The pass that has its probe's logits, and their indices there.
+    pub logits: Option<(usize, Range<usize>)>,
+}
+
+/// What one probe reads in a step.
+struct ProbeReadings {
+    probe: Probe,
+    /// These are the slots of each span.
+    spans: Vec<Vec<u32>>,
+    logit_count: usize,
 }
 
 pub(super) struct Draft<'a> {
@@ -27,8 +35,7 @@ pub(super) struct Draft<'a> {
     cached_states: &'a mut BTreeMap<usize, u64>,
     number: u64,
     queries: Vec<Query>,
-    /// Each probe, and the slots of each span that it reads.
-    probes: Vec<(Probe, Vec<Vec<u32>>)>,
+    probes: Vec<ProbeReadings>,
     /// Paths that are needed only until the step has been planned.
     borrowed: Vec<Vec<u32>>,
     /// The slots that its jobs may take in later steps.
@@ -45,10 +52,10 @@ impl<'a> Draft<'a> {
         Self { slots, cached_states, number, queries, probes, borrowed, promised: 0 }
     }
 
-    /// What a probe needs to read a span. Its block's states are cached from now on.
+    /// What a probe needs to read a span. Its blocks' states are cached from now on.
     fn probe_needs(&mut self, probe: &Probe, states_from: usize) -> Needs {
-        let states_since =
-            *self.cached_states.entry(probe.settings().site.0).or_insert(self.number);
+        let since = |block| *self.cached_states.entry(block).or_insert(self.number);
+        let states_since = probe.settings().blocks().map(since).fold(0, u64::max);
         Needs { states_from, states_since, ..Needs::KEYS }
     }
 
@@ -83,9 +90,13 @@ impl<'a> Draft<'a> {
         self.queries.push(job.query(row));
         (job.awaited, job.last_query) = (job.awaited + 1, index as u32);
         let probed = job.options.question_probe().zip(job.probed.as_ref()).filter(|_| !is_ahead);
-        let logit =
-            probed.map(|(probe, it)| self.add_span(probe, &job.path[it.sequence.span.clone()]));
-        Some(Claim { predictions: index..index + 1, logit })
+        let question = probed.map(|(probe, it)| (probe, it.sequence.span.clone()));
+        // The row that predicts the next token is that of the last one, which a token probe reads.
+        let has_token = is_ahead || !job.predictions.is_empty();
+        let last = job.path.len() - 1..job.path.len();
+        let token = job.options.streamed_probe().filter(|_| has_token).map(|probe| (probe, last));
+        let logits = question.or(token).map(|(probe, span)| self.add_span(probe, &job.path[span]));
+        Some(Claim { predictions: index..index + 1, logits })
     }
 
     /// The sequences that an assessment needs in the cache: first the probe's, and then each one that
@@ -124,19 +135,21 @@ impl<'a> Draft<'a> {
         }
         self.borrowed.push(own);
         let span = self.borrowed[first_path][assessment.probed().span.clone()].to_vec();
-        let logit = Some(self.add_span(assessment.probe(), &span));
-        Claim { predictions: first_query..self.queries.len(), logit }
+        let logits = Some(self.add_span(assessment.probe(), &span));
+        Claim { predictions: first_query..self.queries.len(), logits }
     }
 
-    fn add_span(&mut self, probe: &Probe, slots: &[u32]) -> (usize, usize) {
-        let known = self.probes.iter().position(|(other, _)| Arc::ptr_eq(&other.0, &probe.0));
+    fn add_span(&mut self, probe: &Probe, slots: &[u32]) -> (usize, Range<usize>) {
+        let known = self.probes.iter().position(|other| Arc::ptr_eq(&other.probe.0, &probe.0));
         let pass = known.unwrap_or_else(|| {
-            self.probes.push((probe.clone(), Vec::new()));
+            self.probes.push(ProbeReadings { probe: probe.clone(), spans: Vec::new(), logit_count: 0 });
             self.probes.len() - 1
         });
-        let spans = &mut self.probes[pass].1;
+        let ProbeReadings { spans, logit_count, .. } = &mut self.probes[pass];
+        let first = *logit_count;
         spans.push(slots.into());
-        (pass, spans.len() - 1)
+        *logit_count += probe.settings().logit_count(slots.len());
+        (pass, first..*logit_count)
     }
 
     /// The step's passes. The first has all its rows, and one probe. Each further probe has a pass
@@ -146,8 +159,8 @@ impl<'a> Draft<'a> {
         let rows = slots.end_step(promised);
         // A device runs its passes in order, so a later one may already take these slots.
         borrowed.into_iter().for_each(|path| slots.release(path));
-        let plan = |rows: &Rows, queries, probe: Option<(Probe, _)>| {
-            let (probe, probed) = probe.unzip();
+        let plan = |rows: &Rows, queries, probe: Option<ProbeReadings>| {
+            let (probe, probed) = probe.map(|it| (it.probe, it.spans)).unzip();
             let cached_states = cached_states.keys().copied().collect();
             let head = Some(engine.layer_count());
             let wanted = Wanted { probe, head, cached_states, ..Wanted::default() };

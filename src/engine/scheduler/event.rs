@@ -23,6 +23,20 @@ pub enum Event {
         /// Its log-probability, at temperature 1.
         log_prob: f32,
     },
+    /// A [token probe](crate::Probe::is_per_token) has read a token of the answer, which it does in
+    /// the step that gives the next one. Reasoning has no such events.
+    ///
+    /// The finished answer has [the risks of its text](Answer::token_risks). They are the same,
+    /// unless tokenizing that text gives other tokens than were generated.
+    #[non_exhaustive]
+    TokenRisk {
+        /// The request.
+        ticket: Ticket,
+        /// Which of the request's [`Token`](Self::Token) events it is about, counted from 0.
+        index: usize,
+        /// The probability that the token is a part of something wrong.
+        risk: f64,
+    },
     /// The probe has given its risk: a question probe before the first token, and an answer probe
     /// after the last.
     #[non_exhaustive]
@@ -63,6 +77,7 @@ impl Event {
     pub fn ticket(&self) -> Ticket {
         match *self {
             Self::Token { ticket, .. }
+            | Self::TokenRisk { ticket, .. }
             | Self::Risk { ticket, .. }
             | Self::Answered { ticket, .. }
             | Self::Scored { ticket, .. }

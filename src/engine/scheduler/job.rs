@@ -3,12 +3,13 @@
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use super::reply::Reply;
+use super::reply::{Reply, Stage};
 use super::{Event, Options, Ticket};
 use crate::backend::{Prediction, split_mix};
 use crate::error::{Error, Result};
 use crate::generation::{Answer, AnsweredBy, FinishReason};
 use crate::plan::Query;
+use crate::readout::calibrated;
 use crate::request::Request;
 use crate::sequence::Probed;
 use crate::warning::Warning;
@@ -43,6 +44,8 @@ pub(in crate::engine) struct Job<'e> {
     pub(super) probed: Option<Probed>,
     pub(super) answer: Answer,
     reply: Reply,
+    /// The last token is a part of the answer's text, and not of any reasoning.
+    is_in_answer: bool,
     /// The answer may have so many tokens after any reasoning.
     answer_tokens: usize,
     /// The rank of a greedy answer's first token.
@@ -85,6 +88,7 @@ impl<'e> Job<'e> {
             awaited: 0,
             last_query: 0,
             reply,
+            is_in_answer: false,
             answer_tokens: generation.max_tokens.unwrap_or(most),
             first_rank: 0,
             seed: hasher.finish(),
@@ -96,6 +100,7 @@ impl<'e> Job<'e> {
                 finish_reason: FinishReason::Length,
                 answered_by: AnsweredBy::Model,
                 risk: None,
+                spans: None,
                 seen_in_training: false,
                 fallback_error: None,
                 warnings: engine.encoder.prompt_warnings(&asked),
@@ -137,19 +142,29 @@ impl<'e> Job<'e> {
         Query::sampled(row, generation.temperature, generation.top_p, seed)
     }
 
-    /// Takes in a question probe's logit, if there is one, and the next token.
+    /// Tells the risk of the last token, if that is a part of the answer and may be shown.
+    pub(super) fn tell_token_risk(&self, ticket: Ticket, logit: f32, events: &mut Vec<Event>) {
+        if let Some(probe) = self.options.streamed_probe().filter(|_| self.is_in_answer)
+            && let Some(risk) = calibrated(probe.settings().calibration, logit.into())
+        {
+            events.push(Event::TokenRisk { ticket, index: self.predictions.len() - 1, risk });
+        }
+    }
+
+    /// Takes in the next token, and the logits of a question probe or of the token before.
     pub(super) fn advance(
         &mut self,
         ticket: Ticket,
-        logit: Option<f32>,
+        logits: Option<&[f32]>,
         next: Prediction,
         events: &mut Vec<Event>,
     ) -> Result<Progress> {
+        logits.iter().for_each(|logits| self.tell_token_risk(ticket, logits[0], events));
         let Self { options, answer, .. } = self;
-        if let (Some(probe), Some(probed), Some(logit)) =
-            (options.question_probe(), self.probed.take(), logit)
+        if let (Some(probe), Some(probed), Some(logits)) =
+            (options.question_probe(), self.probed.take(), logits)
         {
-            let verdict = probed.verdict(probe, logit, 0.0, &mut answer.warnings);
+            let verdict = probed.verdict(probe, logits, 0.0, &mut answer.warnings);
             options.apply_verdict(ticket, answer, verdict, events);
             if answer.answered_by == AnsweredBy::Nobody {
                 return Ok(Progress::Ended);
@@ -175,6 +190,7 @@ impl<'e> Job<'e> {
         self.reply.follow(encoder, &answer.tokens[..count])?;
         let ends_line = self.reply.has_ended_line(encoder, &answer.tokens[..count])?;
         let is_reasoning = self.reply.is_reasoning();
+        self.is_in_answer = !is_stop && !was_reasoning && self.reply.stage == Stage::Answering;
         if (is_stop || ends_line) && !options.generation.endless {
             (answer.finish_reason, self.left) = (FinishReason::Stop, 0);
         } else if is_reasoning && count >= self.reasoning_tokens() {

@@ -40,6 +40,11 @@ impl<'e> Options<'e> {
         self.generation.probe.as_ref().filter(|probe| !probe.reads_answer())
     }
 
+    /// The token probe, if there is one and its risks can be told as the tokens come.
+    pub fn streamed_probe(&self) -> Option<&Probe> {
+        self.generation.probe.as_ref().filter(|probe| probe.is_per_token() && self.shows_tokens())
+    }
+
     /// Whether tokens can be shown as they come, because nothing will withhold the answer later.
     pub fn shows_tokens(&self) -> bool {
         self.generation.max_risk.is_none() || self.answer_readout.is_none()
@@ -72,13 +77,14 @@ impl<'e> Options<'e> {
         &self,
         ticket: Ticket,
         answer: &mut Answer,
-        Verdict { risk, seen_in_training }: Verdict,
+        Verdict { risk, spans, seen_in_training }: Verdict,
         events: &mut Vec<Event>,
     ) {
-        (answer.risk, answer.seen_in_training) = (risk, seen_in_training);
+        (answer.risk, answer.spans, answer.seen_in_training) = (risk, spans, seen_in_training);
         events.extend(risk.map(|risk| Event::Risk { ticket, risk }));
         if self.generation.max_risk.is_some_and(|most| risk.is_none_or(|risk| risk > most)) {
             (answer.text, answer.reasoning, answer.tokens, answer.log_probs) = Default::default();
+            answer.spans = None;
             (answer.finish_reason, answer.answered_by) = (FinishReason::Risk, AnsweredBy::Nobody);
         }
     }

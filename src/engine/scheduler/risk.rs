@@ -139,7 +139,7 @@ impl<'e> Finished<'e> {
             Err(cause @ (Error::Request(_) | Error::OutOfMemory(_))) => {
                 let message = format!("the probe cannot read the answer: {cause}");
                 answer.warnings.push(Warning::new("no_risk", message));
-                Verdict { risk: None, seen_in_training: false }
+                Verdict::default()
             }
             Err(error) => return events.push(Event::Failed { ticket, error }),
         };
@@ -171,14 +171,19 @@ impl Assessment<'_> {
     }
 
     /// Ends the request. `computed` has the predictions that [`predicted`](Self::predicted) lacks.
-    pub fn conclude(self, logit: f32, mut computed: &[Prediction], events: &mut Vec<Event>) {
+    pub fn conclude(self, logits: &[f32], mut computed: &[Prediction], events: &mut Vec<Event>) {
+        // No step has followed the last token of an answer that was cut off, so its risk comes now.
+        let Finished { ticket, job } = &self.finished;
+        if self.probed().tokens == job.tokens {
+            job.tell_token_risk(*ticket, logits[logits.len() - 1], events);
+        }
         let mut predictions = Vec::new();
         for (sequence, known) in self.predicted() {
             let (own, rest) = computed.split_at(sequence.span.len() - known.len());
             predictions.extend(known.iter().chain(own));
             computed = rest;
         }
-        let output = PassOutput { logits: vec![logit], predictions, ..PassOutput::default() };
+        let output = PassOutput { logits: logits.into(), predictions, ..PassOutput::default() };
         let scores = self.finished.readout().batch(&[self.encoded], &[], output).remove(0);
         self.finished.conclude(Ok(scores), events);
     }

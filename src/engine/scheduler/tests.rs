@@ -41,6 +41,8 @@ fn probe(engine: &Engine, span: ProbeSpan, block: usize, terms: &[&str]) -> Prob
         context: None,
         hashes_prompts: false,
         site: Site(block),
+lower_sites: Vec::new(),
+per_token: None,
         span,
         answer_fraction: 1.0,
         network,

@@ -14,7 +14,7 @@ use crate::probe::Probe;
 use crate::request::{Message, Record, Request, RequestRecord, read_id, text_of};
 
 /// Generation writes these keys, beside the label's, and so does not copy them from the input.
-const OWN_KEYS: [&str; 14] = [
+const OWN_KEYS: [&str; 17] = [
     "id",
     "question_id",
     "sample",
@@ -27,6 +27,9 @@ const OWN_KEYS: [&str; 14] = [
     "references",
     "risk",
     "seen_in_training",
+    "token_risks",
+    "sentence_risks",
+    "wrong_spans",
     "answered_by",
     "fallback_error",
 ];
@@ -180,6 +183,7 @@ impl Question {
         let whole = answer.text().map(|text| asked.answered(text, answer.reasoning()));
         let own = answer.text().filter(|_| *answered_by == AnsweredBy::Model);
         let probed = generation.probe.as_ref();
+        let per_token = probed.filter(|probe| probe.is_per_token());
         let line = (self.head(sample))
             .with("messages", whole.as_ref().unwrap_or(asked).conversation())
             .with("chat_template_kwargs", &asked.template_variables)
@@ -190,6 +194,8 @@ impl Question {
             .with_some("references", task.references())
             .with_some("risk", probed.map(|_| risk))
             .with_some("seen_in_training", probed.map(|_| answer.seen_in_training))
+            .with_some("token_risks", per_token.map(|_| answer.token_risks()))
+            .with_some("sentence_risks", per_token.map(|_| answer.sentence_risks()))
             .with_some("answered_by", generation.max_risk.map(|_| answered_by))
             .with_some("fallback_error", answer.fallback_error())
             .with("warnings", answer.warnings());

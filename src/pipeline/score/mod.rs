@@ -39,12 +39,15 @@ impl Scorer {
         let spec = &self.spec;
         let perturb = spec.perturb.or_else(|| spec.probe.as_ref()?.combination()?.perturb);
         let statistics = Statistic::OTHERS.map(|it| (it.name(), spec.wants(it)));
+        let is_per_token = spec.probe.as_ref().is_some_and(|probe| probe.is_per_token());
         let others = [
             ("numbers", perturb == Some(Perturb::Numbers)),
             ("model_alternatives", perturb == Some(Perturb::Model)),
             ("located", self.locator.is_some()),
             ("risk", spec.probe.is_some()),
             ("seen_in_training", spec.probe.is_some()),
+            ("token_risks", is_per_token),
+            ("sentence_risks", is_per_token),
         ];
         statistics.into_iter().chain(others).filter_map(|(key, is_own)| is_own.then_some(key))
     }

@@ -70,6 +70,8 @@ impl Gathered {
             template: self.template.clone(),
             opening: self.opening.clone(),
             site: Site(self.states.blocks[fitted.layer]),
+lower_sites: Vec::new(),
+per_token: None,
             span: if recipe.reach.is_some() { ProbeSpan::Answer } else { ProbeSpan::Question },
             answer_fraction: recipe.reach.unwrap_or(1.0),
             network: recipe.network.clone(),

@@ -70,6 +70,8 @@ fn assert_risks_equal_the_models(device: Device) {
             context: None,
             hashes_prompts: false,
             site: Site(BLOCK),
+lower_sites: Vec::new(),
+per_token: None,
             span: ProbeSpan::Answer,
             answer_fraction: REACH,
             network: network.clone(),
