@@ -15,7 +15,7 @@ StrPath = str | os.PathLike[str]
 
 
 def loaded(probe: Probe | StrPath | None) -> Probe | None:
-    """Reads a probe that is given by its path."""
+    """Reads a probe that is given by its path or its Hugging Face id."""
     return Probe(probe) if isinstance(probe, str | os.PathLike) else probe
 
 

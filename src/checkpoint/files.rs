@@ -163,6 +163,28 @@ impl Files {
     }
 }
 
+/// Gives the path of a probe's file in the hub's cache, after downloading it if need be.
+#[cfg(feature = "hub")]
+pub(crate) fn shared_probe(
+    id: &str,
+    name: &str,
+    revision: Option<&str>,
+    progress: Option<Progress>,
+) -> Result<PathBuf> {
+    let settings = Settings::from_variables(|name| std::env::var(name).ok());
+    Repository::probe(id, name, revision, progress, settings)
+}
+
+#[cfg(not(feature = "hub"))]
+pub(crate) fn shared_probe(
+    _: &str,
+    _: &str,
+    _: Option<&str>,
+    _: Option<Progress>,
+) -> Result<PathBuf> {
+    Err(Error::Model("this build cannot download; build gramlens with the `hub` feature".into()))
+}
+
 /// What to do about a missing file, judging by the files that are there instead.
 fn cure_for_missing(name: &str, present: &[String]) -> String {
     let has = |ending: &str| present.iter().any(|file| file.ends_with(ending));
@@ -202,7 +224,7 @@ pub(super) fn stays_inside(name: &str) -> bool {
     !name.is_empty() && Path::new(name).components().all(|c| matches!(c, Component::Normal(_)))
 }
 
-fn is_hub_id(model: &str) -> bool {
+pub(crate) fn is_hub_id(model: &str) -> bool {
     let is_name = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

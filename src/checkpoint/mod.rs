@@ -12,7 +12,7 @@ mod shapes;
 mod tensors;
 
 pub(crate) use description::{Activation, BlockKind, Description, Rope};
-pub(crate) use files::{Files, Progress};
+pub(crate) use files::{Files, Progress, is_hub_id, shared_probe};
 pub(crate) use head::{head_tensors, stop_tokens};
 pub use tensors::Element;
 pub(crate) use tensors::{Tensor, Tensors};

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -14,6 +15,7 @@ use super::Usage;
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
 use crate::pipeline::choices::{PRECISIONS, SPANS};
+use crate::probe::Probe;
 use crate::spec::{Device, Precision, Span, Spec};
 use crate::statistic::Statistic;
 use crate::terminal;
@@ -44,6 +46,11 @@ pub(super) struct ModelArguments {
     /// A Jinja chat template to use, or none to join the messages with newlines
     #[arg(long, value_name = "FILE|none")]
     pub template: Option<PathBuf>,
+}
+
+/// Opens the value of a `--probe`, and tells of a download.
+pub(super) fn open_probe(name: &Path, revision: Option<&str>) -> Result<Probe, Error> {
+    Probe::resolve(name, revision, Some(Arc::new(terminal::download_progress())))
 }
 
 impl ModelArguments {

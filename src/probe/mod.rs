@@ -4,6 +4,7 @@ mod combination;
 mod encoder;
 mod file;
 mod settings;
+mod source;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -104,7 +104,10 @@ fn members<'py>(value: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
 fn probe(value: &Bound<'_, PyAny>) -> PyResult<Probe> {
     match value.cast::<PyProbe>() {
         Ok(probe) => Ok(probe.get().0.clone()),
-        Err(_) => Ok(Probe::load(typed::<PathBuf>("probe", value, "a Probe or a path")?)?),
+        Err(_) => {
+            let name: PathBuf = typed("probe", value, "a Probe or a path")?;
+            Ok(PyProbe::new(value.py(), name, None)?.0)
+        }
     }
 }
 

@@ -1,22 +1,27 @@
 //! `gramlens.Probe`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 
 use crate::probe::Probe;
+use crate::terminal::download_progress;
 
 /// A small network that reads one layer of one model, and gives the risk of a wrong answer.
 ///
-/// `gramlens train` writes the file. A pickle holds the weights, and not the path.
+/// `gramlens train` writes the file. If nothing has the `path`, it is a Hugging Face id, whose
+/// `revision` is a branch, a tag or a commit. A pickle holds the weights, and not the path.
 #[pyclass(name = "Probe", module = "gramlens", frozen)]
 pub(super) struct PyProbe(pub Probe);
 
 #[pymethods]
 impl PyProbe {
     #[new]
-    fn new(path: PathBuf) -> PyResult<Self> {
-        Ok(Self(Probe::load(path)?))
+    #[pyo3(signature = (path, *, revision=None))]
+    pub fn new(py: Python<'_>, path: PathBuf, revision: Option<&str>) -> PyResult<Self> {
+        let progress = Arc::new(download_progress());
+        Ok(Self(py.detach(|| Probe::resolve(&path, revision, Some(progress)))?))
     }
 
     /// Whether it reads the response too, and so can judge only a finished answer.

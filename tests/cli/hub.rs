@@ -1,4 +1,4 @@
-//! Models by id: from a mock hub, and in the ignored tests from the real one.
+//! Models and probes by id: from a mock hub, and in the ignored tests from the real one.
 
 #[allow(dead_code)]
 #[path = "../../src/checkpoint/hub/mock.rs"]
@@ -61,6 +61,65 @@ fn refusals_and_a_broken_download_are_named_and_then_mended() {
     run(ID).fails(1, &["was interrupted", "run again"]);
     hub.state().fault = Fault::None;
     assert_eq!(run(&format!("{ID} --revision {MAIN}")).succeeds(), expected);
+}
+
+/// A hub with two probes and no model, and the results of each as a local file.
+fn serve_probes(scratch: &Scratch) -> (Hub, [String; 2]) {
+    let hub = Hub::serve(&[]);
+    let serve = |(architecture, name): (&str, &str)| {
+        let bytes = fs::read(data(&format!("probes/{architecture}.safetensors"))).unwrap();
+        scratch.write(architecture, &bytes);
+        hub.state().files.insert(name.into(), bytes);
+        let request = r#"{"tokens": [5, 6, 7], "response_start": 2}"#;
+        scratch.score_file(request, &format!("--probe {architecture}")).succeeds()
+    };
+    let results = [("linear", "probe.safetensors"), ("mlp", "a/b.safetensors")].map(serve);
+    assert_ne!(results[0], results[1]);
+    (hub, results)
+}
+
+fn with_probe(scratch: &Scratch, hub: &Hub, probe: &str) -> Command {
+    online(scratch, hub, &format!("model --probe {probe}"))
+}
+
+#[test]
+fn probe_is_fetched_by_id_and_then_read_from_the_cache() {
+    let scratch = Scratch::new();
+    let (hub, [linear, mlp]) = serve_probes(&scratch);
+    let run = |probe: &str| Run::of(&mut with_probe(&scratch, &hub, probe));
+    let offline = |probe| Run::of(with_probe(&scratch, &hub, probe).env("HF_HUB_OFFLINE", "1"));
+    offline(ID).fails(1, &["no such file", "HF_HUB_OFFLINE is set", "the probe's file"]);
+    assert_eq!(run(ID).ends(0, &["downloading probe.safetensors"]), linear);
+    assert_eq!(run("owner/model/a/b.safetensors").succeeds(), mlp);
+
+    hub.state().requests.clear();
+    assert_eq!(offline(ID).succeeds(), linear);
+    assert_eq!(run(&format!("{ID} --probe-revision {MAIN}")).succeeds(), linear);
+    fs::create_dir(scratch.path("owner")).unwrap();
+    fs::copy(scratch.path("mlp"), scratch.path(ID)).unwrap();
+    assert_eq!(run(ID).succeeds(), mlp);
+    run(&format!("{ID} --probe-revision v2")).fails(1, &["is a path, so it has no revision"]);
+    assert_eq!(hub.state().requests, [""; 0]);
+}
+
+#[test]
+fn missing_probe_is_named_and_a_mistyped_path_asks_no_hub() {
+    let scratch = Scratch::new();
+    let (hub, _) = serve_probes(&scratch);
+    let run = |probe: &str| Run::of(&mut with_probe(&scratch, &hub, probe));
+    fs::create_dir_all(scratch.path("runs/7")).unwrap();
+    for path in ["linaer", "rnus/p.safetensors", "runs/7/p.safetensors", "./a/b", "a/b/c"] {
+        run(path).fails(1, &[path, "there is no such file"]);
+    }
+    assert_eq!(hub.state().requests, [""; 0]);
+
+    run("owner/modle").fails(1, &["no such file", "does not show such a probe"]);
+    run("owner/model/c.safetensors").fails(1, &["owner/model has no c.safetensors"]);
+    run("owner/model/../c.safetensors").fails(1, &["leads out of the repository"]);
+    run(&format!("{ID} --probe-revision v9")).fails(1, &["no revision \"v9\""]);
+    hub.state().fault = Fault::Silent;
+    Run::of(with_probe(&scratch, &hub, "runs/probe").env("HF_HUB_ETAG_TIMEOUT", "0.1"))
+        .fails(1, &["runs/probe: there is no such file", "cannot reach the hub"]);
 }
 
 /// In the repository's root, and with the user's own cache.

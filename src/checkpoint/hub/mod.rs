@@ -29,9 +29,19 @@ use crate::error::{Error, Result};
 /// A download is written, and its progress reported, in pieces of at most so many bytes.
 const PIECE: usize = 1 << 18;
 
+/// Says what a repository is opened for.
+struct Sought {
+    /// The revision is pinned to the commit that this file comes from.
+    first_file: String,
+    /// Messages call it this, and what holds it on a disk that.
+    noun: &'static str,
+    local_form: &'static str,
+}
+
 pub(super) struct Repository {
     id: String,
-    /// A commit once `open` has returned, unless the repository has no config.
+    sought: Sought,
+    /// A commit once `open` has returned, unless the repository lacks the first file.
     revision: String,
     cache: Cache,
     settings: Settings,
@@ -53,9 +63,44 @@ impl From<io::Error> for DownloadError {
 }
 
 impl Repository {
-    /// Pins the revision to a commit, so that all files are of one version.
+    /// Opens a model's repository.
     pub fn open(
         id: &str,
+        revision: Option<&str>,
+        progress: Option<Progress>,
+        settings: Settings,
+    ) -> Result<Self> {
+        let sought = Sought { first_file: CONFIG.into(), noun: "model", local_form: "directory" };
+        Self::pinned(id, sought, revision, progress, settings)
+    }
+
+    /// Gives the path of a probe's file, whose repository need have no other.
+    pub fn probe(
+        id: &str,
+        name: &str,
+        revision: Option<&str>,
+        progress: Option<Progress>,
+        settings: Settings,
+    ) -> Result<PathBuf> {
+        if !stays_inside(name) {
+            return Err(Error::Model(format!("{name:?} leads out of the repository {id}")));
+        }
+        let sought = Sought { first_file: name.into(), noun: "probe", local_form: "file" };
+        let this = Self::pinned(id, sought, revision, progress, settings)?;
+        let path = if this.is_pinned() { this.fetch(name)? } else { None };
+        path.ok_or_else(|| {
+            Error::Model(format!(
+                "{id} has no {name} at revision {:?}; name the probe's file, as in \
+                 {id}/FILE.safetensors",
+                this.revision
+            ))
+        })
+    }
+
+    /// Pins the revision to a commit, so that all files are of one version.
+    fn pinned(
+        id: &str,
+        sought: Sought,
         revision: Option<&str>,
         progress: Option<Progress>,
         settings: Settings,
@@ -67,10 +112,11 @@ impl Repository {
         let cache = Cache::new(&settings.cache, id);
         let pinned = cache.commit_of(revision).unwrap_or_else(|| revision.into());
         let remote = OnceLock::new();
-        let mut this = Self { id: id.into(), revision: pinned, cache, settings, progress, remote };
+        let mut this =
+            Self { id: id.into(), sought, revision: pinned, cache, settings, progress, remote };
         if !this.is_pinned() {
             this.revision = revision.into();
-            if let Some((_, commit)) = this.download(this.remote()?, CONFIG)? {
+            if let Some((_, commit)) = this.download(this.remote()?, &this.sought.first_file)? {
                 this.cache.pin(revision, &commit).map_err(|cause| this.cannot_store(&cause))?;
                 this.revision = commit;
             }
@@ -109,7 +155,7 @@ impl Repository {
     }
 
     fn is_pinned(&self) -> bool {
-        self.cache.snapshot(&self.revision, CONFIG).exists()
+        self.cache.snapshot(&self.revision, &self.sought.first_file).exists()
     }
 
     fn remote(&self) -> Result<&Client> {
@@ -118,15 +164,16 @@ impl Repository {
 
     /// Checks that the hub answers and lets us read this revision.
     fn connect(&self) -> Result<Client> {
-        let Self { id, revision, settings, .. } = self;
+        let Self { id, revision, settings, sought, .. } = self;
+        let Sought { first_file, noun, local_form } = sought;
         if settings.offline {
             return Err(Error::Model(format!(
                 "{id} at revision {revision} has to be downloaded, but HF_HUB_OFFLINE is set; \
-                 unset it, or give the model's directory"
+                 unset it, or give the {noun}'s {local_form}"
             )));
         }
         let client = Client::new(id, settings).map_err(|failure| self.explain(&failure))?;
-        match client.metadata(revision, CONFIG, Some(settings.first_timeout)) {
+        match client.metadata(revision, first_file, Some(settings.first_timeout)) {
             Ok(_) | Err(Failure::Malformed(_)) => Ok(client),
             Err(Failure::Refused { code: Some(code), .. }) if code == "EntryNotFound" => Ok(client),
             Err(failure) => Err(self.explain(&failure)),
@@ -218,21 +265,21 @@ impl Repository {
 
     fn explain(&self, failure: &Failure) -> Error {
         const GIVE_TOKEN: &str = "set HF_TOKEN to a token of an account that may read it";
-        let Self { id, revision, .. } = self;
+        let Self { id, revision, sought: Sought { noun, local_form, .. }, .. } = self;
         let refusal = match failure {
             Failure::Refused { status, code, .. } => Some((status.as_u16(), code.as_deref())),
             _ => None,
         };
         Error::Model(match refusal {
             Some((_, Some("GatedRepo"))) => format!(
-                "{id} is a gated model; accept its terms on its Hugging Face page, and {GIVE_TOKEN}"
+                "{id} is a gated {noun}; accept its terms on its Hugging Face page, and {GIVE_TOKEN}"
             ),
             Some((_, Some("RevisionNotFound"))) => {
                 format!("{id} has no revision {revision:?}; give a branch, a tag or a commit")
             }
             // The hub answers a wrong id and a private model alike.
             Some((401 | 404, _)) => format!(
-                "{id} is not a directory, and the hub does not show such a model at revision \
+                "{id} is not a {local_form}, and the hub does not show such a {noun} at revision \
                  {revision:?}; check the spelling or, if it is private, {GIVE_TOKEN}"
             ),
             Some((403, _)) => {
@@ -243,7 +290,7 @@ impl Repository {
             }
             _ => format!(
                 "cannot reach the hub for {id} ({failure}); check the network, HTTPS_PROXY and \
-                 HF_ENDPOINT, or give the model's directory"
+                 HF_ENDPOINT, or give the {noun}'s {local_form}"
             ),
         })
     }

@@ -17,12 +17,11 @@ use serde_json::json;
 
 use self::summary::{Scoring, Summary};
 use super::SUCCESS;
-use super::arguments::{ModelArguments, SpecArguments};
+use super::arguments::{ModelArguments, SpecArguments, open_probe};
 use super::input::InputArguments;
 use crate::backend::cpu::Cpu;
 use crate::checkpoint::Description;
 use crate::engine::{Engine, EngineBuilder};
-use crate::probe::Probe;
 use crate::request::Request;
 use crate::selftest::Outline;
 use crate::spec::Device;
@@ -53,8 +52,12 @@ pub(super) struct Arguments {
     generate: bool,
 
     /// As --generate, with this probe instead of random ones
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["eigenvalues", "SpecArguments"])]
+    #[arg(long, value_name = "FILE|ID", conflicts_with_all = ["eigenvalues", "SpecArguments"])]
     probe: Vec<PathBuf>,
+
+    /// The branch, tag or commit of a probe from Hugging Face
+    #[arg(long, value_name = "REVISION", requires = "probe")]
+    probe_revision: Option<String>,
 
     /// How many tokens to generate after each prompt
     #[arg(long, value_name = "N", default_value = "32", value_parser = value_parser!(u16).range(2..))]
@@ -124,7 +127,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             .with_context(|| format!("cannot write {}", path.display()))?;
         return Ok(SUCCESS);
     }
-    let probes = arguments.probe.iter().map(Probe::load).collect::<Result<Vec<_>, _>>()?;
+    let open = |name: &PathBuf| open_probe(name, arguments.probe_revision.as_deref());
+    let probes = arguments.probe.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     let generates = arguments.generate || !probes.is_empty();
     let given = arguments.input.as_deref().map(|path| read(path, &arguments.reading, generates));
     let given = given.transpose()?;

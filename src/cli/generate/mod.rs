@@ -8,13 +8,12 @@ use anyhow::Result;
 use gramlens_records::ordered::GROUP;
 
 pub(super) use self::complete::Answering;
-use super::arguments::ModelArguments;
+use super::arguments::{ModelArguments, open_probe};
 use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, Role, sum_up};
 use super::output::OutputArguments;
 use crate::generation::Generation;
 use crate::pipeline::generate::{Generator, Sampler, default_temperature};
-use crate::probe::Probe;
 use crate::terminal;
 
 pub(super) const FALLBACK: Role =
@@ -89,8 +88,12 @@ struct Decoding {
 #[command(next_help_heading = "Router")]
 struct Routing {
     /// A probe from `gramlens train`, which gives each answer a risk
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE|ID")]
     probe: Option<PathBuf>,
+
+    /// The branch, tag or commit of a probe from Hugging Face
+    #[arg(long, value_name = "REVISION", requires = "probe")]
+    probe_revision: Option<String>,
 
     /// Above this risk, from 0 to 1, ask the fallback; without one, decline
     #[arg(long, value_name = "RISK", requires = "probe", allow_negative_numbers = true)]
@@ -133,7 +136,7 @@ impl Arguments {
     fn generator(&self) -> Result<Generator> {
         let Decoding { temperature, top_p, seed, samples, max_tokens, ref system, .. } =
             self.decoding;
-        let Routing { probe, max_risk, fallback, fallback_model } = &self.routing;
+        let Routing { probe, probe_revision, max_risk, fallback, fallback_model } = &self.routing;
         let generation = Generation {
             max_tokens,
             max_reasoning_tokens: self.decoding.max_reasoning_tokens,
@@ -141,7 +144,10 @@ impl Arguments {
             top_p,
             seed,
             system: system.clone(),
-            probe: probe.as_ref().map(Probe::load).transpose()?,
+            probe: probe
+                .as_ref()
+                .map(|name| open_probe(name, probe_revision.as_deref()))
+                .transpose()?,
             max_risk: *max_risk,
             ..Generation::default()
         };

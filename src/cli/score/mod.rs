@@ -12,13 +12,12 @@ use anyhow::{Result, bail};
 
 pub(super) use self::complete::complete;
 use self::output::Output;
-use super::arguments::{ModelArguments, SpecArguments};
+use super::arguments::{ModelArguments, SpecArguments, open_probe};
 use super::input::InputArguments;
 use super::output::OutputArguments;
 use super::perturbing::PerturbArguments;
 use super::{FAILURE, SUCCESS};
 use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
-use crate::probe::Probe;
 use crate::spec::Spec;
 use crate::study::states::StatesWriter;
 use crate::tap::{Tap, TapSpan};
@@ -42,8 +41,12 @@ pub(super) struct Arguments {
     input: Option<PathBuf>,
 
     /// Add "risk", the probability of a wrong answer, from a probe that train wrote
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE|ID")]
     probe: Option<PathBuf>,
+
+    /// The branch, tag or commit of a probe from Hugging Face
+    #[arg(long, value_name = "REVISION", requires = "probe")]
+    probe_revision: Option<String>,
 
     /// Write each token's states at the --layers to this file, as safetensors
     #[arg(long, value_name = "FILE", conflicts_with = "resume")]
@@ -68,7 +71,8 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut input = arguments.reading.open(arguments.input.as_deref())?;
     let states_file = output::check(arguments, &input)?;
-    let probe = arguments.probe.as_ref().map(Probe::load).transpose()?;
+    let revision = arguments.probe_revision.as_deref();
+    let probe = arguments.probe.as_ref().map(|name| open_probe(name, revision)).transpose()?;
     let locator = arguments.variants.locator(&arguments.model)?.map(Arc::new);
     let engine = Arc::new(arguments.model.load()?);
     let mut spec = Spec {
