@@ -9,6 +9,7 @@ mod judging;
 mod label;
 mod output;
 mod perturbing;
+mod review;
 mod score;
 mod selftest;
 mod study;
@@ -52,6 +53,7 @@ enum Command {
     Label(label::Arguments),
     Train(train::Arguments),
     Eval(eval::Arguments),
+    Review(review::Arguments),
     Study(study::Arguments),
     Bench(bench::Arguments),
     Selftest(selftest::Arguments),
@@ -84,6 +86,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Label(arguments) => label::run(&arguments),
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),
+        Command::Review(arguments) => review::run(&arguments),
         Command::Study(arguments) => study::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Selftest(arguments) => selftest::run(&arguments),

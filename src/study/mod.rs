@@ -11,6 +11,7 @@ mod grouping;
 pub(crate) mod inputs;
 pub(crate) mod labels;
 pub(crate) mod probes;
+pub(crate) mod review;
 mod semantic_entropy;
 pub(crate) mod states;
 pub(crate) mod training;

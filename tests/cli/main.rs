@@ -25,6 +25,7 @@ mod probe;
 mod reasoning;
 mod results;
 mod resume;
+mod review;
 mod router;
 mod server;
 mod study;

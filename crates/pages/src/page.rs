@@ -113,8 +113,7 @@ impl Page {
     }
 
     pub fn html(&self) -> String {
-        let version = env!("CARGO_PKG_VERSION");
-        render(include_str!("page.html"), context!(page => self, version))
+        render(include_str!("page.html"), context!(page => self))
     }
 }
 
@@ -126,11 +125,13 @@ impl Chart {
     }
 }
 
-fn render(template: &str, values: impl Serialize) -> String {
+pub(crate) fn render(template: &str, values: impl Serialize) -> String {
     let mut environment = Environment::new();
     environment.set_auto_escape_callback(|_| minijinja::AutoEscape::Html);
     environment.set_trim_blocks(true);
     environment.set_keep_trailing_newline(true);
+    environment.add_global("palette", include_str!("palette.css"));
+    environment.add_global("version", env!("CARGO_PKG_VERSION"));
     let markup = environment.render_str(template, values).expect("the templates are ours");
     // HTML and XML have no way to write a NUL.
     markup.replace('\0', "\u{fffd}")
