@@ -1,4 +1,4 @@
-//! `gramlens label`: adds `correct` to records that have a response.
+//! `gramlens label`: adds `correct`, and perhaps `wrong_spans`, to records that have a response.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use super::input::InputArguments;
 use super::judging::{JudgeArguments, LabelledOutput, sum_up};
 use super::output::OutputArguments;
 use super::{FAILURE, Usage};
-use crate::pipeline::label::{Keep, Labeller};
+use crate::pipeline::label::{Keep, Labeller, Remarks};
 use crate::spec::{Device, Precision};
 use crate::terminal;
 
@@ -32,9 +32,14 @@ pub(super) struct Arguments {
     /// Records as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
 
-    /// What a response must agree with; context needs --judge
-    #[arg(long, default_value = "references", ignore_case = true, value_parser = one_of(AGAINST))]
-    against: Against,
+    /// What a response must agree with; context needs --judge [default: references; with --spans a
+    /// record's references, or else its passages, or else what the judge knows]
+    #[arg(long, ignore_case = true, value_parser = one_of(AGAINST))]
+    against: Option<Against>,
+
+    /// Have the judge quote what is wrong, and add "wrong_spans" for `train --per-token`
+    #[arg(long)]
+    spans: bool,
 
     /// Which of the input's labels stay: those that no judge of gramlens made, all, or none
     #[arg(long, default_value = "given", ignore_case = true, value_parser = one_of(KEEP))]
@@ -55,25 +60,34 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { against, keep, ref writing, .. } = *arguments;
-    if against == Against::Context && !arguments.judge.is_model() {
+    let Arguments { against, keep, spans, ref writing, .. } = *arguments;
+    if against == Some(Against::Context) && !arguments.judge.is_model() {
         let message = "only a model can tell what a context supports: add --judge URL|MODEL";
         bail!(Usage(message.into()));
+    }
+    if spans && !arguments.judge.is_model() {
+        bail!(Usage("only a model can quote what is wrong: add --judge URL|MODEL".into()));
     }
     let mut input = arguments.reading.open(arguments.input.as_deref())?;
     writing.check(&input, &[])?;
     let judge = arguments.judge.open(arguments.device, Precision::default())?;
-    let labeller = Labeller { judge, against, keep };
+    let labeller = Labeller { judge, against, keep, spans };
 
     let mut output = LabelledOutput::new(writing.open(labeller.settings(), &input)?);
     if writing.resume {
         output.resume(&labeller, &mut input)?;
     }
-    let kept = labeller.run(input, &mut |line| output.write(line))?;
+    let Remarks { kept, without_evidence } = labeller.run(input, &mut |line| output.write(line))?;
 
     let counts = output.finish()?;
     if kept > 0 {
         terminal::say(format_args!("kept {kept} of the input's labels: see --keep"));
+    }
+    if without_evidence > 0 {
+        terminal::say(format_args!(
+            "the judge went by what it knows for {without_evidence} of the records, which have \
+             neither references nor passages"
+        ));
     }
     let status = sum_up(&counts);
     Ok(if counts.records > 0 && counts.right + counts.wrong == 0 { FAILURE } else { status })

@@ -46,12 +46,13 @@ pub(super) struct Unjudged {
 pub(super) fn serve<'scope>(
     scope: &'scope Scope<'scope, '_>,
     judge: &'scope Judge,
+    label: fn(&Judge, &[Case]) -> Vec<Label>,
 ) -> Sender<Unjudged> {
     let pace = Pace { threads: judge.threads(), batch: judge.batch() };
     pace.serve(scope, move |batch: Vec<Unjudged>| {
         let (cases, records): (Vec<_>, Vec<_>) =
             batch.into_iter().map(|it| (it.case, (it.line, it.place))).unzip();
-        let mut labelled = records.into_iter().zip(judge.label(&cases));
+        let mut labelled = records.into_iter().zip(label(judge, &cases));
         labelled.try_for_each(|((line, place), label)| match label {
             Label::Failed(_) if judge.check().is_err() => ControlFlow::Break(()),
             label => place.fill(judge.mark(line, label).end()),

@@ -1,4 +1,4 @@
-//! Adds `correct` to records that have a response.
+//! Adds `correct`, and perhaps `wrong_spans`, to records that have a response.
 
 use std::thread;
 
@@ -29,28 +29,44 @@ pub(crate) enum Keep {
 /// A labeller holds all that shapes the labels of a run.
 pub(crate) struct Labeller {
     pub judge: Judge,
-    pub against: Against,
+    /// The default is the references, and with `spans` whatever a record has.
+    pub against: Option<Against>,
     pub keep: Keep,
+    /// The judge quotes what is wrong, and does not only say whether anything is.
+    pub spans: bool,
+}
+
+/// Counts what a run's records do not show.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    /// So many records kept their own label.
+    pub kept: usize,
+    /// So many went to the judge with neither references nor passages.
+    pub without_evidence: usize,
 }
 
 impl Labeller {
-    /// Gives `write` each entry's record, in order, and returns how many kept their own label.
+    /// Gives `write` each entry's record, in order.
     pub fn run(
         &self,
         input: Input,
         write: &mut (dyn FnMut(String) -> Result<()> + Send),
-    ) -> Result<usize> {
-        let mut kept = 0;
+    ) -> Result<Remarks> {
+        let mut remarks = Remarks::default();
+        let label = if self.spans { Judge::spans } else { Judge::label };
         let ended = thread::scope(|scope| {
-            let judging = judging::serve(scope, &self.judge);
+            let judging = judging::serve(scope, &self.judge, label);
             let mut start = |entries: Vec<Entry>, places: &Places| {
                 for entry in entries {
                     let (line, place) = (head(&entry), places.take()?);
-                    let flow = match task(&entry, self.against, self.keep) {
-                        Task::Judge(case) => pass_on(&judging, Unjudged { case, line, place }),
+                    let flow = match self.task(&entry) {
+                        Task::Judge(case) => {
+                            remarks.without_evidence += usize::from(case.evidence.is_empty());
+                            pass_on(&judging, Unjudged { case, line, place })
+                        }
                         Task::Write(label) => place.fill(self.judge.mark(line, label).end()),
                         Task::Keep => {
-                            kept += 1;
+                            remarks.kept += 1;
                             place.fill(Line::default().with_all(entry.record.all_entries()).end())
                         }
                         Task::Unreadable => place.fill(line.end()),
@@ -64,18 +80,42 @@ impl Labeller {
             ordered::run_in_groups(None, input, GROUP, &mut start, write)
         });
         self.judge.check()?;
-        ended.map(|()| kept)
+        ended.map(|()| remarks)
     }
 
     pub fn settings(&self) -> Settings {
-        let options = json!({
+        let mut options = json!({
             "version": 1,
             "command": "label",
             "judge": self.judge.fingerprint(),
-            "against": self.against,
+            "against": self.against(),
             "keep": self.keep,
         });
+        if self.spans {
+            options["spans"] = true.into();
+        }
         Settings::new("labelled", options)
+    }
+
+    /// Gives what every record is held against, unless each has its own.
+    fn against(&self) -> Option<Against> {
+        self.against.or((!self.spans).then_some(Against::References))
+    }
+
+    fn task(&self, entry: &Entry) -> Task {
+        let (record, keep) = (&entry.record, self.keep);
+        if entry.fault.is_some() {
+            return Task::Unreadable;
+        }
+        let may_stay = keep != Keep::None && has_label(record);
+        match case(record, self.against()) {
+            Ok(Ok(case)) if !may_stay || is_judged(record) && keep == Keep::Given => {
+                Task::Judge(case)
+            }
+            Ok(Err(lack)) if !may_stay => Task::Write(Label::Undecided(entry.located(lack))),
+            Err(error) if !may_stay => Task::Write(Label::Failed(entry.located(error))),
+            _ => Task::Keep,
+        }
     }
 }
 
@@ -90,7 +130,7 @@ impl LabelJob for Labeller {
         }
         // A label that stays must be the input's as it is now. Any other must be a judge's, but it
         // need not be what this release's judge would say.
-        match task(entry, self.against, self.keep) {
+        match self.task(entry) {
             Task::Keep => label_of(&entry.record) == label_of(record),
             _ => !has_label(record) || is_judged(record),
         }
@@ -103,12 +143,17 @@ fn label_of(record: &Record) -> [Option<&str>; LABEL_KEYS.len()] {
 
 /// A label that cannot be read is still somebody's, and `train` and `eval` tell of it.
 fn has_label(record: &Record) -> bool {
-    record.flag("correct") != Ok(None)
+    record.flag("correct") != Ok(None) || has_spans(record)
 }
 
-/// Says whether a judge of gramlens made a record's label.
+fn has_spans(record: &Record) -> bool {
+    record.wrong_spans("") != Ok(None)
+}
+
+/// Says whether a judge of gramlens made a record's label. Only a model can have made its spans.
 fn is_judged(record: &Record) -> bool {
-    record.get("labelled_by").is_some_and(|it| Judge::is_name(it.trim_matches('"')))
+    let name = record.get("labelled_by").unwrap_or_default().trim_matches('"');
+    Judge::is_name(name) && !(has_spans(record) && name == Judge::Match.name())
 }
 
 fn without_label(record: &Record) -> Line {
@@ -131,20 +176,6 @@ enum Task {
     Unreadable,
 }
 
-fn task(entry: &Entry, against: Against, keep: Keep) -> Task {
-    let record = &entry.record;
-    if entry.fault.is_some() {
-        return Task::Unreadable;
-    }
-    let may_stay = keep != Keep::None && has_label(record);
-    match case(record, against) {
-        Ok(Ok(case)) if !may_stay || is_judged(record) && keep == Keep::Given => Task::Judge(case),
-        Ok(Err(lack)) if !may_stay => Task::Write(Label::Undecided(entry.located(lack))),
-        Err(error) if !may_stay => Task::Write(Label::Failed(entry.located(error))),
-        _ => Task::Keep,
-    }
-}
-
 /// Says why a blank response is no answer to judge, if the record tells.
 fn why_blank(record: &Record, request: Option<&Request>) -> Option<&'static str> {
     let reply = request.and_then(|request| request.conversation()?.last());
@@ -161,8 +192,9 @@ fn why_blank(record: &Record, request: Option<&Request>) -> Option<&'static str>
     }
 }
 
-/// Reads the case to judge, or says what the record lacks for one.
-fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>, String> {
+/// Reads the case to judge, or says what the record lacks for one. Without `wanted`, it has the
+/// record's references, or else its passages, or else no evidence.
+fn case(record: &Record, wanted: Option<Against>) -> Result<Result<Case, &'static str>, String> {
     let has = |key: &&str| record.get(key).is_some();
     let is_exchange = has_conversation(record) || has(&CONTEXT_KEY);
     let request =
@@ -176,8 +208,13 @@ fn case(record: &Record, against: Against) -> Result<Result<Case, &'static str>,
         return Ok(Err(cause));
     }
     let Some(response) = response else { return Ok(Err(r#"there is no "response" to judge"#)) };
+    let against = match wanted {
+        Some(against) => against,
+        None if Against::References.read(record, true)?.is_empty() => Against::Context,
+        None => Against::References,
+    };
     let evidence = against.read(record, true)?;
-    if !evidence.is_empty() {
+    if !evidence.is_empty() || wanted.is_none() {
         let (question, passages) = match &request {
             Some(request) => (record.bare_question(request), judging::passages(record, request)),
             None => (String::new(), record.passages().unwrap_or_default()),

@@ -5,6 +5,7 @@ use gramlens_records::Record;
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::results::Results;
 use gramlens_records::resume::{Begun, Walk};
+use gramlens_records::spans::SPANS_KEY;
 use serde_json::Value;
 
 use super::warnings::WarningCounts;
@@ -33,7 +34,9 @@ pub(crate) struct LabelCounts {
 impl LabelCounts {
     pub fn add(&mut self, record: &Record) {
         let text = |key| serde_json::from_str::<String>(record.get(key)?).ok();
-        let correct = record.flag("correct").ok().flatten();
+        // Spans alone are a label too.
+        let spans = || Some(record.get(SPANS_KEY).filter(|json| json.starts_with('['))? == "[]");
+        let correct = record.flag("correct").ok().flatten().or_else(spans);
         self.records += 1;
         self.right += usize::from(correct == Some(true));
         self.wrong += usize::from(correct == Some(false));

@@ -6,12 +6,23 @@ use gramlens_judge::{ChatModel, Endpoint, Outage};
 
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::generation::{Answer, Generation};
+use crate::generation::{Answer, FinishReason, Generation};
 use crate::request::{Body, Message, Request};
 
 /// Gives an answer's text, without its reasoning.
 fn text_of(answer: Answer) -> Result<String, Error> {
     answer.text.ok_or_else(|| Error::Request("its reasoning never ended".into()))
+}
+
+fn whole_text_of(answer: Answer) -> Result<String, Error> {
+    if answer.text.is_some() && answer.finish_reason == FinishReason::Length {
+        return Err(Error::Request("its reply was cut off at its most tokens".into()));
+    }
+    text_of(answer)
+}
+
+fn requests(conversations: Vec<Vec<Message>>) -> Vec<Request> {
+    conversations.into_iter().map(Body::Messages).map(Request::of).collect()
 }
 
 pub(crate) enum Responder {
@@ -26,6 +37,16 @@ impl Responder {
         &self,
         asked: &[&Request],
         max_tokens: Option<usize>,
+    ) -> Vec<Result<String, String>> {
+        self.reply_with(asked, max_tokens, text_of)
+    }
+
+    /// `text_of` reads a local model's answers.
+    fn reply_with(
+        &self,
+        asked: &[&Request],
+        max_tokens: Option<usize>,
+        text_of: fn(Answer) -> Result<String, Error>,
     ) -> Vec<Result<String, String>> {
         match self {
             Self::Remote(endpoint) => asked
@@ -77,9 +98,15 @@ impl ChatModel for Responder {
         conversations: Vec<Vec<Message>>,
         max_tokens: usize,
     ) -> Vec<Result<String, String>> {
-        let asked: Vec<_> =
-            conversations.into_iter().map(Body::Messages).map(Request::of).collect();
-        self.reply(&Vec::from_iter(&asked), Some(max_tokens))
+        self.reply(&Vec::from_iter(&requests(conversations)), Some(max_tokens))
+    }
+
+    fn chat_to_the_end(
+        &self,
+        conversations: Vec<Vec<Message>>,
+        max_tokens: usize,
+    ) -> Vec<Result<String, String>> {
+        self.reply_with(&Vec::from_iter(&requests(conversations)), Some(max_tokens), whole_text_of)
     }
 
     fn check(&self) -> Result<(), Outage> {

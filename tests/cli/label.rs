@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::server::{Server, completion, http};
 
-fn label_command(scratch: &Scratch, input: impl AsRef<[u8]>, words: &str) -> Command {
+pub fn label_command(scratch: &Scratch, input: impl AsRef<[u8]>, words: &str) -> Command {
     scratch.write("in", input);
     scratch.keyless_command(&format!("label in --device cpu {words}"))
 }
 
-fn label(input: impl AsRef<[u8]>, words: &str) -> Run {
+pub fn label(input: impl AsRef<[u8]>, words: &str) -> Run {
     Run::of(&mut label_command(&Scratch::new(), input, words))
 }
 

@@ -16,6 +16,7 @@ mod input;
 mod instruments;
 mod keys;
 mod label;
+mod label_spans;
 mod limits;
 mod options;
 mod outage;

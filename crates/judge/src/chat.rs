@@ -27,6 +27,15 @@ pub trait ChatModel: Send + Sync {
         max_tokens: usize,
     ) -> Vec<Result<String, String>>;
 
+    /// Replies as [`chat`](Self::chat) does, but a reply that was cut off is an error.
+    fn chat_to_the_end(
+        &self,
+        conversations: Vec<Vec<Message>>,
+        max_tokens: usize,
+    ) -> Vec<Result<String, String>> {
+        self.chat(conversations, max_tokens)
+    }
+
     /// Fails once the model's server has been given up. The errors of [`chat`](Self::chat) are then
     /// no fault of their conversations, and must not be written as results.
     fn check(&self) -> Result<(), Outage> {

@@ -1,18 +1,22 @@
 //! Deciding whether a response is right.
 
+use std::ops::Range;
+
 use gramlens_records::choice::{MOST_OPTIONS, chosen_letter};
 use gramlens_records::reasoning::{self, Parts};
-use gramlens_records::{Line, Record, excerpt, message};
+use gramlens_records::spans::SPANS_KEY;
+use gramlens_records::{Line, Message, Record, excerpt, message};
 
 use crate::chat::{ChatModel, quoted};
 use crate::matching::{self, Finding};
 use crate::options::Options;
-use crate::references;
 use crate::terms::terms;
 use crate::verdict::yes_or_no;
+use crate::{references, spans};
 
 /// These are the keys that [`Judge::mark`] may write.
-pub const LABEL_KEYS: [&str; 4] = ["correct", "labelled_by", "unlabelled", "judge_error"];
+pub const LABEL_KEYS: [&str; 5] =
+    [SPANS_KEY, "correct", "labelled_by", "unlabelled", "judge_error"];
 
 /// This is enough for a yes or a no in any markup.
 const VERDICT_TOKENS: usize = 8;
@@ -52,7 +56,7 @@ pub struct Case {
     pub options: Vec<String>,
     pub response: String,
     pub against: Against,
-    /// These are the references or the passages. There is at least one.
+    /// These are the references or the passages. Only [`Judge::spans`] can do without any.
     pub evidence: Vec<String>,
 }
 
@@ -60,6 +64,8 @@ pub struct Case {
 #[derive(Debug, PartialEq)]
 pub enum Label {
     Correct(bool),
+    /// These code points of the response are wrong. A right response has none.
+    Spans(Vec<Range<usize>>),
     /// The case has no verdict, for this reason. Asking again would not help.
     Undecided(String),
     /// The judging model failed, with this error.
@@ -117,13 +123,20 @@ impl Judge {
             let label = |case: &Case| case.matched().map_or_else(Label::Undecided, Label::Correct);
             return cases.iter().map(label).collect();
         };
-        let prompts: Vec<_> = cases.iter().map(Case::prompt).collect();
-        let mut verdicts = verdicts(model, prompts.iter().flatten().cloned().collect()).into_iter();
-        let label = |prompt| match prompt {
-            Ok(_) => verdicts.next().expect("a model replies to each conversation"),
-            Err(cause) => Label::Undecided(cause),
+        let chat = |conversations| model.chat(conversations, VERDICT_TOKENS);
+        ask(cases, Case::verdict_prompt, chat, |_, reply| verdict(reply))
+    }
+
+    /// Gives the wrong spans of each case, which only a model can find.
+    pub fn spans(&self, cases: &[Case]) -> Vec<Label> {
+        let Some(model) = self.model() else {
+            let refuse = |_| Label::Undecided("only a model can quote what is wrong".into());
+            return cases.iter().map(refuse).collect();
         };
-        prompts.into_iter().map(label).collect()
+        let chat = |conversations| model.chat_to_the_end(conversations, spans::REPLY_TOKENS);
+        ask(cases, Case::spans_prompt, chat, |case, reply| {
+            spans::read(reply, &case.response).map_or_else(Label::Undecided, Label::Spans)
+        })
     }
 
     /// Says of each pair of answers to a question whether the first implies the second. Only a
@@ -139,11 +152,9 @@ impl Judge {
                  as well? Reply with one word: yes or no."
             )
         };
-        let is_yes = |label| match label {
-            Label::Failed(cause) => Err(cause),
-            label => Ok(label == Label::Correct(true)),
-        };
-        verdicts(model, pairs.iter().map(prompt).collect()).into_iter().map(is_yes).collect()
+        let conversations = pairs.iter().map(prompt).map(conversation).collect();
+        let replies = model.chat(conversations, VERDICT_TOKENS).into_iter();
+        replies.map(|reply| Ok(verdict(&reply?) == Label::Correct(true))).collect()
     }
 
     /// Adds this judge's label to a record.
@@ -152,17 +163,36 @@ impl Judge {
             Label::Correct(correct) => {
                 line.with("correct", correct).with("labelled_by", self.name())
             }
+            Label::Spans(spans) => {
+                let pairs: Vec<_> = spans.iter().map(|span| [span.start, span.end]).collect();
+                self.mark(line.with(SPANS_KEY, pairs), Label::Correct(spans.is_empty()))
+            }
             Label::Undecided(reason) => line.with("unlabelled", reason),
             Label::Failed(error) => line.with("judge_error", error),
         }
     }
 }
 
-/// Puts questions of yes or no to a model.
-fn verdicts(model: &dyn ChatModel, prompts: Vec<String>) -> Vec<Label> {
-    let conversations = prompts.into_iter().map(|prompt| vec![message("user".into(), prompt)]);
-    let replies = model.chat(conversations.collect(), VERDICT_TOKENS).into_iter();
-    replies.map(|reply| reply.map_or_else(Label::Failed, |it| verdict(&it))).collect()
+fn conversation(prompt: String) -> Vec<Message> {
+    vec![message("user".into(), prompt)]
+}
+
+/// Puts each case that has a prompt to a model, and reads the replies as labels.
+fn ask(
+    cases: &[Case],
+    prompt: fn(&Case) -> Result<String, String>,
+    chat: impl FnOnce(Vec<Vec<Message>>) -> Vec<Result<String, String>>,
+    read: fn(&Case, &str) -> Label,
+) -> Vec<Label> {
+    let prompts: Vec<_> = cases.iter().map(prompt).collect();
+    let mut replies =
+        chat(prompts.iter().flatten().cloned().map(conversation).collect()).into_iter();
+    let label = |(case, prompt)| match prompt {
+        Ok(_) => (replies.next().expect("a model replies to each conversation"))
+            .map_or_else(Label::Failed, |reply| read(case, &reply)),
+        Err(cause) => Label::Undecided(cause),
+    };
+    cases.iter().zip(prompts).map(label).collect()
 }
 
 /// Gives the answer in a model's reply, without its reasoning, or says why there is none.
@@ -248,11 +278,30 @@ impl Case {
         }
     }
 
+    fn verdict_prompt(&self) -> Result<String, String> {
+        let task =
+            if self.against == Against::Context { AGAINST_CONTEXT } else { AGAINST_REFERENCES };
+        self.prompt(&format!("{task} Reply with one word: yes or no."))
+    }
+
+    fn spans_prompt(&self) -> Result<String, String> {
+        if answer_in(&self.response)?.trim().is_empty() {
+            return Err("the response is empty, so there is nothing to quote".into());
+        }
+        self.prompt(&spans::task(self))
+    }
+
     /// Writes what a judging model is asked, or says why it cannot be asked.
-    fn prompt(&self) -> Result<String, String> {
+    fn prompt(&self, task: &str) -> Result<String, String> {
         let line = |name: &str, text: &str| format!("{name}: {}\n", quoted(text));
         let options = self.options();
-        let mut texts = line("Question", &self.question);
+        let mut texts = String::new();
+        // Without evidence, what the conversation has told the model is all there is to go by.
+        if self.evidence.is_empty() {
+            let others = self.passages.iter().filter(|text| text.trim() != self.question.trim());
+            texts.extend(others.map(|text| line("Message", text)));
+        }
+        texts += &line("Question", &self.question);
         texts.extend((0..self.options.len()).map(|index| line("Option", &options.lettered(index))));
         for text in &self.evidence {
             texts += &match self.against {
@@ -265,9 +314,7 @@ impl Case {
             };
         }
         texts += &line("Response", answer_in(&self.response)?);
-        let task =
-            if self.against == Against::Context { AGAINST_CONTEXT } else { AGAINST_REFERENCES };
-        Ok(format!("{QUOTING}\n\n{texts}\n{task} Reply with one word: yes or no."))
+        Ok(format!("{QUOTING}\n\n{texts}\n{task}"))
     }
 }
 

@@ -11,8 +11,10 @@ mod judge;
 pub mod locate;
 mod matching;
 mod options;
+mod quotation;
 mod references;
 mod retry;
+mod spans;
 mod terms;
 mod verdict;
 

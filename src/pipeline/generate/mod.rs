@@ -48,7 +48,7 @@ impl Generator {
         let generation = &sampler.generation;
         let (first, mut done) = begun.map_or((None, 0), |it| (Some(it.entry), it.done));
         let ended = thread::scope(|scope| {
-            let judging = judging::serve(scope, judge);
+            let judging = judging::serve(scope, judge, Judge::label);
             let ready =
                 move |(sample, place): (Sample, Place), answer: Result<Answer, Error>| match sample
                     .question

@@ -63,6 +63,7 @@ pub(crate) fn remote(
             let case = Case { question, passages, options, response, against, evidence };
             match judge.label(&[case]).remove(0) {
                 Label::Correct(correct) => Ok(Some(!correct)),
+                Label::Spans(spans) => Ok(Some(!spans.is_empty())),
                 Label::Undecided(_) => Ok(None),
                 Label::Failed(cause) => bail!(Failed("judge", cause)),
             }
