@@ -158,6 +158,10 @@ impl Spec {
         self.wants(Statistic::LogProb) || self.wants(Statistic::PerToken)
     }
 
+    pub(crate) fn taps_log_probs(&self) -> bool {
+        self.tap.as_ref().is_some_and(|tap| tap.log_probs)
+    }
+
     /// The statistics of this spec that are one number for each layer.
     pub(crate) fn geometric(&self) -> impl Iterator<Item = Statistic> {
         Statistic::GEOMETRIC.into_iter().filter(|&statistic| self.wants(statistic))

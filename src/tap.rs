@@ -14,6 +14,9 @@ pub(crate) struct Tap {
     pub span: TapSpan,
     /// How the span's states are pooled. With `None`, each token's state is copied.
     pub pooling: Option<Pooling>,
+    /// Whether the response's log-probabilities come too, which takes the model's head. A request
+    /// that has none does not fail for that.
+    pub log_probs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +47,15 @@ pub(crate) struct Tapped {
     /// The whole batch's states, laid out as `[layer][vector][pitch]`.
     pub values: Arc<Vec<f32>>,
     pub layers: usize,
+    /// The log-probability and the entropy of each of the last tokens before [`response_end`]. The
+    /// list is empty if the pass gave none.
+    pub log_probs: Vec<[f32; 2]>,
+}
+
+/// Finds where the tokens that have log-probabilities end, in a sequence that ends at `end`. A
+/// `tokens` request that marks no response has them throughout.
+pub(crate) fn response_end(marks: &Marks, end: usize) -> usize {
+    if marks.response.is_empty() { end } else { marks.response.end }
 }
 
 impl Tapped {

@@ -29,9 +29,12 @@ impl Engine {
         if matches!(request.body, Body::Question(_)) {
             return self.encode(&request.opened(&self.opening(request, spec.probe.as_ref())), spec);
         }
-        let mut encoded = if spec.skips_statistics() {
+        let plain = || {
             let (alternatives, variants) = Default::default();
-            let plain = Request { answer: None, alternatives, variants, ..request.clone() };
+            Request { answer: None, alternatives, variants, ..request.clone() }
+        };
+        let mut encoded = if spec.skips_statistics() {
+            let plain = plain();
             let warnings = self.encoder.prompt_warnings(&plain);
             Encoded { warnings, ..self.encoder.encode(&plain, Span::All)? }
         } else if spec.perturb == Some(Perturb::Numbers) {
@@ -41,6 +44,9 @@ impl Engine {
         };
         encoded.probed = spec.probe.as_ref().map(|it| self.probed(request, it)).transpose()?;
         encoded.tapping = spec.tap.as_ref().map(|it| self.tapping(request, it)).transpose()?;
+        if spec.taps_log_probs() && encoded.predicted.is_none() && request.is_answered() {
+            encoded.predicted = self.encoder.predicted(&plain()).ok();
+        }
         encoded.notes.clone_from(&request.notes);
 
         let (rows, limit) = (batching::rows_of(&encoded.sequences), limits::ROWS);

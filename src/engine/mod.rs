@@ -122,7 +122,7 @@ impl Engine {
         spec.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
         let mut readout = Readout::new(spec, self.layer_count(), self.description.width)?;
         readout.encoder = Some(&self.encoder);
-        if readout.spec.needs_head() || readout.spec.perturb == Some(Perturb::Model) {
+        if readout.wanted.head.is_some() || readout.spec.perturb == Some(Perturb::Model) {
             self.load_head()?;
         }
         Ok(readout)

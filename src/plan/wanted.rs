@@ -39,7 +39,7 @@ impl Wanted {
             ridge: spec.ridge,
             probe: spec.probe.clone(),
             tap: spec.tap.clone(),
-            head: spec.needs_head().then_some(blocks),
+            head: (spec.needs_head() || spec.taps_log_probs()).then_some(blocks),
             cached_states: Vec::new(),
         };
         if !wanted.measures() && !wanted.details() {

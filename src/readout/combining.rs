@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::error::{Error, Result};
 use crate::probe::{Combination, Measure, Part, Probe, Score};
-use crate::scores::{Normalized, Scores, Series};
+use crate::scores::{LogProb, Normalized, Scores, Series};
 use crate::spec::{Span, Spec};
 use crate::statistic::Statistic;
 
@@ -46,6 +46,16 @@ impl Spec {
     }
 }
 
+impl LogProb {
+    pub(crate) fn part(self, part: Part) -> Option<f64> {
+        match part {
+            Part::Mean => Some(self.mean),
+            Part::Min => Some(self.min),
+            Part::Entropy => Some(self.entropy).filter(|it| it.is_finite()),
+        }
+    }
+}
+
 impl Scores {
     /// `None` if it is missing. `block` matters only to a score that has layers.
     pub(crate) fn value(&self, score: Score, block: Option<usize>) -> Option<f64> {
@@ -55,12 +65,7 @@ impl Scores {
             Score::Normalized(Measure::LogProb) => self.normalized_log_prob(),
             Score::Normalized(_) => at_block(self.normalized(Statistic::of(score))?),
             Score::LogProb { of_answer, part } => {
-                let it = if of_answer { self.answer_log_prob() } else { self.log_prob() }?;
-                match part {
-                    Part::Mean => Some(it.mean),
-                    Part::Min => Some(it.min),
-                    Part::Entropy => Some(it.entropy).filter(|it| it.is_finite()),
-                }
+                if of_answer { self.answer_log_prob() } else { self.log_prob() }?.part(part)
             }
         }
     }

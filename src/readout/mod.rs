@@ -82,6 +82,7 @@ impl Readout<'_> {
             &mut Unread { outcomes: &output.outcomes, predictions: &output.predictions, row: 0 };
         let mut logits = &output.logits[..];
         let read = |(at, request): (usize, &Encoded)| {
+            let log_probs = tokens::tapped(request, unread.predictions);
             let mut scores = self.statistics(request, &output, unread);
             if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
                 let added = probe.combination().map_or(0.0, |it| scores.sum(it));
@@ -100,6 +101,7 @@ impl Readout<'_> {
                 pitch: width.next_multiple_of(ALIGN),
                 values: states.clone(),
                 layers: self.wanted.tapped_blocks().len(),
+                log_probs,
             });
             scores
         };

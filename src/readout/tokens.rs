@@ -6,6 +6,7 @@ use crate::backend::cpu::standard_score;
 use crate::recorder::PassOutput;
 use crate::scores::{LogProb, Spectrum, Token};
 use crate::sequence::{Encoded, Sequence};
+use crate::tap::response_end;
 use crate::warning::Warning;
 
 /// A request's log-probabilities.
@@ -24,10 +25,20 @@ pub(super) struct Answer {
 }
 
 pub(super) fn summary(tokens: &[Prediction]) -> Option<LogProb> {
-    let log_probs = || tokens.iter().map(|it| f64::from(it.log_prob));
-    let entropy = tokens.iter().map(|it| f64::from(it.entropy)).sum::<f64>() / tokens.len() as f64;
-    let mean = finite(log_probs().sum::<f64>() / tokens.len() as f64)?;
-    Some(LogProb { mean, min: log_probs().fold(f64::INFINITY, f64::min), entropy })
+    LogProb::of(tokens.iter().map(|it| [it.log_prob, it.entropy]))
+}
+
+/// Gives [`Tapped::log_probs`](crate::tap::Tapped::log_probs). `unread` starts with the request's
+/// predictions.
+pub(super) fn tapped(request: &Encoded, unread: &[Prediction]) -> Vec<[f32; 2]> {
+    let response = request.predicted.as_ref().and_then(|it| it.response.as_ref());
+    let Some((tapping, Sequence { tokens, span })) = request.tapping.as_ref().zip(response) else {
+        return Vec::new();
+    };
+    // A tap renders the request as generation would, which may tokenize its response otherwise.
+    let end = response_end(&tapping.marks, tapping.tokens.len());
+    let is_same = tapping.tokens[..end].ends_with(&tokens[span.clone()]);
+    unread[..span.len()].iter().filter(|_| is_same).map(|it| [it.log_prob, it.entropy]).collect()
 }
 
 impl Predictions<'_> {

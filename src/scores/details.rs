@@ -17,6 +17,15 @@ pub struct LogProb {
 }
 
 impl LogProb {
+    /// Sums up each token's log-probability and entropy. There is no summary without tokens, or if
+    /// a log-probability is not finite.
+    pub(crate) fn of(tokens: impl ExactSizeIterator<Item = [f32; 2]> + Clone) -> Option<Self> {
+        let column = |at: usize| tokens.clone().map(move |token| f64::from(token[at]));
+        let [mean, entropy] = [0, 1].map(|at| column(at).sum::<f64>() / tokens.len() as f64);
+        let min = column(0).fold(f64::INFINITY, f64::min);
+        mean.is_finite().then_some(Self { mean, min, entropy })
+    }
+
     /// The mean log-probability.
     pub fn mean(self) -> f64 {
         self.mean

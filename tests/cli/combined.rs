@@ -123,3 +123,68 @@ fn statistics_need_the_model_and_the_whole_answer() {
             .fails(2, &[phrase]);
     }
 }
+
+/// Writes records without an `answer`. The log-probabilities tell most of their labels.
+fn noisy() -> Scratch {
+    let scratch = Scratch::new();
+    let record = |at: usize| {
+        let (digit, repeats) = (at % 9 + 1, at.is_multiple_of(2));
+        let response = format!("{digit}{}", if repeats { digit } else { 0 });
+        let correct = repeats != at.is_multiple_of(5);
+        json!({"prompt": format!("Q{at}"), "response": response, "correct": correct})
+    };
+    scratch.write("in", lines((0..40).map(record)));
+    scratch
+}
+
+fn report(scratch: &Scratch, words: &str) -> Value {
+    records(&run(scratch, &format!("train in -o probe --json --folds 2 {words}")).succeeds())
+        .remove(0)
+}
+
+#[test]
+fn comparison_has_the_figures_of_three_trainings_whatever_the_features() {
+    let scratch = noisy();
+    let names = [("states", "states"), ("log_prob", "log_prob"), ("combined", "states,log_prob")];
+    let reports = names.map(|(_, it)| report(&scratch, &format!("--layer 1 --features {it}")));
+    let figure = |it: &Value| json!({"auroc": it["auroc"], "auroc_interval": it["auroc_interval"]});
+    let wanted =
+        Value::from_iter(names.iter().zip(&reports).map(|((name, _), it)| (*name, figure(it))));
+    assert_ne!(wanted["states"], wanted["log_prob"]);
+    let geometry = report(&scratch, "--layer 1 --features geometry");
+    for report in reports.iter().chain([&geometry]) {
+        assert_eq!(report["comparison"], wanted);
+    }
+    assert!(geometry["terms"].as_array().unwrap().iter().all(|term| !term["layer"].is_null()));
+    let text = run(&scratch, "train in -o probe --folds 2 --layer 1").succeeds();
+    assert_has(
+        &text,
+        &[&format!("combined {:.3} (", wanted["combined"]["auroc"].as_f64().unwrap())],
+    );
+    assert_eq!(report(&scratch, "--layer 1 --answer-fraction 0.5").get("comparison"), None);
+}
+
+#[test]
+fn saved_states_train_the_combined_risk_that_the_model_does() {
+    let scratch = noisy();
+    scratch.score("in --statistics none --layers 1 --save-states states").succeeds();
+    for features in ["log_prob", "states,log_prob"] {
+        let [direct, saved] = ["", "--states states"].map(|source| {
+            let report = report(&scratch, &format!("--layer 1 --features {features} {source}"));
+            (report["comparison"].clone(), fs::read(scratch.path("probe")).unwrap())
+        });
+        assert!(direct == saved, "{features}");
+    }
+}
+
+#[test]
+fn model_without_a_head_trains_on_states_alone() {
+    let scratch = noisy();
+    scratch.configure("tie_word_embeddings", false);
+    scratch.score("in --statistics none --save-states states").ends(0, &["lm_head.weight"]);
+    for source in ["", "--states states"] {
+        assert_eq!(report(&scratch, &format!("--layer 1 {source}")).get("comparison"), None);
+    }
+    run(&scratch, "train in -o probe --features log_prob --states states")
+        .fails(2, &["saved without log-probabilities"]);
+}

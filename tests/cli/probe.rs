@@ -148,6 +148,16 @@ fn saved_states_equal_transformers_and_a_failed_request_has_none() {
     let (_, header) = SafeTensors::read_metadata(&saved).unwrap();
     assert_eq!(header.info("block:2").unwrap().shape, [15, 72]);
     assert!(header.info("block:1").is_none());
+
+    // These are the values that the statistic sums up, and it is checked against transformers.
+    let results = records(&scratch.score("in --statistics log_prob").ends(1, &[]));
+    for (name, key) in [("log_prob", "mean"), ("entropy", "entropy")] {
+        let values = tensor::<f32>(&saved, name);
+        let known = (0..15).filter(|&row| !values[row].is_nan());
+        assert_eq!(Vec::from_iter(known), [7, 8, 9, 10, 11, 14]);
+        let mean = f64::from(values[7..12].iter().sum::<f32>() / 5.0);
+        assert!((mean - results[0]["log_prob"][key].as_f64().unwrap()).abs() < 1e-4, "{name}");
+    }
 }
 
 #[test]

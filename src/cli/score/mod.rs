@@ -48,7 +48,7 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "REVISION", requires = "probe")]
     probe_revision: Option<String>,
 
-    /// Write each token's states at the --layers to this file, as safetensors
+    /// Write each token's states at the --layers, and its log-probability, to this safetensors file
     #[arg(long, value_name = "FILE", conflicts_with = "resume")]
     save_states: Option<PathBuf>,
 
@@ -84,7 +84,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     if let Some(file) = states_file {
         let blocks = spec.resolve_layers(engine.layer_count())?;
         states = Some(StatesWriter::new(file, &engine, &blocks)?);
-        spec.tap = Some(Tap { blocks, span: TapSpan::Whole, pooling: None });
+        let head = engine.load_head().inspect_err(|error| {
+            terminal::say(format_args!("the states are saved without log-probabilities: {error}"));
+        });
+        spec.tap =
+            Some(Tap { blocks, span: TapSpan::Whole, pooling: None, log_probs: head.is_ok() });
     }
     let scorer = Scorer { engine, spec, locator };
     // Another model's probe is refused before the output is touched.

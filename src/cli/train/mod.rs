@@ -83,13 +83,16 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let recipe = options.recipe()?;
     let (variants, is_combined) = (&arguments.variants, recipe.is_combined());
     ensure!(
-        !is_combined || arguments.states.is_none(),
-        Usage("log_prob and geometry come from the model's pass: leave out --states".into())
+        arguments.states.is_none() || !recipe.scores.iter().any(|score| score.has_layers()),
+        Usage("geometry comes from the model's pass: leave out --states".into())
     );
+    let makes_variants = is_combined && arguments.states.is_none();
     if !is_combined && variants.is_given() {
         terminal::say(
             "--perturb and --locate have no effect without log_prob or geometry in --features",
         );
+    } else if !makes_variants && variants.is_given() {
+        terminal::say("--perturb and --locate have no effect with --states");
     }
     let input = arguments.reading.open(arguments.input.as_deref())?;
     let read = [model.files(), Vec::from_iter(arguments.states.clone())].concat();
@@ -105,7 +108,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 
     // The model is freed before the training starts.
     let gathered = if let Some(file) = file {
-        training::check_file(&file, &records, &recipe.network)?;
+        training::check_file(&file, &records, &recipe)?;
         let engine = model.model.as_ref().map(|_| model.load()).transpose()?;
         training::from_file(&file, &mut records, &recipe, engine.as_ref())?
     } else {
@@ -117,7 +120,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 
     let examples = gathered.examples(&records);
     let network = Some(&recipe.network).filter(|_| recipe.reads_states);
-    let trained = train::train(&examples, network, *folds, *seed, &progress())?;
+    let comparison = gathered.comparison(&recipe);
+    if recipe.is_compared() && comparison.is_none() && arguments.states.is_none() {
+        terminal::say(
+            "the model gave no log-probabilities, so the probe is not compared with them",
+        );
+    }
+    let trained = train::train(&examples, network, comparison, *folds, *seed, &progress())?;
     let probe = gathered.probe(&records, &recipe, &trained)?;
     output.write(|file| file.write_all(&probe.to_bytes()))?;
 
@@ -125,7 +134,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let text = if arguments.json { json!(summary).to_string() } else { summary.to_string() };
     writeln!(io::stdout(), "{text}")?;
     let is_normalized = |term: &Term| matches!(term.score, Score::Normalized(_));
-    if is_combined && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
+    if makes_variants && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
         terminal::say("too few records had an answer with variants, so the risk uses no variants");
     }
     summary.caveats().for_each(terminal::say);

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use gramlens_fit::train::{STATELESS, Workload};
+use gramlens_fit::train::Workload;
 
 use crate::cli::Usage;
 use crate::cli::arguments::one_of;
@@ -103,9 +103,6 @@ impl ProbeArguments {
             self.scores().is_empty() || self.reach() == Some(1.0),
             Usage("log_prob and geometry read the whole answer: leave out --span and --answer-fraction".into())
         );
-        if !self.reads_states() {
-            return Ok(STATELESS);
-        }
         for (is_idle, option, cause) in [
             (self.pooling.is_some() && self.arch == Transformer, "pooling", "arch transformer"),
             (self.width.is_some() && self.arch == Linear, "width", "arch linear"),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use gramlens_fit::auroc::Estimate;
 use gramlens_fit::detectors::near_control;
 use gramlens_fit::train::Trained;
 use indexmap::IndexMap;
@@ -14,6 +15,8 @@ use crate::study::training::{Gathered, LOG_PROB, Records};
 
 /// With fewer held-out answers of one kind, even the interval is uncertain.
 const FEW: usize = 10;
+/// These name the risks of [`Trained::compared`].
+const COMPARED: [&str; 3] = ["states", "log_prob", "combined"];
 
 #[derive(Serialize)]
 struct Counts {
@@ -55,11 +58,20 @@ impl fmt::Display for Counts {
 }
 
 #[derive(Serialize)]
+struct Figure {
+    auroc: f64,
+    auroc_interval: [f64; 2],
+}
+
+#[derive(Serialize)]
 pub(super) struct TrainingSummary<'a> {
     auroc: f64,
     auroc_interval: [f64; 2],
     /// These are the AUROCs of what needs no probe, on the same held-out answers.
     baselines: IndexMap<&'static str, f64>,
+    /// These are the figures of the [`COMPARED`] risks on the same held-out answers, if any.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    comparison: IndexMap<&'static str, Figure>,
     folds: Option<usize>,
     /// This is `None` for a risk that reads no states.
     layer: Option<usize>,
@@ -80,7 +92,10 @@ impl<'a> TrainingSummary<'a> {
         settings: &'a Settings,
         folds: Option<usize>,
     ) -> Self {
+        let figure = |it: Estimate| Figure { auroc: it.value, auroc_interval: it.interval };
+        let compared = trained.compared.into_iter().flatten().map(figure);
         Self {
+            comparison: COMPARED.into_iter().zip(compared).collect(),
             auroc: trained.auroc.value,
             auroc_interval: trained.auroc.interval,
             baselines: gathered.baselines(all, &trained.held_out).into_iter().collect(),
@@ -124,6 +139,12 @@ impl fmt::Display for TrainingSummary<'_> {
         let baselines = self.baselines.iter().map(|(name, auroc)| format!("{name} {auroc:.3}"));
         if !self.baselines.is_empty() {
             writeln!(f, "on the same answers: {}", Vec::from_iter(baselines).join(", "))?;
+        }
+        if !self.comparison.is_empty() {
+            writeln!(f, "side by side, on the same answers:")?;
+        }
+        for (name, Figure { auroc, auroc_interval: [low, high] }) in &self.comparison {
+            writeln!(f, "  {name:<8} {auroc:.3} ({low:.3} to {high:.3})")?;
         }
         let statistics =
             (!self.terms.is_empty()).then(|| format!("{} statistics", self.terms.len()));

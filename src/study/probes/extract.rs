@@ -37,15 +37,20 @@ struct Extracted {
 
 /// Asks for the last state at these blocks, of the question or with a `reach` of the response.
 pub(super) fn last_states(blocks: Vec<usize>, reach: Option<f64>) -> Spec {
-    let tap =
-        Tap { blocks, span: TapSpan::Probed { reach, most: 1 }, pooling: Some(Pooling::Last) };
+    let tap = Tap {
+        blocks,
+        span: TapSpan::Probed { reach, most: 1 },
+        pooling: Some(Pooling::Last),
+        log_probs: false,
+    };
     Spec { tap: Some(tap), ..Spec::default().statistics([]) }
 }
 
 /// Asks for the statistics of `train --features log_prob,geometry`, and each token's states.
 pub(super) fn spec(engine: &Engine) -> Spec {
     let span = TapSpan::Probed { reach: Some(1.0), most: usize::MAX };
-    let tap = Tap { blocks: (0..engine.layer_count()).collect(), span, pooling: None };
+    let tap =
+        Tap { blocks: (0..engine.layer_count()).collect(), span, pooling: None, log_probs: false };
     Spec { tap: Some(tap), ..Spec::default().statistics(Score::all().map(Statistic::of)) }
 }
 

@@ -17,6 +17,9 @@ const KEY: &str = "gramlens_states";
 /// Raise the version when an older reader would misread a file, and go on reading the old ones.
 const VERSION: u64 = 1;
 
+/// These tensors have a value for each of a response's tokens, and NaN for the other tokens.
+const LOG_PROBS: [&str; 2] = ["log_prob", "entropy"];
+
 /// The origin says where a file's states come from.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {

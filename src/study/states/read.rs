@@ -10,10 +10,10 @@ use half::{bf16, f16};
 use memmap2::Mmap;
 use safetensors::tensor::{Dtype, SafeTensors};
 
-use super::{KEY, Origin, VERSION, hashes};
+use super::{KEY, LOG_PROBS, Origin, VERSION, hashes};
 use crate::probe::Site;
 use crate::request::{Request, excerpt};
-use crate::tap::Marks;
+use crate::tap::{Marks, response_end};
 
 const FORM: &str =
     "give safetensors with a tensor block:N of shape [records, width] for each layer";
@@ -29,7 +29,11 @@ pub(crate) struct StatesFile {
     /// If the rows are tokens, this has each record's question and response as rows, unless it
     /// failed.
     pub marks: Option<Vec<Option<Marks>>>,
+    /// If the rows are tokens, this has each record's first row, and then the number of rows.
+    offsets: Vec<i64>,
     hashes: Vec<i64>,
+    /// This says where the bytes of the [`LOG_PROBS`] are in `map`, if the file has them.
+    log_probs: Option<[Range<usize>; 2]>,
     pub origin: Option<Origin>,
 }
 
@@ -84,7 +88,13 @@ impl StatesFile {
                 .context("its offsets, question and response are not I64 ranges of its rows")
         });
         let (marks, hashes) = (marks.transpose()?, integers("hashes").unwrap_or_default());
-        Ok(Self { map, blocks, rows, columns, marks, hashes, origin })
+        let offsets = integers("offsets").unwrap_or_default();
+        let [log_prob, entropy] = LOG_PROBS.map(|name| {
+            let info = header.info(name).filter(|it| it.dtype == Dtype::F32 && it.shape == [rows]);
+            info.filter(|_| marks.is_some()).map(|info| bytes(info.data_offsets))
+        });
+        let log_probs = log_prob.zip(entropy).map(Into::into);
+        Ok(Self { map, blocks, rows, columns, marks, offsets, hashes, log_probs, origin })
     }
 
     pub fn blocks(&self) -> Vec<usize> {
@@ -99,6 +109,22 @@ impl StatesFile {
     pub fn contradicts(&self, record: usize, request: Option<&Request>) -> bool {
         let mut pairs = self.hashes.iter().skip(2 * record).zip(hashes(request));
         pairs.any(|(&saved, given)| saved != given && saved != 0 && given != 0)
+    }
+
+    pub fn has_log_probs(&self) -> bool {
+        self.log_probs.is_some()
+    }
+
+    /// Gives the log-probability and the entropy of each token of a record's response, if they were
+    /// saved.
+    pub fn log_probs(&self, record: usize) -> Vec<[f32; 2]> {
+        let marks = self.marks.as_ref().and_then(|marks| marks[record].as_ref());
+        let Some((tensors, marks)) = self.log_probs.clone().zip(marks) else { return Vec::new() };
+        let [first, end] = [record, record + 1].map(|at| self.offsets[at] as usize);
+        let [from, to] = [first, response_end(marks, end)].map(|row| row * size_of::<f32>());
+        let [log_prob, entropy] = tensors.map(|bytes| widen::<f32>(&self.map[bytes][from..to]));
+        let tokens = log_prob.into_iter().zip(entropy).skip_while(|(it, _)| it.is_nan());
+        tokens.map(Into::into).collect()
     }
 
     pub fn rows(&self, block: usize, rows: Range<usize>) -> Vec<f32> {

@@ -7,11 +7,11 @@ use anyhow::Result;
 use gramlens_records::whole_file::WholeFile;
 use serde_json::json;
 
-use super::{KEY, Origin, VERSION, hashes};
+use super::{KEY, LOG_PROBS, Origin, VERSION, hashes};
 use crate::engine::Engine;
 use crate::probe::Site;
 use crate::request::Request;
-use crate::tap::Tapped;
+use crate::tap::{Tapped, response_end};
 
 /// This is a tensor that grows by rows.
 struct Growing {
@@ -34,9 +34,11 @@ impl Growing {
 pub(crate) struct StatesWriter {
     destination: WholeFile,
     origin: Origin,
-    /// In order, these are `tokens`, `offsets`, `question`, `response`, `hashes`, and then the
-    /// blocks.
+    /// In order, these are `tokens`, `offsets`, `question`, `response`, `hashes`, `log_prob`,
+    /// `entropy`, and then the blocks.
     tensors: Vec<Growing>,
+    /// If no record has any, their tensors are left out.
+    has_log_probs: bool,
 }
 
 impl StatesWriter {
@@ -45,27 +47,39 @@ impl StatesWriter {
         let origin = Origin { version: VERSION, model: engine.identity(), template };
         let lists = ["tokens", "offsets"].map(|name| (name.into(), "I64", vec![0]));
         let pairs = ["question", "response", "hashes"].map(|name| (name.into(), "I64", vec![0, 2]));
+        let log_probs = LOG_PROBS.map(|name| (name.into(), "F32", vec![0]));
         let block = |&block| (Site(block).to_string(), "F32", vec![0, origin.model.width]);
         let mut tensors = Vec::new();
-        for (name, dtype, shape) in lists.into_iter().chain(pairs).chain(blocks.iter().map(block)) {
+        for (name, dtype, shape) in
+            lists.into_iter().chain(pairs).chain(log_probs).chain(blocks.iter().map(block))
+        {
             let file = BufWriter::with_capacity(1 << 16, destination.scratch()?);
             tensors.push(Growing { name, dtype, shape, bytes: 0, file });
         }
         destination.explain(tensors[1].push(&[0i64]))?;
-        Ok(Self { destination, origin, tensors })
+        Ok(Self { destination, origin, tensors, has_log_probs: false })
     }
 
     /// Adds a record. One that has failed has no states.
     pub fn push(&mut self, request: Option<&Request>, states: Option<&Tapped>) -> Result<()> {
-        let [tokens, offsets, question, response, own_hashes, blocks @ ..] = &mut self.tensors[..]
+        let [tokens, offsets, question, response, own_hashes, log_prob, entropy, blocks @ ..] =
+            &mut self.tensors[..]
         else {
             unreachable!("`new` has made these");
         };
+        self.has_log_probs |= states.is_some_and(|states| !states.log_probs.is_empty());
         let mut push = || {
             let mut ranges = [[0; 2]; 2];
             if let Some(states @ Tapped { marks, .. }) = states {
                 ranges = [&marks.question, &marks.response].map(|it| [it.start, it.end]);
                 states.tokens.iter().try_for_each(|&token| tokens.push(&[i64::from(token)]))?;
+                let mut predicted = vec![[f32::NAN; 2]; states.tokens.len()];
+                let end = response_end(marks, predicted.len());
+                predicted[end - states.log_probs.len()..end].copy_from_slice(&states.log_probs);
+                for values in predicted {
+                    log_prob.push(&values[..1])?;
+                    entropy.push(&values[1..])?;
+                }
                 for (layer, block) in blocks.iter_mut().enumerate() {
                     states.vectors(layer).try_for_each(|state| block.push(state))?;
                 }
@@ -78,7 +92,8 @@ impl StatesWriter {
         self.destination.explain(push())
     }
 
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(mut self) -> Result<()> {
+        self.tensors.retain(|it| self.has_log_probs || !LOG_PROBS.contains(&&*it.name));
         let (mut header, mut end) =
             (json!({"__metadata__": {KEY: json!(self.origin).to_string()}}), 0);
         for Growing { name, dtype, shape, bytes, .. } in &self.tensors {

@@ -13,12 +13,12 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::pipeline::perturb::encode_all;
 use crate::pipeline::responder::Responder;
-use crate::probe::{Combination, Identity, Network, Pooling};
+use crate::probe::{Combination, Identity, Network, Pooling, Score};
 use crate::request::Request;
-use crate::scores::Scores;
+use crate::scores::{LogProb, Scores};
 use crate::spec::Spec;
 use crate::statistic::{Perturb, Statistic};
-use crate::study::inputs::{NO_ROOM, pool, row};
+use crate::study::inputs::{NO_ROOM, pool};
 use crate::study::states::StatesFile;
 use crate::tap::{Tap, TapSpan};
 
@@ -62,6 +62,29 @@ impl<'a> Gatherer<'a> {
     }
 }
 
+/// Makes a record's row of the table. What its `scores` lack is taken from its tokens' `log_probs`.
+fn row(table: &Table, scores: Option<&Scores>, log_probs: &[[f32; 2]]) -> Vec<Option<f64>> {
+    let response = LogProb::of(log_probs.iter().copied());
+    let value = |&(score, layer): &(Score, _)| {
+        scores.and_then(|scores| scores.value(score, layer)).or_else(|| match score {
+            Score::LogProb { of_answer: false, part } => response?.part(part),
+            _ => None,
+        })
+    };
+    table.columns().iter().map(value).collect()
+}
+
+/// Divides the table into the statistics of the recipe's risk, and those of the comparison.
+fn divide(
+    table: &Table,
+    recipe: &Recipe,
+    combination: Combination,
+) -> (Option<(Table, Combination)>, Option<Table>) {
+    let own = || (table.only(|score| recipe.scores.contains(&score)), combination);
+    let log_probs = table.only(|score| !score.has_layers());
+    (recipe.is_combined().then(own), Some(log_probs).filter(Table::has_values))
+}
+
 /// Runs the model for the states, and in the same pass for the recipe's statistics. `progress` is
 /// told how many more records are done.
 pub(crate) fn from_model(
@@ -72,17 +95,17 @@ pub(crate) fn from_model(
     progress: &mut dyn FnMut(usize),
 ) -> Result<Gathered> {
     let network = &recipe.network;
-    let all = (0..engine.layer_count()).collect();
-    let blocks = if recipe.reads_states { recipe.blocks(all)? } else { vec![0] };
+    let blocks = recipe.blocks((0..engine.layer_count()).collect())?;
+    let log_probs = recipe.is_compared() && engine.load_head().is_ok();
     let span = TapSpan::Probed { reach: recipe.reach, most: network.tokens() };
-    let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling() });
+    let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling(), log_probs });
     let statistics = recipe.scores.iter().copied().map(Statistic::of);
     let spec = Spec { tap, perturb, ..Spec::default().statistics(statistics) };
     let requests: Vec<Request> =
         records.labelled.iter().flat_map(|it| it.request.clone()).collect();
 
     let mut gatherer = Gatherer::new(records, &blocks, engine.description.width);
-    let mut table = Table::new(recipe.scores.iter().copied(), engine.layer_count());
+    let mut table = Table::new(recipe.gathered_scores(), engine.layer_count());
     let mut stream = engine.stream(&spec)?;
     let values = |scores: Scores| {
         let states = scores.states.expect("the spec has a tap");
@@ -91,8 +114,10 @@ pub(crate) fn from_model(
     let mut take = |results: Vec<Result<Scores, Error>>| -> Result<()> {
         progress(results.len());
         for scores in results {
-            let row = scores.as_ref().map(|scores| row(&table, scores)).unwrap_or_default();
-            let token_count = scores.as_ref().ok().map(|scores| scores.token_count);
+            let scored = scores.as_ref().ok();
+            let tapped = scored.and_then(|scores| scores.states.as_ref());
+            let row = row(&table, scored, tapped.map_or(&[], |it| &it.log_probs));
+            let token_count = scored.map(|scores| scores.token_count);
             if let Some(record) = gatherer.take(scores.map(values))? {
                 record.token_count = token_count;
                 table.push(row);
@@ -109,12 +134,14 @@ pub(crate) fn from_model(
     take(stream.flush())?;
     let states = gatherer.finish()?;
     let combination = Combination { perturb, located: locator.is_some(), terms: Vec::new() };
+    let (statistics, log_probs) = divide(&table, recipe, combination);
     Ok(Gathered {
         model: engine.identity(),
         template: Some(engine.encoder.fingerprint().into()),
         opening: records.opening(Some(&engine.encoder)),
         states,
-        statistics: recipe.is_combined().then_some((table, combination)),
+        statistics,
+        log_probs,
     })
 }
 
@@ -137,7 +164,7 @@ fn width_of(file: &StatesFile, network: &Network) -> Result<usize> {
 }
 
 /// Refuses a file that is not of these records, or that this probe cannot be trained on.
-pub(crate) fn check_file(file: &StatesFile, records: &Records, network: &Network) -> Result<()> {
+pub(crate) fn check_file(file: &StatesFile, records: &Records, recipe: &Recipe) -> Result<()> {
     const CURE: &str = "give the records that the states were saved from, in their order";
     let (saved, given) = (file.records(), records.count);
     ensure!(saved == given, "the states are of {saved} records, but the input has {given}: {CURE}");
@@ -145,7 +172,15 @@ pub(crate) fn check_file(file: &StatesFile, records: &Records, network: &Network
     if let Some(Labelled { line, .. }) = records.labelled.iter().find(is_other) {
         bail!("line {line}: the states in its place are of another question or response: {CURE}");
     }
-    width_of(file, network).map(drop)
+    ensure!(
+        !recipe.is_combined() || file.has_log_probs(),
+        Usage(
+            "the states were saved without log-probabilities: save them again with score \
+             --save-states, or leave log_prob out of --features"
+                .into()
+        )
+    );
+    width_of(file, &recipe.network).map(drop)
 }
 
 /// Identifies the model that the file's states come from. It is the one that it names, which
@@ -206,5 +241,11 @@ pub(crate) fn from_file(
     }
     let states = gatherer.finish()?;
     let template = file.origin.as_ref().map(|origin| origin.template.clone());
-    Ok(Gathered { model, template, opening: records.opening(None), states, statistics: None })
+    let mut table = Table::new(recipe.gathered_scores(), 0);
+    for record in &records.labelled {
+        table.push(row(&table, None, &file.log_probs(record.index)));
+    }
+    let combination = Combination { perturb: None, located: false, terms: Vec::new() };
+    let (statistics, log_probs) = divide(&table, recipe, combination);
+    Ok(Gathered { model, template, opening: records.opening(None), states, statistics, log_probs })
 }

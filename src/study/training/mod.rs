@@ -7,7 +7,7 @@ mod records;
 use anyhow::Result;
 use gramlens_fit::auroc::Ranking;
 use gramlens_fit::detectors::RESPONSE_LENGTH;
-use gramlens_fit::train::{Examples, States, Table, Trained};
+use gramlens_fit::train::{Comparison, Examples, States, Table, Trained};
 
 pub(crate) use self::gather::{check_file, from_file, from_model};
 pub(crate) use self::recipe::{Layer, Recipe};
@@ -27,6 +27,8 @@ pub(crate) struct Gathered {
     states: States,
     /// A combined risk has the records' statistics too, and a combination without terms so far.
     statistics: Option<(Table, Combination)>,
+    /// These are the statistics of the log-probabilities, if the probe can be compared with them.
+    log_probs: Option<Table>,
 }
 
 impl Gathered {
@@ -36,6 +38,10 @@ impl Gathered {
             table,
             ..Examples::new(&self.states, records.wrong(), records.grouping().groups)
         }
+    }
+
+    pub fn comparison<'a>(&'a self, recipe: &'a Recipe) -> Option<Comparison<'a>> {
+        Some(Comparison { network: &recipe.network, log_probs: self.log_probs.as_ref()? })
     }
 
     /// Gives the AUROCs on these records of what needs no probe: the controls, and the mean
@@ -69,12 +75,12 @@ impl Gathered {
             model: self.model.clone(),
             template: self.template.clone(),
             opening: self.opening.clone(),
-            site: Site(self.states.blocks[fitted.layer]),
 lower_sites: Vec::new(),
 per_token: None,
+            site: Site(if recipe.reads_states { self.states.blocks[fitted.layer] } else { 0 }),
             span: if recipe.reach.is_some() { ProbeSpan::Answer } else { ProbeSpan::Question },
             answer_fraction: recipe.reach.unwrap_or(1.0),
-            network: recipe.network.clone(),
+            network: fitted.network.clone(),
             calibration: fitted.calibration,
             combination: self.statistics.as_ref().map(with_terms),
             context: records.context(),

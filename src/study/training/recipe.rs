@@ -16,6 +16,7 @@ pub(crate) enum Layer {
 }
 
 pub(crate) struct Recipe {
+    /// A risk without states has one too, to be compared with.
     pub network: Network,
     /// This is false for a risk that is made of statistics alone.
     pub reads_states: bool,
@@ -29,6 +30,20 @@ pub(crate) struct Recipe {
 impl Recipe {
     pub fn is_combined(&self) -> bool {
         !self.scores.is_empty()
+    }
+
+    /// Tells whether the probe is compared with the log-probabilities, which are of the whole
+    /// response.
+    pub fn is_compared(&self) -> bool {
+        self.reach == Some(1.0)
+    }
+
+    /// Lists the statistics to gather: the risk's own, and those of the comparison.
+    pub(super) fn gathered_scores(&self) -> impl Iterator<Item = Score> {
+        let is_of_response =
+            |score: &Score| matches!(score, Score::LogProb { of_answer: false, .. });
+        Score::all()
+            .filter(move |it| self.scores.contains(it) || self.is_compared() && is_of_response(it))
     }
 
     /// Picks the blocks whose states are needed from `all`, which are in ascending order.

@@ -39,6 +39,11 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// Tells whether any record has a value in any column.
+    pub fn has_values(&self) -> bool {
+        self.rows.iter().flatten().any(Option::is_some)
+    }
+
     /// Returns a table with the columns of these scores alone.
     pub fn only(&self, is_kept: impl Fn(Score) -> bool) -> Self {
         let kept = || (0..self.columns.len()).filter(|&at| is_kept(self.columns[at].0));
@@ -193,7 +198,7 @@ mod tests {
             ..Examples::new(&states, wrong, Questions::new(0..count))
         };
         let network = Network::Linear { pooling: Pooling::Last };
-        (train(&examples, Some(&network), Some(5), 0, &|_| {}).unwrap(), best)
+        (train(&examples, Some(&network), None, Some(5), 0, &|_| {}).unwrap(), best)
     }
 
     #[test]

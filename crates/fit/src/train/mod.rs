@@ -9,6 +9,7 @@ mod examples;
 mod linear;
 mod memory;
 mod model;
+mod raw;
 mod regression;
 mod spectrum;
 mod states;
@@ -28,6 +29,7 @@ pub use self::examples::{
 pub use self::linear::choose_layer;
 pub use self::memory::Workload;
 use self::model::{Model, Tensors};
+use self::raw::Raw;
 pub use self::states::{Collector, MEMORY_BUDGET, States};
 use super::auroc::{Estimate, Questions, Ranking};
 
@@ -56,8 +58,7 @@ impl Fitted {
         seed: u64,
         progress: Progress,
     ) -> Result<Self> {
-        let layer = network.map_or(Ok(0), |it| choose_layer(examples, it, seed, progress))?;
-        Self::at(layer, examples, network, seed, progress)
+        Raw::new(examples, network, seed, progress)?.finish(examples.table, seed)
     }
 
     /// Fits a probe at a layer that is chosen already.
@@ -68,33 +69,30 @@ impl Fitted {
         seed: u64,
         progress: Progress,
     ) -> Result<Self> {
-        let ((tensors, logits), unseen) = match network {
-            None => {
-                let zeros = |(name, shape): (_, Vec<_>)| (name, vec![0.0; shape.iter().product()]);
-                let tensors = STATELESS.tensors(examples.states.width).into_iter().map(zeros);
-                ((tensors.collect(), vec![0.0; examples.records.len()]), examples.clone())
-            }
-            Some(Network::Linear { .. }) => (linear::fit(examples, layer, seed)?, examples.clone()),
-            Some(network) => {
-                let split = examples.split(&examples.folds(FOLDS, seed), 0);
-                (descent::fit(&split, layer, network, seed, progress)?, split[1].clone())
-            }
-        };
-        let (calibration, terms) = match examples.table {
-            Some(table) => combine::fit(table, &unseen, &logits, seed)?,
-            None => (calibrate::calibrate(&logits, &unseen.wrong), Vec::new()),
-        };
-        let network = network.cloned().unwrap_or(STATELESS);
-        Ok(Self { network, layer, tensors, calibration, terms })
+        Raw::at(layer, examples, network, seed, progress)?.finish(examples.table, seed)
     }
 
     pub fn risks(&self, examples: &Examples) -> Result<Vec<f64>> {
         let model = Model::new(&self.network, examples.states.width, &self.tensors)?;
         let logits = model.predict(&examples.inputs(self.layer))?;
-        let added = |record| examples.table.map_or(0.0, |table| table.sum(&self.terms, record));
-        let pairs = logits.into_iter().zip(&examples.records);
-        Ok(pairs.map(|(logit, &record)| self.calibration.risk(logit, added(record))).collect())
+        Ok(self.risks_of(&logits, examples, examples.table))
     }
+
+    /// Gives the risks of examples whose logits are known. The terms read `table`.
+    fn risks_of(&self, logits: &[f64], examples: &Examples, table: Option<&Table>) -> Vec<f64> {
+        let added = |record| table.map_or(0.0, |table| table.sum(&self.terms, record));
+        let pairs = logits.iter().zip(&examples.records);
+        pairs.map(|(&logit, &record)| self.calibration.risk(logit, added(record))).collect()
+    }
+}
+
+/// A comparison asks for three more risks to be measured: that of a probe alone, that of the
+/// log-probabilities alone, and their combination.
+#[derive(Clone, Copy)]
+pub struct Comparison<'a> {
+    /// If the trained risk has a network, this is the same one.
+    pub network: &'a Network,
+    pub log_probs: &'a Table,
 }
 
 pub struct Trained {
@@ -104,6 +102,8 @@ pub struct Trained {
     /// These are the records that the AUROC was measured on.
     pub held_out: Vec<usize>,
     pub auroc: Estimate,
+    /// These are the AUROCs of a [`Comparison`]'s three risks on the same records, in its order.
+    pub compared: Option<[Estimate; 3]>,
 }
 
 /// Holds out a fifth of the questions, or each of so many `folds` in turn, and then fits to all.
@@ -112,43 +112,64 @@ pub struct Trained {
 pub fn train(
     examples: &Examples,
     network: Option<&Network>,
+    comparison: Option<Comparison>,
     folds: Option<usize>,
     seed: u64,
     progress: Progress,
 ) -> Result<Trained> {
     check_groups(&examples.wrong, &examples.questions, folds.unwrap_or(FOLDS))?;
-    if let Some(network) = network {
+    let measured = network.or(comparison.map(|it| it.network));
+    if let Some(network) = measured {
         let (width, inputs) = (examples.states.width, examples.inputs(0));
         let vectors = inputs.iter().map(|input| input.len() / width).max().unwrap_or(1);
         Workload { width, examples: inputs.len(), vectors }.check(network)?;
     }
     let refits = folds.is_some() || network.is_none_or(|it| it.pooling().is_some());
     let (rounds, fold_of) = (folds.unwrap_or(1), examples.folds(folds.unwrap_or(FOLDS), seed));
-    let fit = |examples: &Examples, round: usize| {
-        let (number, fits) = (round + 1, rounds + usize::from(refits));
-        Fitted::new(examples, network, seed, &|step| {
-            progress(format_args!("fit {number} of {fits}: {step}"));
-        })
+    let fits = rounds + usize::from(refits);
+    let progress_of = |round: usize| {
+        move |step: fmt::Arguments| progress(format_args!("fit {} of {fits}: {step}", round + 1))
     };
 
     let (mut held_out, mut risks, mut wrong, mut questions) = (vec![], vec![], vec![], vec![]);
-    let mut kept = None;
+    let (mut kept, mut compared_risks) = (None, [vec![], vec![], vec![]]);
     for fold in 0..rounds {
         let [rest, held] = examples.split(&fold_of, fold);
-        let fitted = fit(&rest, fold)?;
-        risks.extend(fitted.risks(&held)?);
+        // The network is fitted and run once, and every risk that reads it starts from its logits.
+        let probe = Raw::new(&rest, measured, seed, &progress_of(fold))?;
+        let blank = Raw::new(&rest, None, seed, progress)?;
+        let [probe, blank] = [(&probe, probe.logits(&held)?), (&blank, blank.logits(&held)?)];
+        let measure = |(raw, logits): &(&Raw, Vec<f64>), table, risks: &mut Vec<f64>| {
+            let fitted = raw.finish(table, seed)?;
+            risks.extend(fitted.risks_of(logits, &held, table));
+            anyhow::Ok(fitted)
+        };
+        let own = if network.is_some() { &probe } else { &blank };
+        let fitted = measure(own, examples.table, &mut risks)?;
+        if let Some(Comparison { log_probs, .. }) = comparison {
+            let three = [(&probe, None), (&blank, Some(log_probs)), (&probe, Some(log_probs))];
+            for ((raw, table), risks) in three.into_iter().zip(&mut compared_risks) {
+                measure(raw, table, risks)?;
+            }
+        }
         held_out.extend(held.records);
         wrong.extend(held.wrong);
         questions.extend(held.questions.of.into_iter().map(|question| (fold, question)));
         kept = (!refits).then_some((fitted, rest.records));
     }
-    let ranking = Ranking::new(&risks, &wrong);
-    let auroc = Questions::new(questions).estimate(|weight| ranking.auroc(weight));
+    let questions = Questions::new(questions);
+    let auroc = |risks: Vec<f64>| {
+        let ranking = Ranking::new(&risks, &wrong);
+        questions.estimate(|weight| ranking.auroc(weight))
+    };
     let (fitted, seen) = match kept {
         Some(kept) => kept,
-        None => (fit(examples, rounds)?, examples.records.clone()),
+        None => {
+            (Fitted::new(examples, network, seed, &progress_of(rounds))?, examples.records.clone())
+        }
     };
-    Ok(Trained { fitted, seen, held_out, auroc })
+    let compared = comparison.map(|_| compared_risks.map(auroc));
+    Ok(Trained { fitted, seen, held_out, auroc: auroc(risks), compared })
 }
 
 #[cfg(test)]
