@@ -1,8 +1,9 @@
-//! What a person reads on stderr: messages and progress. Python shows only the downloads.
+//! What a person reads on stderr: messages and progress.
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,37 @@ use indicatif::{
 
 /// A log gets a line of progress this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// A parent process that shows the progress gets a line this often.
+const RELAY_INTERVAL: Duration = Duration::from_millis(500);
+
+static IS_RELAYED: AtomicBool = AtomicBool::new(false);
 
 /// Unlike `eprintln!`, this survives a closed stderr.
 pub(crate) fn say(message: impl Display) {
     for line in format!("gramlens: {message}").lines() {
         let _ = writeln!(io::stderr(), "{}", printable(line));
     }
+}
+
+/// From now on, lines of progress come often and start with a carriage return, which no message
+/// has. Python's functions tell them from messages by that.
+#[cfg(feature = "python")]
+pub(crate) fn relay_progress() {
+    IS_RELAYED.store(true, Ordering::Relaxed);
+}
+
+/// Tells of a step, unless one was `told` within the `interval`. It returns when the last one was.
+pub(crate) fn say_progress(step: impl Display, told: Instant, interval: Duration) -> Instant {
+    let is_relayed = IS_RELAYED.load(Ordering::Relaxed);
+    if told.elapsed() < if is_relayed { RELAY_INTERVAL } else { interval } {
+        return told;
+    }
+    if is_relayed {
+        let _ = writeln!(io::stderr(), "\r{step}");
+    } else {
+        say(step);
+    }
+    Instant::now()
 }
 
 fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
@@ -78,9 +104,9 @@ impl Counter {
             let left = HumanDuration(self.live.elapsed().mul_f64(share));
             self.live.set_message(format!(", about {left} left"));
         }
-        if !io::stderr().is_terminal() && self.logged.elapsed() >= LOG_INTERVAL {
-            say(format_args!("{done} requests so far{}", self.live.message()));
-            self.logged = Instant::now();
+        if !io::stderr().is_terminal() {
+            let step = format!("{done} requests so far{}", self.live.message());
+            self.logged = say_progress(step, self.logged, LOG_INTERVAL);
         }
     }
 }

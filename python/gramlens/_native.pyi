@@ -2,22 +2,34 @@ from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import Any, final
 
+from typing_extensions import Self, disjoint_base
+
 from ._records import Encoded
 from ._sequences import Marks, Segment
 
-__all__ = ["OPTIONAL_KEYS", "READ_KEYS", "Engine", "Observer", "Probe", "__version__", "run"]
+__all__ = [
+    "OPTIONAL_KEYS",
+    "READ_KEYS",
+    "Engine",
+    "Observer",
+    "Probe",
+    "__version__",
+    "run",
+    "run_relayed",
+]
 
 __version__: str
 OPTIONAL_KEYS: list[str]
 READ_KEYS: list[str]
 
 def run(words: Sequence[str]) -> int: ...
+def run_relayed(words: Sequence[str]) -> int: ...
 
-@final
+@disjoint_base
 class Probe:
     """A small network that reads one layer of one model, and gives the risk of a wrong answer."""
 
-    def __new__(cls, path: str | PathLike[str], *, revision: str | None = None) -> Probe: ...
+    def __new__(cls, path: str | PathLike[str], *, revision: str | None = None) -> Self: ...
     @property
     def reads_answer(self) -> bool:
         """Whether it reads the response too, and so can judge only a finished answer."""

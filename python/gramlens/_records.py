@@ -36,7 +36,7 @@ class Passages(NamedTuple):
         return cls(context, probe.context if isinstance(probe, _native.Probe) else None)
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
     """Whether the value is None, or what NumPy and pandas put in an empty cell."""
     if isinstance(value, float):
         return math.isnan(value)
@@ -44,7 +44,7 @@ def _is_missing(value: object) -> bool:
     return value is None or kind in ("NAType", "NaTType") or kind == "float32" and value != value
 
 
-def _plain(value: Any) -> object:
+def plain(value: Any) -> object:
     """Converts what `json` does not know: arrays, tensors, their scalars, and the like."""
     if type(value).__name__ in ("float16", "float32"):
         # This keeps its shortest digits. Widening would turn 0.1 into 0.10000000149.
@@ -60,8 +60,8 @@ def _plain(value: Any) -> object:
     raise TypeError(f"JSON has no {type(value).__name__}")
 
 
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=_plain).encode
-_UNENCODABLE = (TypeError, ValueError, RecursionError)
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=plain).encode
+UNENCODABLE = (TypeError, ValueError, RecursionError)
 
 
 def _fault(readable: dict[str, object]) -> str | None:
@@ -69,8 +69,8 @@ def _fault(readable: dict[str, object]) -> str | None:
     faults = []
     for key, value in readable.items():
         try:
-            _to_json(value)
-        except _UNENCODABLE as error:
+            to_json(value)
+        except UNENCODABLE as error:
             faults.append(f'"{key}" cannot be read ({error}): give text, numbers, lists and dicts')
             readable[key] = None
     return next(iter(faults), None)
@@ -80,8 +80,8 @@ def _or_stand_in(value: object) -> object:
     """Gives the value if JSON can hold it, for a key that may also be the caller's own."""
     try:
         if not isinstance(value, str):
-            _to_json(value)
-    except _UNENCODABLE:
+            to_json(value)
+    except UNENCODABLE:
         return 0
     return value
 
@@ -89,10 +89,19 @@ def _or_stand_in(value: object) -> object:
 def _readable(key: str, value: object, passage_key: object) -> object:
     """Gives what the engine gets to see of a value."""
     if key in READ_KEYS or key == passage_key:
-        return None if _is_missing(value) else value
+        return None if is_missing(value) else value
     if key in OPTIONAL_KEYS:
-        return None if _is_missing(value) else _or_stand_in(value)
+        return None if is_missing(value) else _or_stand_in(value)
     return None if value is None else 0
+
+
+def mend_answer(readable: dict[str, object]) -> None:
+    """Undoes what pandas does to a column of integers with an empty cell: it makes them floats."""
+    answer = readable.get("answer")
+    if isinstance(answer, float) and answer.is_integer():
+        texts = (str(readable.get(key)) for key in ("response", "messages", "choices"))
+        if not any(f"{answer:.1f}" in text for text in texts):
+            readable["answer"] = int(answer)
 
 
 def _encode_one(record: object, passages: Passages) -> Encoded:
@@ -109,17 +118,12 @@ def _encode_one(record: object, passages: Passages) -> Encoded:
         for key, value in given.items()
         if isinstance(key, str)
     }
-    answer = readable.get("answer")
-    # pandas turns a column of integers with an empty cell into floats.
-    if isinstance(answer, float) and answer.is_integer():
-        texts = (str(readable.get(key)) for key in ("response", "messages", "choices"))
-        if not any(f"{answer:.1f}" in text for text in texts):
-            readable["answer"] = int(answer)
+    mend_answer(readable)
     try:
-        return given, _to_json(readable), None
-    except _UNENCODABLE:
+        return given, to_json(readable), None
+    except UNENCODABLE:
         fault = _fault(readable)
-        return given, _to_json(readable), fault
+        return given, to_json(readable), fault
 
 
 def encode(records: Iterable[Mapping[str, Any]], passages: Passages) -> Iterator[Encoded]:

@@ -67,6 +67,21 @@ fn tell(remark: &str) {
 /// Runs a command line, whose first word is the program, and gives the exit status.
 #[doc(hidden)]
 pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
+    run_with(words, |error, after_outage| {
+        terminal::say(format_args!("error: {error:#}"));
+        if error.is::<gramlens_judge::Outage>() {
+            terminal::say(format_args!(
+                "the run has stopped. Once the server answers, {after_outage}"
+            ));
+        }
+    })
+}
+
+/// Runs a command line. If it fails, `report` gets the error and the way to go on after an outage.
+pub(crate) fn run_with(
+    words: impl IntoIterator<Item = OsString>,
+    report: impl FnOnce(&anyhow::Error, &str),
+) -> u8 {
     let command = match Cli::try_parse_from(words) {
         Ok(cli) => cli.command,
         Err(message) => {
@@ -96,12 +111,7 @@ pub fn run(words: impl IntoIterator<Item = OsString>) -> u8 {
         if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             return SUCCESS;
         }
-        terminal::say(format_args!("error: {error:#}"));
-        if error.is::<gramlens_judge::Outage>() {
-            terminal::say(format_args!(
-                "the run has stopped. Once the server answers, {after_outage}"
-            ));
-        }
+        report(&error, after_outage);
         let is_usage = error.is::<Usage>() || matches!(error.downcast_ref(), Some(Error::Spec(_)));
         if is_usage { WRONG_USAGE } else { FAILURE }
     })

@@ -3,6 +3,7 @@
 //! Records are read and written by the pipeline that the command uses, so both keep one contract.
 
 mod background;
+mod command;
 mod dlpack;
 mod engine;
 mod errors;
@@ -14,26 +15,9 @@ mod records;
 mod results;
 mod score;
 
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::panic::catch_unwind;
 use std::path::{self, PathBuf};
 
 use pyo3::prelude::*;
-
-/// A Rust program that has panicked ends with this status.
-const PANICKED: u8 = 101;
-
-/// Runs a command line, whose first word is the program, and gives the exit status.
-#[pyfunction]
-fn run(py: Python<'_>, words: Vec<OsString>) -> u8 {
-    py.detach(|| {
-        let status = catch_unwind(|| crate::cli::run(words)).unwrap_or(PANICKED);
-        // Only a Rust `main` does this by itself.
-        let _ = io::stdout().flush();
-        status
-    })
-}
 
 /// Lists where pip may have put NVIDIA's libraries. It does not import `nvidia`, which some of their
 /// wheels make an ordinary package that hides those in other directories.
@@ -52,5 +36,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;
-    module.add_function(wrap_pyfunction!(run, module)?)
+    module.add_function(wrap_pyfunction!(command::run_relayed, module)?)?;
+    module.add_function(wrap_pyfunction!(command::run, module)?)
 }

@@ -12,7 +12,7 @@ use crate::terminal::download_progress;
 ///
 /// `gramlens train` writes the file. If nothing has the `path`, it is a Hugging Face id, whose
 /// `revision` is a branch, a tag or a commit. A pickle holds the weights, and not the path.
-#[pyclass(name = "Probe", module = "gramlens", frozen)]
+#[pyclass(name = "Probe", module = "gramlens", frozen, subclass)]
 pub(super) struct PyProbe(pub Probe);
 
 #[pymethods]

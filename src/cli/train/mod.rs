@@ -144,10 +144,5 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
 /// Makes a function that prints a step now and then, so that a quick training prints none.
 fn progress() -> impl Fn(fmt::Arguments) {
     let told = Cell::new(Instant::now());
-    move |step| {
-        if told.get().elapsed() >= PROGRESS_INTERVAL {
-            terminal::say(step);
-            told.set(Instant::now());
-        }
-    }
+    move |step| told.set(terminal::say_progress(step, told.get(), PROGRESS_INTERVAL))
 }
