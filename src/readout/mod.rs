@@ -86,7 +86,8 @@ impl Readout<'_> {
             let mut scores = self.statistics(request, &output, unread);
             if let (Some(probe), Some(probed)) = (&self.spec.probe, &request.probed) {
                 let added = probe.combination().map_or(0.0, |it| scores.sum(it));
-                let own = take(&mut logits, probe.settings().logit_count(probed.sequence.span.len()));
+                let own =
+                    take(&mut logits, probe.settings().logit_count(probed.sequence.span.len()));
                 scores.verdict = Some(probed.verdict(probe, own, added, &mut scores.warnings));
             }
             if let Some((spec, layers)) = &self.asked {

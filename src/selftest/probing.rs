@@ -131,18 +131,24 @@ fn dot_rows<B: Probing>(backend: &B, width: usize, count: usize, repeat: Repeat)
     let batch = upload(backend, height, readings)?;
     let (mut sites, mut expected) = (Vec::new(), vec![0.0; count]);
     for _ in 0..2 {
-        let [mut values, mut centre, weights] = [height, 1, 1].map(|it| padded_noise(rng, it, width));
+        let [mut values, mut centre, weights] =
+            [height, 1, 1].map(|it| padded_noise(rng, it, width));
         let bias = noise(rng, 1);
         values.chunks_mut(pitch).chain([&mut centre[..]]).for_each(|row| row[1] += 1e4);
         values[..pitch].fill(f32::NAN);
         for (logit, &row) in expected.iter_mut().zip(&rows) {
             let state = &values[row as usize * pitch..][..pitch];
-            let term = |j: usize| f64::from(weights[j]) * (f64::from(state[j]) - f64::from(centre[j]));
+            let term =
+                |j: usize| f64::from(weights[j]) * (f64::from(state[j]) - f64::from(centre[j]));
             *logit += f64::from(bias[0]) + (0..width).map(term).sum::<f64>();
         }
-        let [values, centre, weights, bias] = [values, centre, weights, bias].map(|it| backend.array(&it));
+        let [values, centre, weights, bias] =
+            [values, centre, weights, bias].map(|it| backend.array(&it));
         let (centre, weights, bias) = (centre?, weights?, bias?);
-        sites.push((values?, Dense { inputs: pitch, outputs: 1, centre, weights, bias, relu: false }));
+        sites.push((
+            values?,
+            Dense { inputs: pitch, outputs: 1, centre, weights, bias, relu: false },
+        ));
     }
     let mut logits = B::Array::default();
     repeat(&mut || {

@@ -114,7 +114,8 @@ impl Encoder {
         let text = conversation.render(&given)?;
         let characters = framed(&text, conversation.frame()?);
         let encoding = self.encoding(tokenizer, 0, &text, true)?;
-        let (tokens, response) = (encoding.get_ids().to_vec(), overlapping(&encoding, characters.clone()));
+        let (tokens, response) =
+            (encoding.get_ids().to_vec(), overlapping(&encoding, characters.clone()));
         let bounds = response.clone().and_then(|response| {
             let Range { start, end } = characters;
             let shown: Vec<_> = text.chars().take(end).skip(start).collect();

@@ -53,9 +53,15 @@ mod tests {
 
     #[test]
     fn sentences_follow_unicodes_rules_and_leave_out_the_space_around_them() {
-        let tokens = ["<think>Hm.</think>", "Pi", " is", " 3.", "14", ".\n\n", "", "好", "。😀", " "];
+        let tokens =
+            ["<think>Hm.</think>", "Pi", " is", " 3.", "14", ".\n\n", "", "好", "。😀", " "];
         let lengths = tokens.iter().map(|token| token.chars().count());
-        let bounds: Vec<_> = lengths.scan(0, |end, length| { *end += length; Some(*end) }).collect();
+        let bounds: Vec<_> = lengths
+            .scan(0, |end, length| {
+                *end += length;
+                Some(*end)
+            })
+            .collect();
         let Segments { tokens, sentences } = Segments::new(&tokens.concat(), &bounds);
         assert_eq!(Vec::from_iter(tokens.iter().map(|it| it.0)), [0, 1, 2, 3, 4, 6, 7, 8]);
         let found = sentences.into_iter().map(|it| (it.characters, it.members));

@@ -175,7 +175,8 @@ impl<'e> Decoding<'e> {
         };
         self.good_steps += 1;
         let predictions = &outputs[0].predictions;
-        let logits = |claim: &Claim| claim.logits.clone().map(|(pass, at)| &outputs[pass].logits[at]);
+        let logits =
+            |claim: &Claim| claim.logits.clone().map(|(pass, at)| &outputs[pass].logits[at]);
         for (assessment, claim) in assessments {
             let logits = logits(&claim).expect("an assessment has a probe");
             assessment.conclude(logits, &predictions[claim.predictions], events);

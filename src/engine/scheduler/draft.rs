@@ -142,7 +142,11 @@ impl<'a> Draft<'a> {
     fn add_span(&mut self, probe: &Probe, slots: &[u32]) -> (usize, Range<usize>) {
         let known = self.probes.iter().position(|other| Arc::ptr_eq(&other.probe.0, &probe.0));
         let pass = known.unwrap_or_else(|| {
-            self.probes.push(ProbeReadings { probe: probe.clone(), spans: Vec::new(), logit_count: 0 });
+            self.probes.push(ProbeReadings {
+                probe: probe.clone(),
+                spans: Vec::new(),
+                logit_count: 0,
+            });
             self.probes.len() - 1
         });
         let ProbeReadings { spans, logit_count, .. } = &mut self.probes[pass];
