@@ -33,6 +33,9 @@ pub(crate) enum TapSpan {
     Response,
 }
 
+/// This is why a response has nothing for [`TapSpan::Response`].
+pub(crate) const NO_ANSWER: &str = "the response is empty, or is only reasoning";
+
 /// The states that were copied for one request. The requests of a batch share one allocation.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Tapped {
@@ -68,5 +71,44 @@ impl Tapped {
     pub fn vectors(&self, layer: usize) -> impl ExactSizeIterator<Item = &[f32]> {
         let values = &self.values[layer * (self.values.len() / self.layers)..];
         self.vectors.iter().map(move |&at| &values[at as usize * self.pitch..][..self.width])
+    }
+}
+
+/// These are the states of one response's tokens, with what is known of each.
+#[cfg(feature = "cli")]
+pub(crate) struct ResponseStates {
+    pub tokens: Vec<u32>,
+    /// These are the tokens' [bounds](crate::text::Marked::bounds).
+    pub bounds: Option<Vec<usize>>,
+    /// This is empty if they are not known.
+    pub log_probs: Vec<f32>,
+    /// These are laid out as `[layer][token][width]`.
+    pub states: Vec<f32>,
+}
+
+#[cfg(feature = "cli")]
+impl ResponseStates {
+    /// Takes the log-probabilities of so many tokens from [`Tapped::log_probs`].
+    pub fn last_log_probs(all: &[[f32; 2]], count: usize) -> Vec<f32> {
+        let own = all.len().checked_sub(count).map_or(&[][..], |first| &all[first..]);
+        own.iter().map(|[log_prob, _]| *log_prob).collect()
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Tapped {
+    /// This is for a tap of [`TapSpan::Response`] without pooling.
+    pub fn into_response(self) -> ResponseStates {
+        let tokens = self.tokens[self.marks.response.clone()].to_vec();
+        ResponseStates {
+            states: (0..self.layers)
+                .flat_map(|layer| self.vectors(layer))
+                .flatten()
+                .copied()
+                .collect(),
+            log_probs: ResponseStates::last_log_probs(&self.log_probs, tokens.len()),
+            bounds: self.bounds,
+            tokens,
+        }
     }
 }

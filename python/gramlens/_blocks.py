@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from . import _native
 from ._calls import Pass
+from ._engine import StrPath
 from ._errors import ModelError, OutOfMemoryError, UsageError
 from ._patches import attention_watched, can_be_watched
 from ._sequences import Segment
@@ -21,7 +22,9 @@ _KINDS = ("full_attention", "sliding_attention", None)
 
 
 class Blocks:
-    def __init__(self, model: Any, budget: int, options: dict[str, Any]) -> None:
+    def __init__(
+        self, model: Any, budget: int, save_states: StrPath | None, options: dict[str, Any]
+    ) -> None:
         if not hasattr(model, "get_decoder") or model.config.is_encoder_decoder:
             raise ModelError("observe takes a decoder-only model of transformers")
         self._config = config = model.config.get_text_config()
@@ -37,9 +40,10 @@ class Blocks:
         keys = getattr(config, "num_key_value_heads", None) or queries
         heads = queries, keys, getattr(config, "head_dim", None) or config.hidden_size // queries
         cuda = None if self._stream is None else (self._device.index, self._stream)
+        saved = None if save_states is None else (save_states, config.name_or_path or None)
         with self.on_device():
             self.observer = _native.Observer(
-                count, config.hidden_size, heads, cuda, budget, **options
+                count, config.hidden_size, heads, cuda, budget, saved, **options
             )
         self._reads = [self.observer.reads(layer) for layer in range(count)]
         # During a step: its pass, and for each window the mask that was found plain.

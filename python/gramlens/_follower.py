@@ -13,6 +13,7 @@ from . import _native
 from ._batch import Batch
 from ._blocks import Blocks
 from ._calls import Generation, Pass, cache_of, named
+from ._engine import StrPath
 from ._errors import RequestError, UsageError
 from ._patches import method_wrapped
 from ._sequences import Sequence
@@ -21,12 +22,16 @@ _FOLLOWED: WeakSet[Any] = WeakSet()
 
 
 class Follower:
-    def __init__(self, model: Any, budget: int, options: dict[str, Any]) -> None:
-        self._model, self._blocks = model, Blocks(model, budget, options)
+    def __init__(
+        self, model: Any, budget: int, save_states: StrPath | None, options: dict[str, Any]
+    ) -> None:
+        self._model, self._blocks = model, Blocks(model, budget, save_states, options)
         # Threads take turns with the model.
         self._lock, self._attached = threading.RLock(), ExitStack()
         # A sequence's id is its index.
         self.held: list[Sequence] = []
+        # A pass has run since the last results.
+        self.has_unscored = False
         self._cached: WeakKeyDictionary[Any, Batch] = WeakKeyDictionary()
         self._in_pass = False
         self._generation: Generation | None = None
@@ -96,6 +101,7 @@ class Follower:
                 self._in_pass = False
 
             batch.write(call)
+            self.has_unscored = True
             if (cache := cache_of(output)) is not None:
                 self._cached[cache] = batch
             # A tensor there would choose other columns than the last.

@@ -27,12 +27,15 @@ def run_relayed(words: Sequence[str]) -> int: ...
 
 @disjoint_base
 class Probe:
-    """A small network that reads one layer of one model, and gives the risk of a wrong answer."""
+    """A small network that reads the states of one model, and gives the risk of a wrong answer."""
 
     def __new__(cls, path: str | PathLike[str], *, revision: str | None = None) -> Self: ...
     @property
     def reads_answer(self) -> bool:
         """Whether it reads the response too, and so can judge only a finished answer."""
+    @property
+    def is_per_token(self) -> bool:
+        """Whether it also gives a risk for each token and each sentence of an answer."""
     @property
     def context(self) -> str | None:
         """The key under which its training records had their passages, if they had any."""
@@ -63,6 +66,7 @@ class Observer:
         heads: tuple[int, int, int],
         cuda: tuple[int, int] | None,
         budget: int,
+        saved: tuple[str | PathLike[str], str | None] | None,
         **options: object,
     ) -> Observer: ...
     def reads(self, layer: int) -> tuple[bool, bool]: ...
@@ -82,4 +86,7 @@ class Observer:
     def log_probs(self, id: int, all: Sequence[tuple[int, float, float]]) -> None: ...
     def truncate(self, id: int, len: int) -> None: ...
     def remove(self, id: int) -> None: ...
-    def score(self, requests: Sequence[tuple[Marks, list[Marks]]]) -> list[dict[str, Any]]: ...
+    def score(
+        self, requests: Sequence[tuple[Marks, list[Marks]] | None]
+    ) -> list[dict[str, Any]]: ...
+    def write_states(self) -> None: ...

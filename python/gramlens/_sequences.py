@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ._errors import RequestError
+from ._text import Text, decoded, placed_in
 
 # An id, the first row, the number of rows, the first position, and the response's start.
 Segment = tuple[int, int, int, int, int | None]
@@ -42,6 +43,14 @@ class Marks(NamedTuple):
     question_start: int
     response: tuple[int, int] | None
     answer: tuple[int, int] | None
+    text: Text | None = None
+
+    def with_text(self, tokenizer: Any, response: object) -> "Marks":
+        """Adds the response's text, which is `response` if the caller has given one."""
+        if self.response is None:
+            return self
+        text = decoded(tokenizer, self.tokens[slice(*self.response)])
+        return self._replace(text=text if response is None else placed_in(response, *text))
 
 
 def _count(name: str, value: Any, limit: int) -> int:

@@ -15,6 +15,8 @@ pub(crate) use description::{Activation, BlockKind, Description, Rope};
 pub(crate) use files::{Files, Progress, is_hub_id, shared_probe};
 pub(crate) use head::{head_tensors, stop_tokens};
 pub use tensors::Element;
+#[cfg(feature = "cli")]
+pub(crate) use tensors::release;
 pub(crate) use tensors::{Tensor, Tensors};
 
 /// The cure for every kind of quantised checkpoint.

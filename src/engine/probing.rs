@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::probe::{Combination, Probe, Segments};
 use crate::request::{Opening, Request};
 use crate::sequence::{Probed, Tapping};
-use crate::tap::{Tap, TapSpan};
+use crate::tap::{NO_ANSWER, Tap, TapSpan};
 use crate::text::Marked;
 use crate::warning::Warning;
 
@@ -103,7 +103,7 @@ impl Engine {
         let sequence = marked.up_to(match tap.span {
             TapSpan::Probed { reach, most } => marked.marks.probed(reach, most.min(pooled)),
             TapSpan::Response if segments(request, &marked)?.tokens.is_empty() => {
-                return Err(Error::Request("the response is empty, or is only reasoning".into()));
+                return Err(Error::Request(NO_ANSWER.into()));
             }
             TapSpan::Response => marked.marks.response.clone(),
             TapSpan::Whole => marked.tokens.len().saturating_sub(pooled)..marked.tokens.len(),

@@ -89,7 +89,9 @@ impl ObserverBuilder {
             return refuse(format!("no model has {layers} layers of width {width}"));
         }
         if self.spec.perturb.is_some()
-            || self.spec.statistics.is_empty() && self.spec.probe.is_none()
+            || self.spec.statistics.is_empty()
+                && self.spec.probe.is_none()
+                && self.spec.tap.is_none()
         {
             let message = "an observer needs a statistic or a probe, and it makes no variants: \
                            run those yourself, and name them when you score";
@@ -150,7 +152,9 @@ impl ObserverBuilder {
 fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
     let only = |is_read| if is_read { wanted.blocks.clone() } else { Vec::new() };
     let mut states = only(wanted.hidden || wanted.entropy || wanted.details());
-    states.extend(Vec::from_iter(wanted.probed_blocks().filter(|block| !states.contains(block))));
+    states.extend(wanted.probed_blocks().chain(wanted.tapped_blocks().iter().copied()));
+    states.sort_unstable();
+    states.dedup();
     [states, only(wanted.attention || wanted.per_token)]
 }
 
@@ -158,5 +162,6 @@ fn blocks_read(wanted: &Wanted) -> [Vec<usize>; 2] {
 fn before_response(Readout { spec, wanted, .. }: &Readout) -> Option<usize> {
     let measured = if spec.span == Span::All { usize::MAX } else { 0 };
     let probed = spec.probe.as_ref().map(|probe| probe.settings().network.tokens());
-    (!wanted.blocks.is_empty()).then_some(measured).max(probed)
+    let tapped = wanted.tap.as_ref().map(|_| usize::MAX);
+    (!wanted.blocks.is_empty()).then_some(measured).max(probed).max(tapped)
 }

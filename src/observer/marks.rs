@@ -42,14 +42,15 @@ pub struct Observed {
     pub(super) response: Option<Range<usize>>,
     pub(super) answer: Option<Range<usize>>,
     pub(super) tokens: Option<Vec<u32>>,
+    pub(super) text: Option<(String, Vec<usize>)>,
     pub(super) end: usize,
 }
 
 impl Observed {
     /// Names the sequence whose segments had this id.
     pub fn new(id: u64) -> Self {
-        let (variants, question_start, response, answer, tokens) = Default::default();
-        Self { id, variants, question_start, response, answer, tokens, end: usize::MAX }
+        let (variants, question_start, response, answer, tokens, text) = Default::default();
+        Self { id, variants, question_start, response, answer, tokens, text, end: usize::MAX }
     }
 
     /// Scores it as if it ended before this position, for a host that has run on past its stop.
@@ -72,6 +73,16 @@ impl Observed {
     /// from [`Segment::response_start`] on.
     pub fn response(self, positions: Range<usize>) -> Self {
         Self { response: Some(positions), ..self }
+    }
+
+    /// Sets the response's text, for a [token probe](crate::Probe::is_per_token). Without it there
+    /// are no sentences, and the [risks](crate::Scores::token_risks) count tokens.
+    ///
+    /// Token i of the response has the characters from `bounds[i]` up to `bounds[i + 1]`, so there is
+    /// one bound more than there are tokens. A character that takes several tokens belongs to the
+    /// last of them. Reasoning at the start of the text gets no risks.
+    pub fn text(self, text: impl Into<String>, bounds: impl IntoIterator<Item = usize>) -> Self {
+        Self { text: Some((text.into(), bounds.into_iter().collect())), ..self }
     }
 
     /// Sets the positions of the answer, for [its log-probability](crate::Scores::answer_log_prob).

@@ -96,7 +96,7 @@ impl Observer {
 
     /// Whether a score needs the host's [`log_probs`](Self::log_probs), or would show them.
     pub fn reads_log_probs(&self) -> bool {
-        self.readout.spec.needs_head()
+        self.readout.wanted.head.is_some()
     }
 
     /// Takes the log-probabilities of a sequence's tokens from `position` on, each given the tokens
@@ -180,7 +180,13 @@ impl Observer {
         let (mut batch, mut rows) = (Vec::new(), 0);
         for (at, request) in requests.iter().enumerate() {
             let prepared = prepare(request, &self.ledger, &self.readout);
-            let read = prepared.iter().flat_map(|it| it.read.sequences.iter().chain(probed(it)));
+            let read = prepared.iter().flat_map(|it| {
+                it.read
+                    .sequences
+                    .iter()
+                    .chain(probed(it))
+                    .chain(it.read.tapping.as_ref().map(|it| &it.sequence))
+            });
             rows += read.map(|it| it.tokens.len()).sum::<usize>().max(1);
             batch.push(prepared);
             if rows >= self.store.tuning().batch_rows || at + 1 == requests.len() {
@@ -206,10 +212,10 @@ impl Observer {
         let sequences = Sequences::new(&reads, wanted);
         let output = match sequences.keys().next() {
             Some(_) => self.store.score(&sequences, wanted),
-            None => Ok(PassOutput::default()),
+            None => Ok(Default::default()),
         };
-        let mut scores = output.map(|it| {
-            self.readout.batch(&reports, &[], PassOutput { predictions, ..it }).into_iter()
+        let mut scores = output.map(|(it, tapped)| {
+            self.readout.batch(&reports, &tapped, PassOutput { predictions, ..it }).into_iter()
         });
         let mut next = |()| match &mut scores {
             Ok(scores) => Ok(scores.next().expect("each prepared request has its scores")),

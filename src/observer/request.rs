@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gramlens_records::reasoning::answer_start;
+
 use super::ledger::{Ledger, Track};
 use super::marks::Observed;
 use crate::backend::Prediction;
@@ -9,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::probe::{Probe, Segments};
 use crate::readout::Readout;
-use crate::sequence::{Encoded, Predicted, Probed, Sequence};
+use crate::sequence::{Encoded, Predicted, Probed, Sequence, Tapping};
 use crate::spec::Span;
 use crate::statistic::Statistic;
 use crate::tap::Marks;
@@ -98,11 +100,53 @@ impl<'a> Member<'a> {
         let Some(response) = self.response().or(is_whole.then_some(len..len)) else {
             return self.refuse("needs its response's start, for the probe".into());
         };
+        self.read(settings.positions(&self.marks_of(response)?))
+    }
+
+    fn marks_of(&self, response: Range<usize>) -> Result<Marks> {
         let question = self.marks.question_start..response.start;
         if question.is_empty() {
             return self.refuse("has no question before its response".into());
         }
-        self.read(settings.positions(&Marks::new(question, response)))
+        Ok(Marks::new(question, response))
+    }
+
+    /// Gives the response's text, if the host has, and its tokens' bounds after any reasoning.
+    fn text(&self) -> Result<Option<(&str, Vec<usize>)>> {
+        let Some((text, bounds)) = &self.marks.text else { return Ok(None) };
+        let (tokens, characters) = (self.response().map_or(0, |it| it.len()), text.chars().count());
+        if bounds.len() != tokens + 1 || !bounds.is_sorted() || bounds[tokens] > characters {
+            return self.refuse(format!(
+                "has a response of {tokens} tokens, so its text needs {} bounds that never fall, \
+                 from 0 to {characters}",
+                tokens + 1
+            ));
+        }
+        let answer = text[..answer_start(text)].chars().count();
+        Ok(Some((text, bounds.iter().map(|&bound| bound.max(answer)).collect())))
+    }
+
+    fn segments(&self) -> Result<Segments> {
+        Ok(match self.text()? {
+            Some((text, bounds)) => Segments::new(text, &bounds),
+            None => Segments::without_text(self.response().map_or(0, |it| it.len())),
+        })
+    }
+
+    /// Asks for the states of all its tokens.
+    fn tapping(&self) -> Result<Tapping> {
+        let response = self.response().unwrap_or(self.len..self.len);
+        Ok(Tapping {
+            sequence: self.read(0..self.len)?,
+            tokens: self.placed(0..self.len).tokens,
+            marks: self.marks_of(response)?,
+            bounds: self.text()?.map(|(_, bounds)| bounds),
+        })
+    }
+
+    /// Says whether the host has given the log-probability of each token of the response.
+    fn has_log_probs(&self) -> bool {
+        self.response().is_some_and(|mut it| it.all(|at| self.track.log_probs.contains_key(&at)))
     }
 
     /// Adds the host's log-probabilities of these positions to `to`. A sequence's first token has
@@ -116,7 +160,7 @@ impl<'a> Member<'a> {
             };
             to.push(*prediction);
         }
-        Ok((!span.is_empty()).then_some(Sequence { tokens: Vec::new(), span }))
+        Ok((!span.is_empty()).then(|| self.placed(span)))
     }
 }
 
@@ -146,7 +190,15 @@ pub(super) fn prepare(request: &Observed, ledger: &Ledger, readout: &Readout) ->
         return original.refuse("needs its tokens, for per_token".into());
     }
 
-    if spec.wants(Statistic::LogProb) || wanted.per_token && !original.track.log_probs.is_empty() {
+    if wanted.tap.is_some() {
+        read.tapping = Some(original.tapping()?);
+        report.tapping.clone_from(&read.tapping);
+    }
+
+    if spec.wants(Statistic::LogProb)
+        || wanted.per_token && !original.track.log_probs.is_empty()
+        || spec.taps_log_probs() && original.has_log_probs()
+    {
         let response = original.response();
         let predicted = Predicted {
             response: original
@@ -175,13 +227,15 @@ pub(super) fn prepare(request: &Observed, ledger: &Ledger, readout: &Readout) ->
             let what = "answers or variants that this sequence lacks";
             warnings.push(Warning::unlike_training("no_answer", what));
         }
-        if probe.reads_answer() && original.response().is_some_and(|it| it.is_empty()) {
+        if probe.reads_answer()
+            && !probe.is_per_token()
+            && original.response().is_some_and(|it| it.is_empty())
+        {
             let message = "the response has no row, so the probe has read only the question";
             warnings.push(Warning::new("no_tokens", message));
         }
         let sequence = original.probed(probe)?;
-        let tokens = original.response().map_or(0, |response| response.len());
-        let segments = probe.is_per_token().then(|| Segments::without_text(tokens));
+        let segments = probe.is_per_token().then(|| original.segments()).transpose()?;
         read.probed = Some(Probed { sequence, segments, seen_in_training: false, warnings });
         report.probed.clone_from(&read.probed);
     }

@@ -37,8 +37,12 @@ pub(super) trait AnyStore: Send {
     fn end(&mut self) -> Result<()>;
 
     /// Computes the scores from the kept rows. The sequences have slots for their tokens, so a trie
-    /// finds the rows that forks share.
-    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<PassOutput>;
+    /// finds the rows that forks share. The output comes with the plan's [`Plan::tapped_vectors`].
+    fn score(
+        &mut self,
+        sequences: &Sequences,
+        wanted: &Wanted,
+    ) -> Result<(PassOutput, Vec<Vec<u32>>)>;
 }
 
 /// What is kept of each row.
@@ -220,13 +224,18 @@ impl<B: Backend> AnyStore for Store<B> {
         Ok(())
     }
 
-    fn score(&mut self, sequences: &Sequences, wanted: &Wanted) -> Result<PassOutput> {
+    fn score(
+        &mut self,
+        sequences: &Sequences,
+        wanted: &Wanted,
+    ) -> Result<(PassOutput, Vec<Vec<u32>>)> {
         let mut plan = Plan::scoring(sequences, self.dimensions, wanted, self.tuning);
         let moves = plan[plan.tokens].iter().zip(0..).map(|(&from, to)| Move { from, to });
         let moves: Vec<_> = moves.collect();
         let moves = plan.arena.push(&moves);
+        let tapped = plan.tapped_vectors.clone();
         // A second handle on the device, since `record` borrows all of `self`.
         let pending = self.backend.exact().enter(|| self.record(plan, moves))?;
-        PassOutput::wait(&self.backend, pending)
+        Ok((PassOutput::wait(&self.backend, pending)?, tapped))
     }
 }

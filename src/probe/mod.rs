@@ -115,7 +115,6 @@ impl Probe {
         }
     }
 
-    #[cfg(feature = "python")]
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
         file::parse(bytes).map_err(Error::Probe)
     }

@@ -10,11 +10,16 @@ use crate::error::{Error, Result};
 /// An id that names no file stands for this one.
 const DEFAULT_FILE: &str = "probe.safetensors";
 
+/// This name stands for the token probe that comes with gramlens. `probes/make_starter.py` makes it.
+const STARTER: &str = "starter";
+const STARTER_FILE: &[u8] = include_bytes!("../../probes/starter.safetensors");
+
 impl Probe {
     /// Reads a probe from a file or, if nothing has that path, from the Hugging Face hub.
     ///
     /// An id is `owner/name`, for that repository's `probe.safetensors`, or
     /// `owner/name/path/file.safetensors`. Its `revision` is a branch, a tag or a commit.
+    /// `starter` is a small token probe for SmolLM2-135M-Instruct that comes with gramlens.
     ///
     /// # Errors
     ///
@@ -40,7 +45,11 @@ impl Probe {
                 ))),
             };
         }
-        let no_file = format!("{shown}: there is no such file; check the path");
+        if name.as_os_str().eq_ignore_ascii_case(STARTER) && revision.is_none() {
+            return Self::from_bytes(STARTER_FILE);
+        }
+        let no_file =
+            format!("{shown}: there is no such file, so gramlens cannot read it; check the path");
         let Some((id, file)) = place_on_hub(name) else {
             return Err(Error::Probe(format!(
                 "{no_file}, or give a hub id of the form owner/name or owner/name/file.safetensors"

@@ -1,20 +1,30 @@
 //! The observer behind `gramlens.observe`, which makes its calls from inside the model's pass.
 
+use std::path::PathBuf;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use gramlens_records::whole_file::WholeFile;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule, PyDict};
 
 use super::background::refuse_fork;
 use super::dlpack::Tensor;
+use super::errors::of_command;
 use super::options;
 use super::results::scores_dict;
 use crate::error::Result;
 use crate::observer::{Attention, Observed, Observer, Segment};
+use crate::probe::Identity;
+use crate::study::states::{Origin, StatesWriter, hashes};
+use crate::tap::{Tap, TapSpan};
 
 #[pyclass(name = "Observer", module = "gramlens._native", frozen)]
-pub(super) struct PyObserver(Mutex<Observer>);
+pub(super) struct PyObserver {
+    observer: Mutex<Observer>,
+    /// Each result's states go here, until the file is written.
+    states: Mutex<Option<StatesWriter>>,
+}
 
 /// This mirrors `Marks` in `_sequences.py`.
 #[derive(FromPyObject)]
@@ -24,6 +34,7 @@ struct Marks {
     question_start: usize,
     response: Option<(usize, usize)>,
     answer: Option<(usize, usize)>,
+    text: Option<(String, Vec<usize>)>,
 }
 
 impl From<Marks> for Observed {
@@ -32,6 +43,7 @@ impl From<Marks> for Observed {
             [marks.response, marks.answer].map(|it| it.map(|(start, end)| start..end));
         let it = Observed::new(marks.id).end(marks.tokens.len()).tokens(marks.tokens);
         let it = it.question_start(marks.question_start);
+        let it = marks.text.into_iter().fold(it, |it, (text, bounds)| it.text(text, bounds));
         answer.into_iter().fold(response.into_iter().fold(it, Observed::response), Observed::answer)
     }
 }
@@ -44,33 +56,48 @@ impl PyObserver {
         work: impl FnOnce(&mut Observer) -> Result<T> + Send,
     ) -> PyResult<T> {
         refuse_fork()?;
-        Ok(py.detach(|| work(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)))?)
+        Ok(py.detach(|| work(&mut self.observer.lock().unwrap_or_else(PoisonError::into_inner)))?)
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Option<StatesWriter>> {
+        self.states.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[pymethods]
 impl PyObserver {
     /// `heads` are as [`ObserverBuilder::heads`](crate::ObserverBuilder::heads) takes them, and
-    /// `cuda` is a device and one of PyTorch's streams on it.
+    /// `cuda` is a device and one of PyTorch's streams on it. `saved` is the path for the states, and the
+    /// model's name.
     #[new]
-    #[pyo3(signature = (layer_count, width, heads, cuda, budget, **options))]
+    #[pyo3(signature = (layer_count, width, heads, cuda, budget, saved, **options))]
     fn new(
         layer_count: usize,
         width: usize,
         heads: (usize, usize, usize),
         cuda: Option<(usize, usize)>,
         budget: usize,
+        saved: Option<(PathBuf, Option<String>)>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
+        let (mut spec, mut states) = (options::spec(options)?, None);
+        if let Some((path, name)) = saved {
+            let blocks = spec.resolve_layers(layer_count)?;
+            let model = Identity { name, fingerprint: None, width, layers: Some(layer_count) };
+            let writer = WholeFile::new(&path)
+                .and_then(|file| StatesWriter::new(file, Origin::new(model, None), &blocks));
+            states = Some(writer.map_err(|error| of_command(&error))?);
+            spec.tap = Some(Tap { blocks, span: TapSpan::Whole, pooling: None, log_probs: true });
+        }
         let mut builder = (Observer::builder(layer_count, width).heads(heads.0, heads.1, heads.2))
-            .spec(&options::spec(options)?)
+            .spec(&spec)
             .budget(budget);
         if let Some((ordinal, stream)) = cuda {
             // SAFETY: PyTorch works in the primary context, and never destroys a stream of its own.
             builder =
                 unsafe { builder.cuda(ordinal, null_mut(), with_exposed_provenance_mut(stream)) };
         }
-        Ok(Self(Mutex::new(builder.build()?)))
+        Ok(Self { observer: Mutex::new(builder.build()?), states: Mutex::new(states) })
     }
 
     /// Says whether it reads this block's states, and its attention.
@@ -145,20 +172,40 @@ impl PyObserver {
         self.with(py, |it| it.remove(id))
     }
 
-    /// A request is an original and its variants. It gives its scores, or an `error`.
+    /// A request is an original and its variants. It gives its scores, or an `error`. With `None` the
+    /// states get a record that has failed, and the result is empty.
     fn score<'py>(
         &self,
         py: Python<'py>,
-        requests: Vec<(Marks, Vec<Marks>)>,
+        requests: Vec<Option<(Marks, Vec<Marks>)>>,
     ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let text =
+            |(original, _): &(Marks, _)| original.text.as_ref().map(|(text, _)| text.clone());
+        let texts: Vec<_> = requests.iter().map(|it| it.as_ref().map(text)).collect();
         let observed = |(original, variants): (Marks, Vec<Marks>)| {
             Observed::from(original).variants(variants.into_iter().map(Observed::from))
         };
-        let requests: Vec<_> = requests.into_iter().map(observed).collect();
-        let result = |scores: Result<_>| match scores {
-            Ok(scores) => scores_dict(py, &scores),
-            Err(error) => [("error", error.to_string())].into_py_dict(py),
-        };
-        self.with(py, |it| it.score(&requests))?.into_iter().map(result).collect()
+        let requests: Vec<_> = requests.into_iter().flatten().map(observed).collect();
+        let mut all = self.with(py, |it| it.score(&requests))?.into_iter();
+        let mut results = Vec::new();
+        for text in texts {
+            let scores = text.as_ref().and_then(|_| all.next());
+            if let Some(writer) = &mut *self.writer() {
+                let states = scores.as_ref().and_then(|it| it.as_ref().ok()?.states.as_ref());
+                writer.push(hashes(None, text.flatten()), states).map_err(|it| of_command(&it))?;
+            }
+            results.push(match scores {
+                Some(Ok(scores)) => scores_dict(py, &scores)?,
+                Some(Err(error)) => [("error", error.to_string())].into_py_dict(py)?,
+                None => PyDict::new(py),
+            });
+        }
+        Ok(results)
+    }
+
+    /// Writes the file of the states, if one was asked for. Later results add nothing to it.
+    fn write_states(&self, py: Python<'_>) -> PyResult<()> {
+        let writer = self.writer().take();
+        py.detach(|| writer.map_or(Ok(()), StatesWriter::finish)).map_err(|it| of_command(&it))
     }
 }

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use crate::probe::Probe;
 use crate::terminal::download_progress;
 
-/// A small network that reads one layer of one model, and gives the risk of a wrong answer.
+/// A small network that reads the states of one model, and gives the risk of a wrong answer.
 ///
 /// `gramlens train` writes the file. If nothing has the `path`, it is a Hugging Face id, whose
 /// `revision` is a branch, a tag or a commit. A pickle holds the weights, and not the path.
@@ -28,6 +28,12 @@ impl PyProbe {
     #[getter]
     fn reads_answer(&self) -> bool {
         self.0.reads_answer()
+    }
+
+    /// Whether it also gives a risk for each token and each sentence of an answer.
+    #[getter]
+    fn is_per_token(&self) -> bool {
+        self.0.is_per_token()
     }
 
     /// The key under which its training records had their passages, if they had any.

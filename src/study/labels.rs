@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 use gramlens_fit::routing::Route;
 use gramlens_records::reasoning::answer_start;
+use gramlens_records::spans::SPANS_KEY;
 
 use crate::error::{Error, Result};
-use crate::request::{Record, RequestRecord, excerpt};
+use crate::request::{Body, Record, Request, RequestRecord, excerpt};
 
 /// Reads a key that is true or false, 1 or 0, also as a string or as pandas' `1.0`.
 pub(crate) fn flag(record: &Record, key: &str) -> Result<Option<bool>> {
@@ -29,11 +31,39 @@ pub(crate) fn answered_by(record: &Record) -> Result<Option<Route>> {
     }
 }
 
+/// Gives a record's response, if it has one as text.
+pub(crate) fn response_text(record: &Record) -> Option<String> {
+    let response = record.exchange().ok().and_then(|request| request.response_text());
+    response.or_else(|| record.text("response").ok()?)
+}
+
 /// Counts the characters of a record's response after any reasoning, if it has one as text.
 pub(crate) fn response_length(record: &Record) -> Option<usize> {
-    let response = record.exchange().ok().and_then(|request| request.response_text());
-    let response = response.or_else(|| record.text("response").ok()?)?;
+    let response = response_text(record)?;
     Some(response[answer_start(&response)..].trim().chars().count())
+}
+
+/// Reads `wrong_spans`. They count the response's code points or, if it has no text, its tokens.
+pub(crate) fn wrong_spans(record: &Record) -> Result<Option<Vec<Range<usize>>>> {
+    if record.get(SPANS_KEY).is_none() {
+        return Ok(None);
+    }
+    let response = match record.exchange() {
+        // This stands in for a text with one character for each token.
+        Ok(Request { body: Body::Tokens(tokens), response_start: Some(start), .. }) => {
+            " ".repeat(tokens.len().saturating_sub(start))
+        }
+        _ => response_text(record).unwrap_or_default(),
+    };
+    record.wrong_spans(&response).map_err(Error::Request)
+}
+
+/// Reads whether the answer is right: from `correct`, or else from whether it has wrong spans.
+pub(crate) fn is_correct(record: &Record) -> Result<Option<bool>> {
+    match flag(record, "correct")? {
+        None => Ok(wrong_spans(record)?.map(|spans| spans.is_empty())),
+        given => Ok(given),
+    }
 }
 
 /// Counts the records that were left out, by reason.
@@ -44,6 +74,10 @@ impl LeftOut {
     /// Counts one record. The reason is a key for programs, such as `unlabelled`.
     pub fn add(&mut self, reason: &'static str) {
         *self.0.entry(reason).or_default() += 1;
+    }
+
+    pub fn count(&self, reason: &str) -> usize {
+        self.0.get(reason).copied().unwrap_or(0)
     }
 
     pub fn total(&self) -> usize {

@@ -13,5 +13,6 @@ pub(crate) mod labels;
 pub(crate) mod probes;
 pub(crate) mod review;
 mod semantic_entropy;
+pub(crate) mod spool;
 pub(crate) mod states;
 pub(crate) mod training;

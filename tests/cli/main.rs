@@ -36,4 +36,5 @@ mod tables;
 mod terminal;
 mod tokens;
 mod train;
+mod train_tokens;
 mod variants;

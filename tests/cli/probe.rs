@@ -105,7 +105,7 @@ fn damaged_probe_is_refused_before_the_model_is_loaded() {
         (vec![], "no whole safetensors"),
         (whole[..whole.len() - 1].to_vec(), "no whole safetensors"),
         (fs::read(scratch.path("model/model.safetensors")).unwrap(), "no probe"),
-        (edited(r#"version\": 1"#, r#"version\": 4"#), "update gramlens"),
+        (edited(r#"version\": 1"#, r#"version\": 5"#), "update gramlens"),
         (edited("mean\\", "mode\\"), "settings cannot be read"),
         (edited(": 72", ": 71"), "not F32"),
         (edited("head.0.bias", "head.1.bias"), "no part of the network"),

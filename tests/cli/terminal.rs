@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::process::Command;
 
 use crate::harness::*;
 
@@ -23,6 +24,10 @@ fn terminal() -> (File, File) {
 
 /// What appears on a terminal that is the command's standard output.
 fn shown(scratch: &Scratch, words: &str, status: i32) -> String {
+    shown_by(scratch.score_command(words), status)
+}
+
+fn shown_by(mut command: Command, status: i32) -> String {
     let (mut screen, program) = terminal();
     let reader = std::thread::spawn(move || {
         let mut bytes = Vec::new();
@@ -30,7 +35,8 @@ fn shown(scratch: &Scratch, words: &str, status: i32) -> String {
         let _ = screen.read_to_end(&mut bytes);
         String::from_utf8(bytes).unwrap().replace("\r\n", "\n")
     });
-    Run::of(scratch.score_command(words).stdout(program)).ends(status, &[]);
+    Run::of(command.stdout(program)).ends(status, &[]);
+    drop(command);
     reader.join().unwrap()
 }
 
@@ -76,4 +82,37 @@ fn table_shows_a_probes_risk() {
 fn forgotten_input_is_an_error_not_a_wait() {
     let (scratch, (_screen, keyboard)) = (Scratch::new(), terminal());
     Run::of(scratch.score_command("").stdin(keyboard)).fails(2, &["no input"]);
+}
+
+#[test]
+fn token_probe_shades_the_doubtful_words() {
+    let scratch = Scratch::new();
+    scratch.write("probe", std::fs::read(data("probes/tokens.safetensors")).unwrap());
+    let stored = records(&read_data("probes/token-risks.jsonl")).remove(1);
+    scratch.write(
+        "in",
+        lines([stored.clone(), serde_json::json!({"prompt": "\x1b[2J", "response": "a\x1b[2J"})]),
+    );
+    let shown = |variable: &str| {
+        let mut command = scratch.score_command("in --probe probe --statistics none");
+        command.env_remove("NO_COLOR").env("TERM", "xterm").env(variable, "1");
+        shown_by(command, 0)
+    };
+    let (plain, coloured) = (shown("NO_COLOR"), shown("CLICOLOR"));
+    assert!(
+        !plain.contains('\x1b') && !coloured.contains("\x1b[2J") && coloured.contains("\x1b[48;5;")
+    );
+
+    let (line, text) = (plain.lines().nth(2).unwrap().trim(), stored["response"].as_str().unwrap());
+    assert_eq!(line.replace(['⟦', '⟧'], ""), text);
+    let doubted = stored["token_risks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["risk"].as_f64() >= Some(0.5));
+    let offsets = doubted.flat_map(|it| it["start"].as_u64().unwrap()..it["end"].as_u64().unwrap());
+    let doubted = String::from_iter(offsets.flat_map(|at| text.chars().nth(at as usize)));
+    let bracketed = String::from_iter(line.split(['⟦', '⟧']).skip(1).step_by(2));
+    assert_eq!(bracketed.replace(' ', ""), doubted.replace(' ', ""));
+    assert!(!doubted.is_empty() && doubted != text);
 }

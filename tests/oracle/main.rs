@@ -5,6 +5,7 @@ mod continuations;
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
 mod observer;
+mod token_risks;
 mod token_scores;
 mod tolerance;
 

@@ -48,7 +48,7 @@ pub const DETECTORS: &[Detector] = &[
 pub const RESPONSE_LENGTH: Detector = at("response_length", 1.0, Number);
 
 /// A control comes near the risk if its AUROC is at most so much lower.
-const NEAR: f64 = 0.05;
+pub const NEAR: f64 = 0.05;
 
 /// Gives a caveat if a control does about as well as the risk. A probe can learn a control in
 /// either direction, so an AUROC of 0.1 counts as 0.9.

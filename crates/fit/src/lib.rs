@@ -7,7 +7,7 @@
 //!   answers from right ones. [`layer_choice`] makes one score from a score for each layer.
 //! - [`detectors`] lists the scores that a result may have, and [`routing`] measures a router.
 //!   [`findings`] holds the outcome of either.
-//! - [`train`] fits probes and combined risks, and [`baselines`] the methods they are compared with.
+//! - [`train`] fits probes, token probes and combined risks, and [`baselines`] the methods they are compared with.
 //! - [`geometry`] and [`probes`] are the experiments of the two studies.
 //!
 //! This crate is a part of `gramlens` and has no stable API: any release may change it.

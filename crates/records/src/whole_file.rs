@@ -12,6 +12,7 @@ use crate::{Usage, results};
 
 /// The file is written without a name where the system allows that, so that not even a kill leaves
 /// a part of it behind. Elsewhere the part is in plain sight, and the next run replaces it.
+#[derive(Clone)]
 pub struct WholeFile {
     /// Its links are followed, so that a link is written through and not replaced.
     path: PathBuf,

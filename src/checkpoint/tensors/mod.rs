@@ -248,7 +248,7 @@ fn map_file(path: &Path) -> Result<(Mmap, usize, Metadata)> {
 
 /// Takes pages out of the process's resident memory. It is advice: a failure costs only memory.
 #[cfg(unix)]
-fn release(map: &Mmap, range: Range<usize>) {
+pub(crate) fn release(map: &Mmap, range: Range<usize>) {
     let advice = memmap2::UncheckedAdvice::DontNeed;
     // SAFETY: the map is a read-only view of a file, so a dropped page comes back unchanged when
     // it is next read; live borrows see the same bytes. The range lies within the map.
@@ -256,4 +256,4 @@ fn release(map: &Mmap, range: Range<usize>) {
 }
 
 #[cfg(not(unix))]
-fn release(_: &Mmap, _: Range<usize>) {}
+pub(crate) fn release(_: &Mmap, _: Range<usize>) {}

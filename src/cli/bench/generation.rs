@@ -35,6 +35,8 @@ struct ProbeCost {
     flops: f64,
     share_of_token_flops: f64,
     seconds: f64,
+    /// This is its share of the time of a pass that scores the request, up to its deepest block.
+    share_of_pass: f64,
     /// An answer probe comes after the last token.
     first_token_growth: Option<f64>,
 }
@@ -82,10 +84,10 @@ fn generate(
     answers.into_iter().try_for_each(|answer| answer.map(drop))
 }
 
-/// Measures the times for one question alone.
+/// Measures the times for one request alone, and for its question.
 fn probe_cost(
     engine: &Engine,
-    question: &Request,
+    (request, question): (&Request, &Request),
     probe: &Probe,
     token_flops: f64,
     seconds: f64,
@@ -98,36 +100,41 @@ fn probe_cost(
         (!probe.reads_answer()).then(|| median_seconds(seconds, [&first_token, &with_probe]));
 
     let spec = Spec::default().statistics([]).probe(probe);
-    let request = match question.is_answered() || !probe.reads_answer() {
-        true => question.clone(),
-        false => question.answered("It is not known.", None),
+    let request = match (probe.reads_answer(), request.is_answered()) {
+        (false, _) => question.clone(),
+        (true, true) => request.clone(),
+        (true, false) => question.answered("It is not known.", None),
     };
     let spec = spec.widened(engine.layer_count())?;
     let encoded = engine.encode_all(vec![Ok(request)], &spec)?.remove(0)?;
     let tokens = encoded.probed.as_ref().map_or(0, |probed| probed.sequence.span.len());
     let plan =
         engine.plan(&[encoded], &Wanted::new(&spec, engine.layer_count())?, engine.pass.tuning());
-    let stages = (0..3).map(|_| Ok(engine.pass.time(plan.clone())?[&Stage::Probe]));
-    let flops = network.flops(engine.description.width, tokens);
+    let passes = (0..3).map(|_| engine.pass.time(plan.clone())).collect::<Result<Vec<_>>>()?;
+    let shares = passes.iter().map(|stages| stages[&Stage::Probe] / stages.values().sum::<f64>());
+    let flops = network.flops(probe.settings().blocks().count() * engine.description.width, tokens);
     Ok(ProbeCost {
         architecture: network.architecture(),
         parameters: probe.0.tensors.values().map(Vec::len).sum(),
         tokens,
         flops,
         share_of_token_flops: flops / token_flops,
-        seconds: median(stages.collect::<Result<_>>()?),
+        seconds: median(passes.iter().map(|stages| stages[&Stage::Probe]).collect()),
+        share_of_pass: median(shares.collect()),
         first_token_growth: times.transpose()?.map(|[without, with]| with / without - 1.0),
     })
 }
 
-/// Times decoding. There is at least one question, and each gets exactly `new_tokens` tokens.
+/// Times decoding. There is at least one request, and each one's prompt gets exactly `new_tokens` tokens.
 pub(super) fn measure(
     engine: &Engine,
-    questions: &[Request],
+    requests: &[Request],
     new_tokens: usize,
     probes: &[Probe],
     seconds: f64,
 ) -> Result<Figures> {
+    let mut questions = requests.to_vec();
+    questions.iter_mut().for_each(|question| _ = question.drop_response());
     let run = |count: usize, tokens| generate(engine, &questions[..count], tokens, None);
     let (count, model) = (questions.len(), &engine.description);
     run(1, 2)?;
@@ -135,7 +142,8 @@ pub(super) fn measure(
         median_seconds(seconds, [&|| run(count, new_tokens), &|| run(count, 1)])?;
     let [first_token_seconds] = median_seconds(seconds / 4.0, [&|| run(1, 1)])?;
     let token_flops = model.row_flops(model.blocks.len()) + model.head_flops();
-    let cost = |probe| probe_cost(engine, &questions[0], probe, token_flops, seconds);
+    let cost =
+        |probe| probe_cost(engine, (&requests[0], &questions[0]), probe, token_flops, seconds);
     let decoded = (count * (new_tokens - 1)) as f64;
     Ok(Figures {
         questions: count,
@@ -167,7 +175,12 @@ impl fmt::Display for Figures {
             });
             let cost =
                 format!("{:.5} % of a token's FLOPs; {:.3} ms", 100.0 * share, 1e3 * seconds);
-            line(&format!("{architecture} probe"), cost + &growth.unwrap_or_default())
+            line(
+                &format!("{architecture} probe"),
+                cost + &growth.unwrap_or_else(|| {
+                    format!(", or {:.3} % of its pass", 100.0 * probe.share_of_pass)
+                }),
+            )
         })
     }
 }

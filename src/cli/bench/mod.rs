@@ -148,11 +148,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         }
     };
     if generates {
-        let mut questions: Vec<_> = numbered.into_iter().map(|(_, request)| request).collect();
-        questions.iter_mut().for_each(|question| _ = question.drop_response());
+        let requests: Vec<_> = numbered.into_iter().map(|(_, request)| request).collect();
         let probes = if probes.is_empty() { generation::random_probes(&engine)? } else { probes };
         let tokens = arguments.new_tokens.into();
-        let figures = generation::measure(&engine, &questions, tokens, &probes, seconds)?;
+        let figures = generation::measure(&engine, &requests, tokens, &probes, seconds)?;
         return report(arguments, &engine, figures);
     }
     let encoded = numbered.iter().map(|(line, request)| {

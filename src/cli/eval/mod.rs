@@ -12,7 +12,8 @@ use gramlens_records::whole_file::WholeFile;
 
 use super::SUCCESS;
 use super::input::InputArguments;
-use crate::study::evaluation::{self, Spool, Targets};
+use crate::study::evaluation::{self, Targets};
+use crate::study::spool::Spool;
 use crate::terminal;
 
 /// Measure how well each score tells wrong answers from right ones, or how a router did
@@ -87,9 +88,11 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         let left_out = (left_out.total() > 0).then(|| format!("Records {left_out}."));
         let warnings = warnings.iter().map(|it| format!("Warning: {}.", it.message()));
         let remarks = Vec::from_iter(left_out.into_iter().chain(warnings));
-        let cards = spool.pick(&pages::riskiest(&findings), |index, line, record| {
-            card::of(index, line, record, findings.detectors())
-        })?;
+        let card = |index| {
+            let (line, record) = spool.get(index)?;
+            Ok(card::of(index, line, &record, findings.detectors()))
+        };
+        let cards = pages::riskiest(&findings).into_iter().map(card).collect::<Result<_>>()?;
         let html = pages::html(&findings, name.as_deref(), &remarks, cards);
         file.write(|file| file.write_all(html.as_bytes()))?;
     }

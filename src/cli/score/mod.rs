@@ -2,6 +2,7 @@
 
 mod complete;
 mod output;
+mod shading;
 mod table;
 
 use std::path::PathBuf;
@@ -18,8 +19,9 @@ use super::output::OutputArguments;
 use super::perturbing::PerturbArguments;
 use super::{FAILURE, SUCCESS};
 use crate::pipeline::score::{Outcome, ScoreCounts, Scorer};
+use crate::request::Request;
 use crate::spec::Spec;
-use crate::study::states::StatesWriter;
+use crate::study::states::{Origin, StatesWriter, hashes};
 use crate::tap::{Tap, TapSpan};
 use crate::terminal::{self, Counter};
 
@@ -83,7 +85,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let mut states = None;
     if let Some(file) = states_file {
         let blocks = spec.resolve_layers(engine.layer_count())?;
-        states = Some(StatesWriter::new(file, &engine, &blocks)?);
+        let origin = Origin::new(engine.identity(), Some(engine.encoder.fingerprint().into()));
+        states = Some(StatesWriter::new(file, origin, &blocks)?);
         let head = engine.load_head().inspect_err(|error| {
             terminal::say(format_args!("the states are saved without log-probabilities: {error}"));
         });
@@ -117,7 +120,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
             counts.add(outcome);
             if let Some(states) = &mut states {
                 let tapped = scores.as_ref().ok().and_then(|scores| scores.states.as_ref());
-                states.push(scorer.request(entry).ok().as_ref(), tapped)?;
+                let request = scorer.request(entry).ok();
+                let response = request.as_ref().and_then(Request::response_text);
+                states.push(hashes(request.as_ref(), response), tapped)?;
             }
         }
         counter.add(outcomes.len());

@@ -2,7 +2,9 @@
 
 use gramlens_records::input::Entry;
 
+use super::shading;
 use crate::pipeline::score::Outcome;
+use crate::request::RequestRecord;
 use crate::scores::Scores;
 use crate::spec::Spec;
 use crate::statistic::Statistic;
@@ -10,11 +12,15 @@ use crate::terminal::printable;
 
 const ID_WIDTH: usize = 8;
 const TEXT_WIDTH: usize = 12;
+const RISK_WIDTH: usize = 5;
+const QUESTION_WIDTH: usize = 64;
 
 pub(super) struct Table {
     statistics: Vec<Statistic>,
     /// A risk takes the place of the token count, as 80 columns have no room for both.
     has_risk: bool,
+    /// A token probe's rows have the question and the shaded answer.
+    is_shaded: bool,
     has_header: bool,
     /// The results have more than the table shows.
     has_more: bool,
@@ -30,6 +36,7 @@ impl Table {
         Self {
             statistics,
             has_risk,
+            is_shaded: spec.probe.as_ref().is_some_and(|probe| probe.is_per_token()),
             has_header: false,
             has_more: !spec.statistics.is_empty(),
             layer: None,
@@ -41,7 +48,11 @@ impl Table {
         let mut text = String::new();
         if !std::mem::replace(&mut self.has_header, true) {
             let names = self.statistics.iter().map(|each| each.name().to_owned());
-            text = columns("id", "answer", if self.has_risk { "risk" } else { "tokens" }, names);
+            text = if self.is_shaded && self.statistics.is_empty() {
+                format!("{:ID_WIDTH$} {:RISK_WIDTH$}  answer\n", "id", "risk")
+            } else {
+                columns("id", "answer", if self.has_risk { "risk" } else { "tokens" }, names)
+            };
         }
         let id = cell(entry, "id", ID_WIDTH).unwrap_or_else(|| entry.number.to_string());
         match scores {
@@ -55,7 +66,15 @@ impl Table {
                     None if self.has_risk => "null".into(),
                     None => scores.token_count().to_string(),
                 };
-                text += &columns(&id, &answer, &figure, values);
+                let (mut lines, mut indent) = (exchange(entry, scores).into_iter(), ID_WIDTH);
+                if self.is_shaded && self.statistics.is_empty() {
+                    let first = lines.next().unwrap_or_default();
+                    text += &format!("{id:ID_WIDTH$} {figure:RISK_WIDTH$}  {first}\n");
+                    indent += RISK_WIDTH + 2;
+                } else {
+                    text += &columns(&id, &answer, &figure, values);
+                }
+                text.extend(lines.map(|line| format!("{:indent$} {line}\n", "")));
                 if scores.seen_in_training() {
                     text += &format!("{:ID_WIDTH$} the probe was trained on this question\n", "");
                 }
@@ -68,17 +87,34 @@ impl Table {
     }
 
     pub fn footer(&self) -> String {
-        match self.layer {
-            Some(layer) => format!(
-                "\nLayer {layer}. In brackets: standard deviations from the mean of the variants.\n\
+        let legend =
+            (self.is_shaded && self.has_header).then(|| format!("\n{}\n", shading::legend()));
+        legend.unwrap_or_default()
+            + &match self.layer {
+                Some(layer) => format!(
+                    "\nLayer {layer}. In brackets: standard deviations from the mean of the variants.\n\
                  For every layer as JSON Lines, add -o FILE or pipe the output.\n"
-            ),
-            None if self.has_more && self.has_header => {
-                "\nFor the whole results as JSON Lines, add -o FILE or pipe the output.\n".into()
+                ),
+                None if self.has_more && self.has_header => {
+                    "\nFor the whole results as JSON Lines, add -o FILE or pipe the output.\n"
+                        .into()
+                }
+                None => String::new(),
             }
-            None => String::new(),
-        }
     }
+}
+
+/// Gives the question's start and the shaded answer, if a token probe has read a text.
+fn exchange(entry: &Entry, scores: &Scores) -> Vec<String> {
+    let read = || {
+        let (tokens, request) = (scores.token_risks()?, entry.record.exchange().ok()?);
+        let answer = shading::lines(&request.response_text()?, tokens);
+        let question = entry.record.bare_question(&request);
+        let question =
+            fitted(&Vec::from_iter(question.split_whitespace()).join(" "), QUESTION_WIDTH);
+        Some([vec![console::style(question).dim().to_string()], answer].concat())
+    };
+    read().unwrap_or_default()
 }
 
 /// Names the answer that the normalized values are about.

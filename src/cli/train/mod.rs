@@ -2,6 +2,7 @@
 
 mod options;
 mod summary;
+mod token_summary;
 
 use std::cell::Cell;
 use std::fmt;
@@ -14,17 +15,19 @@ use clap::builder::RangedU64ValueParser;
 use gramlens_fit::train::{self, LEAST_QUESTIONS};
 use gramlens_records::Usage;
 use gramlens_records::whole_file::WholeFile;
+use serde::Serialize;
 use serde_json::json;
 
 use self::options::ProbeArguments;
 use self::summary::TrainingSummary;
+use self::token_summary::TokenSummary;
 use super::SUCCESS;
 use super::arguments::ModelArguments;
 use super::input::InputArguments;
 use super::perturbing::PerturbArguments;
 use crate::probe::{Score, Term};
 use crate::study::states::StatesFile;
-use crate::study::training::{self, Needs, Records};
+use crate::study::training::{self, Needs, Recipe, Records};
 use crate::terminal::{self, Counter};
 
 /// A line of progress is printed at most this often.
@@ -36,6 +39,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 #[command(
     after_help = r#"A record is one that generate or label wrote, or any request with a label:
   {"prompt": "What is 46 x 53?", "response": "It is 2438.", "correct": true}
+For --per-token it says which characters are wrong, by offsets or by quoting them:
+  {"prompt": "Where is Lima?", "response": "It is in Chile.", "wrong_spans": ["Chile"]}
 
 Exit status: 0 the probe was written; 1 it was not; 2 wrong usage."#
 )]
@@ -79,7 +84,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
-    let Arguments { model, probe: options, folds, seed, .. } = arguments;
+    let Arguments { model, probe: options, .. } = arguments;
     let recipe = options.recipe()?;
     let (variants, is_combined) = (&arguments.variants, recipe.is_combined());
     ensure!(
@@ -104,41 +109,91 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         (None, None) => Needs::Question,
         (None, Some(_)) => Needs::Response,
     };
-    let mut records = Records::read(input, needs, terminal::say)?;
+    let records = Records::read(input, (needs, recipe.per_token), &output, terminal::say)?;
+    let train = if recipe.per_token { train_on_tokens } else { train_on_answers };
+    train(arguments, &recipe, records, file, &output)?;
+    Ok(SUCCESS)
+}
+
+fn train_on_answers(
+    arguments: &Arguments,
+    recipe: &Recipe,
+    mut records: Records,
+    file: Option<StatesFile>,
+    output: &WholeFile,
+) -> Result<()> {
+    let Arguments { model, folds, seed, variants, .. } = arguments;
+    let is_combined = recipe.is_combined();
 
     // The model is freed before the training starts.
     let gathered = if let Some(file) = file {
-        training::check_file(&file, &records, &recipe)?;
+        training::check_file(&file, &records, recipe)?;
         let engine = model.model.as_ref().map(|_| model.load()).transpose()?;
-        training::from_file(&file, &mut records, &recipe, engine.as_ref())?
+        training::from_file(&file, &mut records, recipe, engine.as_ref())?
     } else {
         let locator = if is_combined { variants.locator(model)? } else { None };
         let (engine, making) = (model.load()?, (variants.perturb, locator.as_ref()));
         let mut counter = Counter::new(true);
-        training::from_model(&engine, &mut records, &recipe, making, &mut |done| counter.add(done))?
+        training::from_model(&engine, &mut records, recipe, making, &mut |done| counter.add(done))?
     };
 
     let examples = gathered.examples(&records);
     let network = Some(&recipe.network).filter(|_| recipe.reads_states);
-    let comparison = gathered.comparison(&recipe);
+    let comparison = gathered.comparison(recipe);
     if recipe.is_compared() && comparison.is_none() && arguments.states.is_none() {
         terminal::say(
             "the model gave no log-probabilities, so the probe is not compared with them",
         );
     }
     let trained = train::train(&examples, network, comparison, *folds, *seed, &progress())?;
-    let probe = gathered.probe(&records, &recipe, &trained)?;
+    let probe = gathered.probe(&records, recipe, &trained)?;
     output.write(|file| file.write_all(&probe.to_bytes()))?;
 
     let summary = TrainingSummary::new(&records, &gathered, &trained, probe.settings(), *folds);
-    let text = if arguments.json { json!(summary).to_string() } else { summary.to_string() };
-    writeln!(io::stdout(), "{text}")?;
+    print(&summary, arguments.json)?;
     let is_normalized = |term: &Term| matches!(term.score, Score::Normalized(_));
-    if makes_variants && variants.is_given() && !trained.fitted.terms.iter().any(is_normalized) {
+    if is_combined
+        && arguments.states.is_none()
+        && variants.is_given()
+        && !trained.fitted.terms.iter().any(is_normalized)
+    {
         terminal::say("too few records had an answer with variants, so the risk uses no variants");
     }
     summary.caveats().for_each(terminal::say);
-    Ok(SUCCESS)
+    Ok(())
+}
+
+fn train_on_tokens(
+    arguments: &Arguments,
+    recipe: &Recipe,
+    mut records: Records,
+    file: Option<StatesFile>,
+    output: &WholeFile,
+) -> Result<()> {
+    let Arguments { model, folds, seed, .. } = arguments;
+    let gathered = if let Some(file) = file {
+        let engine = model.model.as_ref().map(|_| model.load()).transpose()?;
+        training::tokens::from_file(&file, &mut records, recipe, output, engine.as_ref())?
+    } else {
+        let (engine, mut counter) = (model.load()?, Counter::new(true));
+        training::tokens::from_model(&engine, &mut records, recipe, output, &mut |done| {
+            counter.add(done)
+        })?
+    };
+    let (answers, groups) = (&gathered.answers, records.grouping().groups);
+    let trained = train::tokens::train(answers, &groups, *folds, *seed, &progress())?;
+    let probe = gathered.probe(&records, &trained)?;
+    output.write(|file| file.write_all(&probe.to_bytes()))?;
+
+    let summary = TokenSummary::new(&records, answers, &trained, *folds);
+    print(&summary, arguments.json)?;
+    summary.caveats().into_iter().for_each(terminal::say);
+    Ok(())
+}
+
+fn print(summary: &(impl Serialize + fmt::Display), as_json: bool) -> io::Result<()> {
+    let text = if as_json { json!(summary).to_string() } else { summary.to_string() };
+    writeln!(io::stdout(), "{text}")
 }
 
 /// Makes a function that prints a step now and then, so that a quick training prints none.

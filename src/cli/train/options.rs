@@ -40,6 +40,10 @@ enum Feature {
 #[derive(Args)]
 #[command(next_help_heading = "Probe")]
 pub(super) struct ProbeArguments {
+    /// Train a token probe on "wrong_spans": it gives a risk for each word and each sentence too
+    #[arg(long)]
+    per_token: bool,
+
     /// What the risk is made of, separated by commas
     #[arg(long, value_delimiter = ',', default_value = "states", ignore_case = true)]
     features: Vec<Feature>,
@@ -76,7 +80,20 @@ pub(super) struct ProbeArguments {
 impl ProbeArguments {
     /// Checks the options, and tells the user of those that have no effect.
     pub fn recipe(&self) -> Result<Recipe> {
+        for (differs, option) in [
+            (self.features != [Feature::States], "features"),
+            (self.arch != Architecture::Linear, "arch"),
+            (self.pooling.is_some(), "pooling"),
+            (self.span != ProbeSpan::Answer, "span"),
+            (self.answer_fraction.is_some(), "answer-fraction"),
+        ] {
+            let complaint = format!(
+                "a token probe is linear, and reads the states of each token of the answer: leave out --{option}"
+            );
+            ensure!(!(self.per_token && differs), Usage(complaint));
+        }
         Ok(Recipe {
+            per_token: self.per_token,
             network: self.network()?,
             reads_states: self.reads_states(),
             scores: self.scores(),

@@ -14,12 +14,12 @@ use crate::study::labels::LeftOut;
 use crate::study::training::{Gathered, LOG_PROB, Records};
 
 /// With fewer held-out answers of one kind, even the interval is uncertain.
-const FEW: usize = 10;
+pub(super) const FEW: usize = 10;
 /// These name the risks of [`Trained::compared`].
 const COMPARED: [&str; 3] = ["states", "log_prob", "combined"];
 
 #[derive(Serialize)]
-struct Counts {
+pub(super) struct Counts {
     records: usize,
     questions: usize,
     /// The questions form so many groups that share passages, if any do.
@@ -30,7 +30,7 @@ struct Counts {
 }
 
 impl Counts {
-    fn new(all: &Records, records: &[usize]) -> Self {
+    pub fn new(all: &Records, records: &[usize]) -> Self {
         let grouping = all.grouping();
         let [questions, groups] = [grouping.questions, grouping.groups]
             .map(|numbers| HashSet::<_>::from_iter(records.iter().map(|&it| numbers.of[it])).len());

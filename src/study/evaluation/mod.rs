@@ -1,7 +1,6 @@
 //! Measures the scores of labelled records, or the router that wrote them.
 
 mod read;
-mod spool;
 
 use anyhow::{Context, Result, bail, ensure};
 use gramlens_fit::auroc::Questions;
@@ -13,7 +12,6 @@ use gramlens_fit::train::LEAST_GROUPS;
 
 pub(crate) use self::read::read;
 use self::read::{Labelled, Records};
-pub(crate) use self::spool::Spool;
 use super::grouping::Grouping;
 use crate::warning::Warning;
 

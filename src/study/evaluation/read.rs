@@ -5,11 +5,11 @@ use gramlens_fit::detectors::{Column, RESPONSE_LENGTH};
 use gramlens_fit::routing::Route;
 use gramlens_records::input::{Entry, Input};
 
-use super::spool::Spool;
 use crate::error::Error;
 use crate::study::columns::Columns;
 use crate::study::grouping::{Grouping, Ties};
-use crate::study::labels::{LeftOut, answered_by, flag, response_length};
+use crate::study::labels::{LeftOut, answered_by, flag, is_correct, response_length};
+use crate::study::spool::Spool;
 
 pub(crate) enum Records {
     Labelled(Labelled),
@@ -51,7 +51,12 @@ impl Reader {
             self.left_out.add("seen_in_training");
             return Ok(());
         }
-        let correct = flag(record, "correct")?;
+        // A label that cannot be read ends the run, but faulty spans are only their record's error.
+        flag(record, "correct")?;
+        let Ok(correct) = is_correct(record) else {
+            self.left_out.add("error");
+            return Ok(());
+        };
         if correct.is_none() && !is_unanswered {
             self.left_out.add("unlabelled");
         }

@@ -11,6 +11,7 @@ use super::{columns, offsets};
 use crate::request::{
     Body, Message, Record, Request, RequestRecord, excerpt, has_conversation, read_id, text_of,
 };
+use crate::study::labels::wrong_spans;
 
 pub(super) fn of(entry: &Entry) -> Answer {
     let record = &entry.record;
@@ -38,7 +39,7 @@ pub(super) fn of(entry: &Entry) -> Answer {
     let length = response.map_or(answer.tokens.len(), |text| text.chars().count());
     let warnings = &mut answer.warnings;
     answer.risk = or_warn(risk(record), warnings);
-    answer.label = or_warn(label(record, response, length, warnings), warnings);
+    answer.label = or_warn(label(record, warnings), warnings);
     answer.bulk.token_risks = or_warn(offsets::shades(record, "token_risks", length), warnings);
     answer.bulk.sentence_risks =
         or_warn(offsets::shades(record, "sentence_risks", length), warnings);
@@ -46,18 +47,14 @@ pub(super) fn of(entry: &Entry) -> Answer {
 
     // The part of a broken record that could be read must not pass for a whole one once it is saved.
     let keys = |of_label| {
-        let is_kept =
-            |key: &str| is_of_label(key) == of_label && (fault.is_none() || key != "error");
+        let is_kept = |key: &str| {
+            LABEL_KEYS.contains(&key) == of_label && (fault.is_none() || key != "error")
+        };
         Line::default().with_all(record.all_entries().filter(|(key, _)| is_kept(key)))
     };
     answer.bulk.unlabelled = keys(false).with_some("error", fault.as_ref()).end();
     answer.bulk.label = keys(true).end();
     answer
-}
-
-/// Says whether a mark takes this key's place.
-fn is_of_label(key: &str) -> bool {
-    LABEL_KEYS.contains(&key) || key == "wrong_spans"
 }
 
 fn or_warn<T: Default>(read: Result<T, String>, warnings: &mut Vec<String>) -> T {
@@ -136,13 +133,9 @@ fn warnings(record: &Record) -> Vec<String> {
 }
 
 /// Reads the record's own label. Without `correct`, its `wrong_spans` say whether it is right.
-fn label(
-    record: &Record,
-    response: Option<&str>,
-    length: usize,
-    warnings: &mut Vec<String>,
-) -> Result<Option<Label>, String> {
-    let spans = or_warn(offsets::wrong_spans(record, response, length), warnings);
+fn label(record: &Record, warnings: &mut Vec<String>) -> Result<Option<Label>, String> {
+    let spans = or_warn(wrong_spans(record).map_err(|error| error.to_string()), warnings);
+    let spans = spans.map(|spans| Vec::from_iter(spans.iter().map(|it| (it.start, it.end))));
     let correct = record.flag("correct")?.or(spans.as_ref().map(Vec::is_empty));
     let by = record.get("labelled_by").map(columns::plain).filter(|name| !name.is_empty());
     let is_judged = by.as_deref().is_some_and(Judge::is_name);

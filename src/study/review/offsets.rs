@@ -6,7 +6,7 @@ use gramlens_records::values::typed;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::request::{Record, excerpt};
+use crate::request::Record;
 
 /// Reads a list, which a table's cell has as text.
 fn list<T: DeserializeOwned>(
@@ -46,38 +46,4 @@ pub(super) fn shades(record: &Record, key: &str, length: usize) -> Result<Vec<Sh
         shades.extend(risk.map(|risk| (start, end, (risk * 1e4).round() / 1e4)));
     }
     Ok(shades)
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum WrongSpan {
-    Offsets(usize, usize),
-    Quotation(String),
-}
-
-/// Reads `wrong_spans` as pairs of offsets.
-pub(super) fn wrong_spans(
-    record: &Record,
-    response: Option<&str>,
-    length: usize,
-) -> Result<Option<Vec<(usize, usize)>>, String> {
-    let text = response.unwrap_or_default();
-    let place = |span| match span {
-        WrongSpan::Offsets(start, end) if start < end && end <= length => Ok((start, end)),
-        WrongSpan::Offsets(start, end) => {
-            Err(format!(r#""wrong_spans" has [{start}, {end}], which is not in the response"#))
-        }
-        WrongSpan::Quotation(words) => match text.find(&words) {
-            Some(at) if text.rfind(&words) == Some(at) => {
-                let start = text[..at].chars().count();
-                Ok((start, start + words.chars().count()))
-            }
-            _ => Err(format!(
-                r#""wrong_spans" has {:?}, which is not in the response just once"#,
-                excerpt(&words)
-            )),
-        },
-    };
-    let spans = list(record, "wrong_spans", "a list of pairs of offsets, or of quotations")?;
-    spans.map(|spans| spans.into_iter().map(place).collect()).transpose()
 }

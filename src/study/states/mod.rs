@@ -1,4 +1,4 @@
-//! States as safetensors: what `score --save-states` writes and `train --states` reads.
+//! States as safetensors: what `score --save-states` and `observe` write, and `train --states` reads.
 //! docs/probe-file.md defines the format.
 
 mod read;
@@ -20,18 +20,26 @@ const VERSION: u64 = 1;
 /// These tensors have a value for each of a response's tokens, and NaN for the other tokens.
 const LOG_PROBS: [&str; 2] = ["log_prob", "entropy"];
 
+/// This tensor has the start and the end of each of a response's tokens in its text, or -1 twice.
+const CHARACTERS: &str = "characters";
+
 /// The origin says where a file's states come from.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {
     version: u64,
     pub model: Identity,
-    pub template: String,
+    pub template: Option<String>,
+}
+
+impl Origin {
+    pub fn new(model: Identity, template: Option<String>) -> Self {
+        Self { version: VERSION, model, template }
+    }
 }
 
 /// Hashes a record's question and its response, to tell whether it is the one that was saved. 0
 /// stands for one that it lacks.
-fn hashes(request: Option<&Request>) -> [i64; 2] {
+pub(crate) fn hashes(request: Option<&Request>, response: Option<String>) -> [i64; 2] {
     let hash = |text: String| bytemuck::pod_read_unaligned(&Sha256::digest(text)[..8]);
-    [request.map(Request::message_hash), request.and_then(Request::response_text)]
-        .map(|text| text.map_or(0, hash))
+    [request.map(Request::message_hash), response].map(|text| text.map_or(0, hash))
 }

@@ -10,10 +10,11 @@ use half::{bf16, f16};
 use memmap2::Mmap;
 use safetensors::tensor::{Dtype, SafeTensors};
 
-use super::{KEY, LOG_PROBS, Origin, VERSION, hashes};
+use super::{CHARACTERS, KEY, LOG_PROBS, Origin, VERSION};
+use crate::checkpoint::release;
 use crate::probe::Site;
-use crate::request::{Request, excerpt};
-use crate::tap::{Marks, response_end};
+use crate::request::excerpt;
+use crate::tap::{Marks, ResponseStates, response_end};
 
 const FORM: &str =
     "give safetensors with a tensor block:N of shape [records, width] for each layer";
@@ -34,6 +35,9 @@ pub(crate) struct StatesFile {
     hashes: Vec<i64>,
     /// This says where the bytes of the [`LOG_PROBS`] are in `map`, if the file has them.
     log_probs: Option<[Range<usize>; 2]>,
+    /// This says the same of `tokens`, and of the [`CHARACTERS`].
+    tokens: Option<Range<usize>>,
+    characters: Option<Range<usize>>,
     pub origin: Option<Origin>,
 }
 
@@ -89,12 +93,27 @@ impl StatesFile {
         });
         let (marks, hashes) = (marks.transpose()?, integers("hashes").unwrap_or_default());
         let offsets = integers("offsets").unwrap_or_default();
-        let [log_prob, entropy] = LOG_PROBS.map(|name| {
-            let info = header.info(name).filter(|it| it.dtype == Dtype::F32 && it.shape == [rows]);
+        let of_tokens = |name, dtype, shape: &[usize]| {
+            let info = header.info(name).filter(|it| it.dtype == dtype && it.shape == shape);
             info.filter(|_| marks.is_some()).map(|info| bytes(info.data_offsets))
-        });
+        };
+        let [log_prob, entropy] = LOG_PROBS.map(|name| of_tokens(name, Dtype::F32, &[rows]));
         let log_probs = log_prob.zip(entropy).map(Into::into);
-        Ok(Self { map, blocks, rows, columns, marks, offsets, hashes, log_probs, origin })
+        let tokens = of_tokens("tokens", Dtype::I64, &[rows]);
+        let characters = of_tokens(CHARACTERS, Dtype::I64, &[rows, 2]);
+        Ok(Self {
+            map,
+            blocks,
+            rows,
+            columns,
+            marks,
+            offsets,
+            hashes,
+            log_probs,
+            tokens,
+            characters,
+            origin,
+        })
     }
 
     pub fn blocks(&self) -> Vec<usize> {
@@ -106,8 +125,8 @@ impl StatesFile {
     }
 
     /// Tells whether these are the states of another question or response, as far as it can tell.
-    pub fn contradicts(&self, record: usize, request: Option<&Request>) -> bool {
-        let mut pairs = self.hashes.iter().skip(2 * record).zip(hashes(request));
+    pub fn contradicts(&self, record: usize, hashes: [i64; 2]) -> bool {
+        let mut pairs = self.hashes.iter().skip(2 * record).zip(hashes);
         pairs.any(|(&saved, given)| saved != given && saved != 0 && given != 0)
     }
 
@@ -127,11 +146,41 @@ impl StatesFile {
         tokens.map(Into::into).collect()
     }
 
-    pub fn rows(&self, block: usize, rows: Range<usize>) -> Vec<f32> {
-        let (bytes, widen) = &self.blocks[&block];
-        let pitch = bytes.len() / self.rows;
-        widen(&self.map[bytes.clone()][rows.start * pitch..rows.end * pitch])
+    /// Gives the bytes of some rows of the tensor that has these bytes.
+    fn rows_of(&self, tensor: &Range<usize>, rows: &Range<usize>) -> &[u8] {
+        let pitch = tensor.len() / self.rows;
+        &self.map[tensor.clone()][rows.start * pitch..rows.end * pitch]
     }
+
+    pub fn rows(&self, block: usize, rows: Range<usize>) -> Vec<f32> {
+        let (tensor, widen) = &self.blocks[&block];
+        widen(self.rows_of(tensor, &rows))
+    }
+
+    /// Gives the states of a record's response at these blocks, if the record was saved. Reading all
+    /// records so takes no more memory than reading one.
+    pub fn response(&self, record: usize, blocks: &[usize]) -> Option<ResponseStates> {
+        let rows = &self.marks.as_ref()?[record].as_ref()?.response;
+        let integers = |tensor: &Option<Range<usize>>| {
+            Some(bytemuck::pod_collect_to_vec::<_, i64>(self.rows_of(tensor.as_ref()?, rows)))
+        };
+        let tokens = integers(&self.tokens).unwrap_or_else(|| vec![0; rows.len()]);
+        let response = ResponseStates {
+            tokens: tokens.into_iter().map(|token| token as u32).collect(),
+            bounds: integers(&self.characters).and_then(|places| read_bounds(&places)),
+            log_probs: ResponseStates::last_log_probs(&self.log_probs(record), rows.len()),
+            states: blocks.iter().flat_map(|&block| self.rows(block, rows.clone())).collect(),
+        };
+        release(&self.map, 0..self.map.len());
+        Some(response)
+    }
+}
+
+/// Turns the tokens' starts and ends into their bounds, if they are known and in order.
+fn read_bounds(places: &[i64]) -> Option<Vec<usize>> {
+    let bounds = places.first().into_iter().chain(places.iter().skip(1).step_by(2));
+    let bounds: Vec<usize> = bounds.map(|&it| it.try_into().ok()).collect::<Option<_>>()?;
+    (!bounds.is_empty() && bounds.is_sorted()).then_some(bounds)
 }
 
 fn read_origin(json: &str) -> Result<Origin> {

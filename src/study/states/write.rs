@@ -7,10 +7,8 @@ use anyhow::Result;
 use gramlens_records::whole_file::WholeFile;
 use serde_json::json;
 
-use super::{KEY, LOG_PROBS, Origin, VERSION, hashes};
-use crate::engine::Engine;
+use super::{CHARACTERS, KEY, LOG_PROBS, Origin};
 use crate::probe::Site;
-use crate::request::Request;
 use crate::tap::{Tapped, response_end};
 
 /// This is a tensor that grows by rows.
@@ -34,7 +32,7 @@ impl Growing {
 pub(crate) struct StatesWriter {
     destination: WholeFile,
     origin: Origin,
-    /// In order, these are `tokens`, `offsets`, `question`, `response`, `hashes`, `log_prob`,
+    /// In order, these are `tokens`, `offsets`, `question`, `response`, `hashes`, `characters`, `log_prob`,
     /// `entropy`, and then the blocks.
     tensors: Vec<Growing>,
     /// If no record has any, their tensors are left out.
@@ -42,11 +40,10 @@ pub(crate) struct StatesWriter {
 }
 
 impl StatesWriter {
-    pub fn new(destination: WholeFile, engine: &Engine, blocks: &[usize]) -> Result<Self> {
-        let template = engine.encoder.fingerprint().into();
-        let origin = Origin { version: VERSION, model: engine.identity(), template };
+    pub fn new(destination: WholeFile, origin: Origin, blocks: &[usize]) -> Result<Self> {
         let lists = ["tokens", "offsets"].map(|name| (name.into(), "I64", vec![0]));
-        let pairs = ["question", "response", "hashes"].map(|name| (name.into(), "I64", vec![0, 2]));
+        let pairs = ["question", "response", "hashes", CHARACTERS]
+            .map(|name| (name.into(), "I64", vec![0, 2]));
         let log_probs = LOG_PROBS.map(|name| (name.into(), "F32", vec![0]));
         let block = |&block| (Site(block).to_string(), "F32", vec![0, origin.model.width]);
         let mut tensors = Vec::new();
@@ -60,10 +57,19 @@ impl StatesWriter {
         Ok(Self { destination, origin, tensors, has_log_probs: false })
     }
 
-    /// Adds a record. One that has failed has no states.
-    pub fn push(&mut self, request: Option<&Request>, states: Option<&Tapped>) -> Result<()> {
-        let [tokens, offsets, question, response, own_hashes, log_prob, entropy, blocks @ ..] =
-            &mut self.tensors[..]
+    /// Adds a record with its [`hashes`](super::hashes). One that has failed has no states.
+    pub fn push(&mut self, hashes: [i64; 2], states: Option<&Tapped>) -> Result<()> {
+        let [
+            tokens,
+            offsets,
+            question,
+            response,
+            own_hashes,
+            characters,
+            log_prob,
+            entropy,
+            blocks @ ..,
+        ] = &mut self.tensors[..]
         else {
             unreachable!("`new` has made these");
         };
@@ -73,6 +79,12 @@ impl StatesWriter {
             if let Some(states @ Tapped { marks, .. }) = states {
                 ranges = [&marks.question, &marks.response].map(|it| [it.start, it.end]);
                 states.tokens.iter().try_for_each(|&token| tokens.push(&[i64::from(token)]))?;
+                let mut places = vec![[-1; 2]; states.tokens.len()];
+                let bounds = states.bounds.iter().flat_map(|bounds| bounds.windows(2));
+                for (place, bounds) in places[marks.response.clone()].iter_mut().zip(bounds) {
+                    *place = [bounds[0] as i64, bounds[1] as i64];
+                }
+                places.iter().try_for_each(|place| characters.push(place))?;
                 let mut predicted = vec![[f32::NAN; 2]; states.tokens.len()];
                 let end = response_end(marks, predicted.len());
                 predicted[end - states.log_probs.len()..end].copy_from_slice(&states.log_probs);
@@ -87,7 +99,7 @@ impl StatesWriter {
             offsets.push(&[tokens.shape[0] as i64])?;
             question.push(&ranges[0].map(|it| it as i64))?;
             response.push(&ranges[1].map(|it| it as i64))?;
-            own_hashes.push(&hashes(request))
+            own_hashes.push(&hashes)
         };
         self.destination.explain(push())
     }

@@ -1,66 +1,23 @@
-//! Gets the labelled records' states, from the model or from a file.
+//! Gets what a probe of whole answers is trained on: each record's states and statistics.
 
-use std::vec;
-
-use anyhow::{Context, Result, bail, ensure};
-use gramlens_fit::train::{Collector, MEMORY_BUDGET, States, Table};
+use anyhow::{Context, Result, ensure};
+use gramlens_fit::train::{Collector, MEMORY_BUDGET, Table};
 use gramlens_records::Usage;
 use rayon::prelude::*;
 
-use super::records::{Labelled, Records};
+use super::records::Records;
+use super::source::{GROUP, Sieve, Source, check_records, model_of, run_model};
 use super::{Gathered, Recipe};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::pipeline::perturb::encode_all;
 use crate::pipeline::responder::Responder;
-use crate::probe::{Combination, Identity, Network, Pooling, Score};
-use crate::request::Request;
+use crate::probe::{Combination, Network, Pooling, Score};
 use crate::scores::{LogProb, Scores};
 use crate::spec::Spec;
 use crate::statistic::{Perturb, Statistic};
 use crate::study::inputs::{NO_ROOM, pool};
 use crate::study::states::StatesFile;
 use crate::tap::{Tap, TapSpan};
-
-/// So many records are tokenized, or pooled on the host, at a time.
-const GROUP: usize = 32;
-
-/// Takes each labelled record's states in turn, and keeps the records whose states are sound.
-struct Gatherer<'a> {
-    records: &'a mut Records,
-    waiting: vec::IntoIter<Labelled>,
-    collector: Collector,
-}
-
-impl<'a> Gatherer<'a> {
-    fn new(records: &'a mut Records, blocks: &[usize], width: usize) -> Self {
-        let waiting = std::mem::take(&mut records.labelled).into_iter();
-        Self { records, waiting, collector: Collector::new(blocks.into(), width, MEMORY_BUDGET) }
-    }
-
-    /// Takes the next record's states, and gives the record if it is kept.
-    fn take(&mut self, values: Result<Vec<f32>, Error>) -> Result<Option<&mut Labelled>> {
-        let record = self.waiting.next().expect("there is one result for each record");
-        match values {
-            Ok(values) if values.iter().all(|value| value.is_finite()) => {
-                self.collector.push(&values).context(NO_ROOM)?;
-                self.records.labelled.push(record);
-                return Ok(self.records.labelled.last_mut());
-            }
-            Ok(_) => self.records.left_out.add("non_finite"),
-            Err(error @ (Error::Request(_) | Error::OutOfMemory(_))) => {
-                self.records.fail(record.line, error);
-            }
-            Err(error) => bail!(error),
-        }
-        Ok(None)
-    }
-
-    fn finish(self) -> Result<States> {
-        self.records.check()?;
-        self.collector.finish().context(NO_ROOM)
-    }
-}
 
 /// Makes a record's row of the table. What its `scores` lack is taken from its tokens' `log_probs`.
 fn row(table: &Table, scores: Option<&Scores>, log_probs: &[[f32; 2]]) -> Vec<Option<f64>> {
@@ -101,48 +58,31 @@ pub(crate) fn from_model(
     let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling(), log_probs });
     let statistics = recipe.scores.iter().copied().map(Statistic::of);
     let spec = Spec { tap, perturb, ..Spec::default().statistics(statistics) };
-    let requests: Vec<Request> =
-        records.labelled.iter().flat_map(|it| it.request.clone()).collect();
 
-    let mut gatherer = Gatherer::new(records, &blocks, engine.description.width);
+    let mut collector = Collector::new(blocks.clone(), engine.description.width, MEMORY_BUDGET);
     let mut table = Table::new(recipe.gathered_scores(), engine.layer_count());
-    let mut stream = engine.stream(&spec)?;
-    let values = |scores: Scores| {
-        let states = scores.states.expect("the spec has a tap");
-        Vec::from_iter((0..states.layers).flat_map(|layer| states.vectors(layer))).concat()
-    };
-    let mut take = |results: Vec<Result<Scores, Error>>| -> Result<()> {
-        progress(results.len());
-        for scores in results {
-            let scored = scores.as_ref().ok();
-            let tapped = scored.and_then(|scores| scores.states.as_ref());
-            let row = row(&table, scored, tapped.map_or(&[], |it| &it.log_probs));
-            let token_count = scored.map(|scores| scores.token_count);
-            if let Some(record) = gatherer.take(scores.map(values))? {
-                record.token_count = token_count;
-                table.push(row);
-            }
+    let (requests, mut sieve) = (records.requests(), Sieve::new(records));
+    run_model((engine, &spec, locator), requests, progress, |scores| {
+        let scores = match scores {
+            Ok(scores) => scores,
+            Err(error) => return sieve.take(Err(&error)).map(drop),
+        };
+        let tapped = scores.states.as_ref().expect("the spec has a tap");
+        let vectors = (0..blocks.len()).flat_map(|layer| tapped.vectors(layer));
+        let states: Vec<_> = vectors.flatten().copied().collect();
+        if let Some(record) = sieve.take(Ok(&states))? {
+            record.token_count = Some(scores.token_count);
+            table.push(row(&table, Some(&scores), &tapped.log_probs));
+            collector.push(&states).context(NO_ROOM)?;
         }
         Ok(())
-    };
-    for requests in requests.chunks(GROUP) {
-        let encoded =
-            encode_all(engine, &spec, locator, requests.iter().cloned().map(Ok).collect())?;
-        locator.map_or(Ok(()), gramlens_judge::ChatModel::check)?;
-        encoded.into_iter().try_for_each(|encoded| take(stream.push(encoded)))?;
-    }
-    take(stream.flush())?;
-    let states = gatherer.finish()?;
+    })?;
+    records.check()?;
     let combination = Combination { perturb, located: locator.is_some(), terms: Vec::new() };
     let (statistics, log_probs) = divide(&table, recipe, combination);
-    Ok(Gathered {
-        model: engine.identity(),
-        template: Some(engine.encoder.fingerprint().into()),
-        opening: records.opening(Some(&engine.encoder)),
-        states,
-        statistics,
-        log_probs,
-    })
+    let (source, states) =
+        (Source::of_model(engine, records)?, collector.finish().context(NO_ROOM)?);
+    Ok(Gathered { source, states, statistics, log_probs })
 }
 
 /// Returns the width of a state. Rows that were pooled elsewhere may hold several vectors.
@@ -165,13 +105,7 @@ fn width_of(file: &StatesFile, network: &Network) -> Result<usize> {
 
 /// Refuses a file that is not of these records, or that this probe cannot be trained on.
 pub(crate) fn check_file(file: &StatesFile, records: &Records, recipe: &Recipe) -> Result<()> {
-    const CURE: &str = "give the records that the states were saved from, in their order";
-    let (saved, given) = (file.records(), records.count);
-    ensure!(saved == given, "the states are of {saved} records, but the input has {given}: {CURE}");
-    let is_other = |it: &&Labelled| file.contradicts(it.index, it.request.as_ref());
-    if let Some(Labelled { line, .. }) = records.labelled.iter().find(is_other) {
-        bail!("line {line}: the states in its place are of another question or response: {CURE}");
-    }
+    check_records(file, records)?;
     ensure!(
         !recipe.is_combined() || file.has_log_probs(),
         Usage(
@@ -183,31 +117,6 @@ pub(crate) fn check_file(file: &StatesFile, records: &Records, recipe: &Recipe) 
     width_of(file, &recipe.network).map(drop)
 }
 
-/// Identifies the model that the file's states come from. It is the one that it names, which
-/// `engine` must then be.
-fn model_of(file: &StatesFile, network: &Network, engine: Option<&Engine>) -> Result<Identity> {
-    let width = width_of(file, network)?;
-    let (named, given) =
-        (file.origin.as_ref().map(|it| it.model.clone()), engine.map(Engine::identity));
-    if let (Some(named), Some(given)) = (&named, &given) {
-        ensure!(
-            named.fingerprint == given.fingerprint,
-            "the states were saved from another model, {}: name that one, or leave out --model",
-            named.name.as_deref().unwrap_or("which has no name")
-        );
-    }
-    let unknown = Identity { name: None, fingerprint: None, width, layers: None };
-    let model = given.or(named).unwrap_or(unknown);
-    ensure!(model.width == width, "the states are {width} wide, but the model {}", model.width);
-    if let (Some(layers), Some(&deepest)) = (model.layers, file.blocks().last()) {
-        ensure!(
-            deepest < layers,
-            "the states have block:{deepest}, but the model has {layers} blocks, counted from 0"
-        );
-    }
-    Ok(model)
-}
-
 /// Takes the states from a file that [`check_file`] has passed. No model runs.
 pub(crate) fn from_file(
     file: &StatesFile,
@@ -216,8 +125,8 @@ pub(crate) fn from_file(
     engine: Option<&Engine>,
 ) -> Result<Gathered> {
     let network = &recipe.network;
-    let model = model_of(file, network, engine)?;
-    let (blocks, width) = (recipe.blocks(file.blocks())?, width_of(file, network)?);
+    let width = width_of(file, network)?;
+    let (model, blocks) = (model_of(file, width, engine)?, recipe.blocks(file.blocks())?);
     let values = |&index: &usize| {
         let (rows, pooling) = match file.marks.as_ref().map(|marks| &marks[index]) {
             None => (index..index + 1, None),
@@ -231,21 +140,26 @@ pub(crate) fn from_file(
             }
             (rows, _) => rows,
         };
-        Ok(blocks.iter().flat_map(layer).collect())
+        Ok(Vec::from_iter(blocks.iter().flat_map(layer)))
     };
     let indices: Vec<_> = records.labelled.iter().map(|record| record.index).collect();
-    let mut gatherer = Gatherer::new(records, &blocks, width);
+    let mut collector = Collector::new(blocks.clone(), width, MEMORY_BUDGET);
+    let mut sieve = Sieve::new(records);
     for indices in indices.chunks(GROUP) {
-        let group: Vec<_> = indices.par_iter().map(values).collect();
-        group.into_iter().try_for_each(|values| gatherer.take(values).map(drop))?;
+        for states in indices.par_iter().map(values).collect::<Vec<_>>() {
+            if let (Some(_), Ok(states)) = (sieve.take(states.as_deref())?, &states) {
+                collector.push(states).context(NO_ROOM)?;
+            }
+        }
     }
-    let states = gatherer.finish()?;
-    let template = file.origin.as_ref().map(|origin| origin.template.clone());
+    records.check()?;
+    let (source, states) =
+        (Source::of_file(file, model, records)?, collector.finish().context(NO_ROOM)?);
     let mut table = Table::new(recipe.gathered_scores(), 0);
     for record in &records.labelled {
         table.push(row(&table, None, &file.log_probs(record.index)));
     }
     let combination = Combination { perturb: None, located: false, terms: Vec::new() };
     let (statistics, log_probs) = divide(&table, recipe, combination);
-    Ok(Gathered { model, template, opening: records.opening(None), states, statistics, log_probs })
+    Ok(Gathered { source, states, statistics, log_probs })
 }

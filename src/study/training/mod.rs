@@ -3,6 +3,8 @@
 mod gather;
 mod recipe;
 mod records;
+mod source;
+pub(crate) mod tokens;
 
 use anyhow::Result;
 use gramlens_fit::auroc::Ranking;
@@ -12,18 +14,16 @@ use gramlens_fit::train::{Comparison, Examples, States, Table, Trained};
 pub(crate) use self::gather::{check_file, from_file, from_model};
 pub(crate) use self::recipe::{Layer, Recipe};
 use self::records::Labelled;
-pub(crate) use self::records::{Needs, Records};
-use crate::probe::{Combination, Identity, Part, Probe, ProbeSpan, Score, Settings, Site};
-use crate::request::{Opening, Request};
+pub(crate) use self::records::{NO_SPANS, Needs, Records};
+use self::source::Source;
+use crate::probe::{Combination, Part, Probe, ProbeSpan, Score, Settings, Site};
 
 /// This is the one baseline that is no control.
 pub(crate) const LOG_PROB: &str = "log_prob.mean";
 
 /// This holds the states of the labelled records, and what a probe file says of their origin.
 pub(crate) struct Gathered {
-    model: Identity,
-    template: Option<String>,
-    opening: Option<Opening>,
+    source: Source,
     states: States,
     /// A combined risk has the records' statistics too, and a combination without terms so far.
     statistics: Option<(Table, Combination)>,
@@ -67,25 +67,15 @@ impl Gathered {
     /// Makes a probe of the numbers that were trained on [`Self::examples`].
     pub fn probe(&self, records: &Records, recipe: &Recipe, trained: &Trained) -> Result<Probe> {
         let Trained { fitted, seen, .. } = trained;
-        let seen = seen.iter().filter_map(|&record| records.labelled[record].request.as_ref());
-        let hashes = |it: &Request| [it.question_hash()].into_iter().chain(it.id_hash());
         let with_terms =
             |(_, it): &(_, Combination)| Combination { terms: fitted.terms.clone(), ..*it };
+        let site = Site(if recipe.reads_states { self.states.blocks[fitted.layer] } else { 0 });
         let settings = Settings {
-            model: self.model.clone(),
-            template: self.template.clone(),
-            opening: self.opening.clone(),
-            lower_sites: Vec::new(),
-            per_token: None,
-            site: Site(if recipe.reads_states { self.states.blocks[fitted.layer] } else { 0 }),
             span: if recipe.reach.is_some() { ProbeSpan::Answer } else { ProbeSpan::Question },
             answer_fraction: recipe.reach.unwrap_or(1.0),
             network: fitted.network.clone(),
-            calibration: fitted.calibration,
             combination: self.statistics.as_ref().map(with_terms),
-            context: records.context(),
-            hashes_prompts: seen.clone().any(|it| it.question_hash() != it.message_hash()),
-            questions: seen.flat_map(hashes).collect(),
+            ..self.source.settings(records, seen, site, fitted.calibration)?
         };
         Ok(Probe::new(settings, fitted.tensors.clone())?)
     }

@@ -5,8 +5,9 @@ use gramlens_records::Usage;
 
 use crate::probe::{Network, Score};
 
-/// Each token's states are kept for so many layers at most: those at these tenths of the depth.
-const TOKEN_LAYERS: [usize; 4] = [5, 6, 7, 8];
+/// Where each token's states are kept, only the layers at these percentages of the depth are tried.
+const TRANSFORMER_DEPTHS: &[usize] = &[50, 60, 70, 80];
+const TOKEN_PROBE_DEPTHS: &[usize] = &[33, 44, 54, 64, 73, 83];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Layer {
@@ -25,6 +26,8 @@ pub(crate) struct Recipe {
     /// The probe reads this share of the response. A question probe has `None`.
     pub reach: Option<f64>,
     pub layer: Layer,
+    /// The probe gives a risk for each token.
+    pub per_token: bool,
 }
 
 impl Recipe {
@@ -48,6 +51,8 @@ impl Recipe {
 
     /// Picks the blocks whose states are needed from `all`, which are in ascending order.
     pub(super) fn blocks(&self, all: Vec<usize>) -> Result<Vec<usize>> {
+        let depths = if self.per_token { TOKEN_PROBE_DEPTHS } else { TRANSFORMER_DEPTHS };
+        let is_pooled = !self.per_token && self.network.pooling().is_some();
         match self.layer {
             Layer::Block(block) => {
                 let is_unbroken = all[all.len() - 1] - all[0] == all.len() - 1;
@@ -59,9 +64,9 @@ impl Recipe {
                 ensure!(all.contains(&block), Usage(complaint));
                 Ok(vec![block])
             }
-            _ if self.network.pooling().is_some() || all.len() <= TOKEN_LAYERS.len() => Ok(all),
+            _ if is_pooled || all.len() <= depths.len() => Ok(all),
             _ => {
-                let mut blocks = TOKEN_LAYERS.map(|tenths| all[all.len() * tenths / 10]).to_vec();
+                let mut blocks = Vec::from_iter(depths.iter().map(|it| all[all.len() * it / 100]));
                 blocks.dedup();
                 Ok(blocks)
             }

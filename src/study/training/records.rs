@@ -2,18 +2,25 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
+use std::rc::Rc;
 
 use anyhow::{Result, anyhow, ensure};
-use gramlens_fit::train::{FOLDS, check_groups, check_labels};
+use fnv::FnvBuildHasher;
+use gramlens_fit::train::{FOLDS, check_groups, check_labels, tokens};
 use gramlens_records::input::{Entry, Input};
+use gramlens_records::whole_file::WholeFile;
 
 use crate::error::Error;
 use crate::pipeline::warnings::WarningCounts;
-use crate::request::{Body, Opening, Request, RequestRecord};
+use crate::request::{Body, Opening, Record, Request, RequestRecord};
 use crate::study::grouping::{Grouping, Ties};
-use crate::study::labels::{LeftOut, flag, response_length};
+use crate::study::labels::{LeftOut, is_correct, response_length, wrong_spans};
+use crate::study::spool::Spool;
 use crate::text::Encoder;
+
+/// A wrong answer is left out of a token probe's training for this reason, if it does not say where.
+pub(crate) const NO_SPANS: &str = "no_spans";
 
 /// This is what a record must have beside its label.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +37,8 @@ pub(crate) struct Labelled {
     /// This is its place among all records, from 0.
     pub index: usize,
     pub line: usize,
-    pub request: Option<Request>,
+    /// This is its index in the spool.
+    spooled: usize,
     pub wrong: bool,
     ties: Ties,
     /// These are the controls: its tokens, once the model has run, and its response's characters.
@@ -38,7 +46,7 @@ pub(crate) struct Labelled {
     pub response_length: Option<usize>,
 }
 
-#[derive(Default)]
+/// The records' texts wait on disk, so memory holds only a few numbers for each.
 pub(crate) struct Records {
     pub labelled: Vec<Labelled>,
     /// This counts all records, labelled or not.
@@ -48,12 +56,25 @@ pub(crate) struct Records {
     unread_label: Option<String>,
     /// This is told of the first record with an error, and is then taken.
     tell: Option<fn(String)>,
+    /// The labels are for a token probe.
+    per_token: bool,
+    spool: Rc<Spool>,
 }
 
 impl Records {
-    /// Reads all records. `tell` gets a message about the first one that has an error, now or later.
-    pub fn read(mut input: Input, needs: Needs, tell: fn(String)) -> Result<Self> {
-        let mut records = Self { tell: Some(tell), ..Self::default() };
+    /// Reads all records, and keeps the labelled ones beside `output`. `tell` gets a message about the
+    /// first one that has an error, now or later.
+    pub fn read(
+        mut input: Input,
+        (needs, per_token): (Needs, bool),
+        output: &WholeFile,
+        tell: fn(String),
+    ) -> Result<Self> {
+        let (labelled, count, left_out, unread_label) = Default::default();
+        let spool = Rc::new(Spool::beside(output)?);
+        let mut records =
+            Self { labelled, count, left_out, unread_label, tell: Some(tell), per_token, spool };
+        let mut warnings = WarningCounts::default();
         while let Some(mut entry) = input.next_entry()? {
             // States have no variants, and a question set keeps its references under "answer".
             if needs != Needs::Answer {
@@ -73,25 +94,49 @@ impl Records {
             if let Err(cause) = entry.record.flag("correct") {
                 records.unread_label.get_or_insert_with(|| entry.located(cause));
             }
-            let read = if is_by("none") { Ok(Err("declined")) } else { read(&entry, needs) };
+            let read =
+                if is_by("none") { Ok(Err("declined")) } else { read(&entry, needs, per_token) };
             match read {
-                Ok(Ok(labelled)) => records.labelled.push(labelled),
+                Ok(Ok((request, correct))) => {
+                    if let Some(request) = request {
+                        warnings.add(request.warnings.iter().map(|it| (it.code(), it.message())));
+                    }
+                    records.add(&entry, !correct)?;
+                }
                 Ok(Err(reason)) => records.left_out.add(reason),
                 Err(error) => records.fail(entry.line, error),
             }
         }
         ensure!(records.count > 0, "the input has no records");
         records.check()?;
-        records.warning_counts().lines().for_each(tell);
+        warnings.lines().for_each(tell);
         Ok(records)
     }
 
-    fn warning_counts(&self) -> WarningCounts {
-        let mut counts = WarningCounts::default();
-        for request in self.labelled.iter().filter_map(|record| record.request.as_ref()) {
-            counts.add(request.warnings.iter().map(|it| (it.code(), it.message())));
-        }
-        counts
+    fn add(&mut self, entry: &Entry, wrong: bool) -> Result<()> {
+        let spool = Rc::get_mut(&mut self.spool).expect("nothing reads the spool before its end");
+        self.labelled.push(Labelled {
+            index: entry.number - 1,
+            line: entry.line,
+            spooled: spool.add(entry)?,
+            wrong,
+            ties: Ties::of(&entry.record),
+            token_count: None,
+            response_length: response_length(&entry.record),
+        });
+        Ok(())
+    }
+
+    /// Reads again the records that are labelled now, in their order.
+    pub fn reread(&self) -> impl Iterator<Item = Result<Record>> + use<> {
+        let indices = Vec::from_iter(self.labelled.iter().map(|record| record.spooled));
+        let spool = self.spool.clone();
+        indices.into_iter().map(move |index| Ok(spool.get(index)?.1))
+    }
+
+    /// Reads their requests again. Only a record whose states are in a file may have none.
+    pub fn requests(&self) -> impl Iterator<Item = Result<Option<Request>>> + use<> {
+        self.reread().map(|record| Ok(record?.open_request().ok()))
     }
 
     /// Leaves a record out for an error, and tells the first.
@@ -112,29 +157,37 @@ impl Records {
 
     pub fn check(&self) -> Result<()> {
         let (wrong, Grouping { questions, groups }) = (self.wrong(), self.grouping());
-        let checked = check_labels(&wrong, &questions);
-        checked.and_then(|()| check_groups(&wrong, &groups, FOLDS)).map_err(|error| {
-            match (&self.unread_label, self.left_out.total()) {
-                (Some(cause), _) => {
-                    anyhow!("too few labels could be read ({}): {cause}", self.left_out)
-                }
-                (None, 0) => error,
-                _ => anyhow!("{error} ({})", self.left_out),
+        let checked = if self.per_token {
+            tokens::check_labels(&wrong, &questions, &groups)
+        } else {
+            check_labels(&wrong, &questions).and_then(|()| check_groups(&wrong, &groups, FOLDS))
+        };
+        checked.map_err(|error| match (&self.unread_label, self.left_out.total()) {
+            (Some(cause), _) => {
+                anyhow!("too few labels could be read ({}): {cause}", self.left_out)
             }
+            (None, 0) => error,
+            _ => anyhow!("{error} ({})", self.left_out),
         })
     }
 
     /// Returns what more than half of the records' requests have.
-    fn commonest<T: Hash + Eq>(&self, value: impl Fn(&Request) -> Option<T>) -> Option<T> {
-        let mut counts = HashMap::<_, usize>::new();
-        for value in self.labelled.iter().filter_map(|record| value(record.request.as_ref()?)) {
-            *counts.entry(value).or_default() += 1;
+    fn commonest<T: Hash>(&self, value: impl Fn(&Request) -> Option<T>) -> Result<Option<T>> {
+        // Only hashes are kept, as each record may have a long opening of its own.
+        let mut counts = HashMap::<u64, usize>::new();
+        for request in self.requests() {
+            let Some(value) = request?.as_ref().and_then(&value) else { continue };
+            let count = counts.entry(FnvBuildHasher::default().hash_one(&value)).or_default();
+            *count += 1;
+            if 2 * *count > self.labelled.len() {
+                return Ok(Some(value));
+            }
         }
-        counts.into_iter().find(|(_, count)| 2 * count > self.labelled.len()).map(|it| it.0)
+        Ok(None)
     }
 
     /// Returns the usual opening. A bare question has the one that `encoder` gives it.
-    pub fn opening(&self, encoder: Option<&Encoder>) -> Option<Opening> {
+    pub fn opening(&self, encoder: Option<&Encoder>) -> Result<Option<Opening>> {
         self.commonest(|request| match request.body {
             Body::Question(_) => Some(encoder?.short_opening(request)),
             _ => request.as_generated().opening(),
@@ -142,19 +195,46 @@ impl Records {
     }
 
     /// Returns the usual key of the passages.
-    pub fn context(&self) -> Option<String> {
+    pub fn context(&self) -> Result<Option<String>> {
         self.commonest(|it| it.context_key.clone().filter(|_| !it.passages.is_empty()))
     }
 }
 
-/// Returns the record, or the reason for leaving it out.
-fn read(entry: &Entry, needs: Needs) -> Result<Result<Labelled, &'static str>, Error> {
-    let Entry { number, line, record, fault, .. } = entry;
+/// This is what reading a record gives, or the reason for leaving it out.
+type Kept<T> = Result<T, &'static str>;
+
+/// Reads whether the answer is right, for a token probe.
+fn has_no_spans(record: &Record) -> Result<Kept<bool>, Error> {
+    match (is_correct(record)?, wrong_spans(record)?) {
+        (None, _) => Ok(Err("unlabelled")),
+        (Some(false), None) => Ok(Err(NO_SPANS)),
+        (Some(correct), Some(spans)) if correct != spans.is_empty() => {
+            Err(Error::Request(format!(
+                r#""correct" is {correct}, but "wrong_spans" is {}: remove the one that is mistaken"#,
+                if correct { "not empty" } else { "empty" }
+            )))
+        }
+        (Some(correct), _) => Ok(Ok(correct)),
+    }
+}
+
+/// Returns the record's request, and whether its answer is right.
+fn read(
+    entry: &Entry,
+    needs: Needs,
+    per_token: bool,
+) -> Result<Kept<(Option<Request>, bool)>, Error> {
+    let Entry { record, fault, .. } = entry;
     fault.clone().map(Error::Request).map_or(Ok(()), Err)?;
     if record.get("error").is_some_and(|error| !matches!(error, r#""""# | "false")) {
         return Err(Error::Request(r#"it has an "error" from an earlier run"#.into()));
     }
-    let Some(correct) = flag(record, "correct")? else { return Ok(Err("unlabelled")) };
+    let label =
+        if per_token { has_no_spans(record)? } else { is_correct(record)?.ok_or("unlabelled") };
+    let correct = match label {
+        Ok(correct) => correct,
+        Err(reason) => return Ok(Err(reason)),
+    };
     let request = match record.open_request() {
         Err(_) if needs == Needs::Nothing => None,
         request => Some(request?),
@@ -162,17 +242,8 @@ fn read(entry: &Entry, needs: Needs) -> Result<Result<Labelled, &'static str>, E
     if matches!(needs, Needs::Response | Needs::Answer)
         && !request.as_ref().is_some_and(Request::is_answered)
     {
-        return Err(Error::Request(
-            r#"there is no response to read: add "response", or pass --span question"#.into(),
-        ));
+        let or = if per_token { "" } else { ", or pass --span question" };
+        return Err(Error::Request(format!(r#"there is no response to read: add "response"{or}"#)));
     }
-    Ok(Ok(Labelled {
-        index: number - 1,
-        line: *line,
-        request,
-        wrong: !correct,
-        ties: Ties::of(record),
-        token_count: None,
-        response_length: response_length(record),
-    }))
+    Ok(Ok((request, correct)))
 }

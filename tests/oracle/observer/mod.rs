@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use self::host::{Host, Request, Style, Sums};
 use self::llama::Llama;
 use self::memory::Place;
+use crate::token_risks::{self, Stored};
 use crate::{directory, expected, harness, lines, tolerance};
 
 const MODEL: &str = "llama";
@@ -56,10 +57,23 @@ fn assert_risks(place: Place) {
     }
 }
 
+fn assert_token_risks(place: Place) {
+    let stored: Vec<Stored> = token_risks::stored("token-risks");
+    let request = |it: &Stored| json!({"tokens": it.ids, "response_start": it.response_start()});
+    let requests = serde_json::from_value::<Vec<_>>(stored.iter().map(request).collect()).unwrap();
+    let spec = Spec::default().statistics([]).probe(&token_risks::probe());
+    let results = serve(&requests, &spec, Style { place, sums: Sums::Nothing, padded: true });
+    for (result, want) in results.iter().zip(&stored) {
+        let risks = result["token_risks"].as_array().unwrap().iter();
+        token_risks::assert_close(risks.flat_map(|it| it["risk"].as_f64()), &want.each);
+    }
+}
+
 #[test]
 fn host_memory_gives_the_oracles_statistics_and_pytorchs_risks() {
     assert_statistics(Place::Host);
     assert_risks(Place::Host);
+    assert_token_risks(Place::Host);
 }
 
 #[test]
@@ -68,6 +82,7 @@ fn simulated_device_memory_gives_them_on_the_hosts_stream_alone() {
         let place = Place::gpu();
         assert_statistics(place);
         assert_risks(place);
+        assert_token_risks(place);
     });
     let counters: Value = serde_json::from_str(&counters).unwrap();
     assert_eq!(counters["streams"], 1);

@@ -25,7 +25,12 @@ pub(super) fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 /// finite.
 pub(super) fn base_logit(wrong: &[bool]) -> f64 {
     let wrongs = wrong.iter().filter(|&&wrong| wrong).count();
-    ((wrongs + 1) as f64 / (wrong.len() - wrongs + 1) as f64).ln()
+    base_logit_of([wrong.len() - wrongs, wrongs])
+}
+
+/// Does the same for counts of right and wrong examples.
+pub(super) fn base_logit_of([rights, wrongs]: [usize; 2]) -> f64 {
+    ((wrongs + 1) as f64 / (rights + 1) as f64).ln()
 }
 
 /// Fits the line from logits to log-odds. Its slope is positive and finite, whatever the labels.

@@ -13,6 +13,7 @@ mod raw;
 mod regression;
 mod spectrum;
 mod states;
+pub mod tokens;
 mod vector;
 
 use std::fmt;

@@ -42,7 +42,7 @@ fn each_alone(states: &States, wrong: Vec<bool>) -> Examples<'_> {
 }
 
 fn trained(examples: &Examples, network: &Network, folds: Option<usize>, seed: u64) -> Trained {
-    train(examples, Some(network), folds, seed, &|_| {}).unwrap()
+    train(examples, Some(network), None, folds, seed, &|_| {}).unwrap()
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn batch_of_several_passes_has_the_mean_of_their_gradients() {
 fn linear_probe_finds_a_planted_signal_at_its_layer_and_is_calibrated() {
     let (states, wrong) = planted(600, 1, 2.0);
     let examples = each_alone(&states, wrong);
-    let Trained { fitted, held_out, seen, auroc } = trained(&examples, &LINEAR, Some(2), 0);
+    let Trained { fitted, held_out, seen, auroc, .. } = trained(&examples, &LINEAR, Some(2), 0);
     assert_eq!((fitted.layer, held_out.len(), seen.len()), (PLANTED, 600, 600));
     assert!((auroc.value - 0.921).abs() < 0.03, "{auroc:?}");
     // By Bayes' rule, for normal classes 2 apart at odds of 2 to 1.
@@ -138,7 +138,7 @@ fn mlp_learns_what_no_line_can() {
 #[test]
 fn transformer_finds_a_planted_signal_and_is_kept_as_it_was_measured() {
     let (states, wrong) = planted(40, 2, 5.0);
-    let Trained { fitted, held_out, seen, auroc } =
+    let Trained { fitted, held_out, seen, auroc, .. } =
         trained(&each_alone(&states, wrong), &TRANSFORMER, None, 0);
     assert_eq!((fitted.layer, held_out.len(), seen.len()), (PLANTED, 8, 32));
     assert!(held_out.iter().all(|record| !seen.contains(record)));

@@ -1,0 +1,42 @@
+"""The text of a response's tokens, and where each of them stands in it."""
+
+from os.path import commonprefix
+from typing import Any
+
+from ._errors import RequestError
+
+# Token i has the characters from `bounds[i]` up to `bounds[i + 1]` of the text.
+Text = tuple[str, list[int]]
+
+
+def decoded(tokenizer: Any, tokens: list[int]) -> Text:
+    """Decodes the tokens. A character that takes several of them goes to the last."""
+
+    def decode(start: int, end: int) -> str:
+        return tokenizer.decode(
+            tokens[start:end], skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+
+    text, bounds = decode(0, len(tokens)), [0]
+    # The tokens before `start` are whole characters. Those from `context` on are decoded with the
+    # next ones, since a tokenizer may drop the space at the start of a text.
+    context = start = 0
+    for end in range(1, len(tokens) + 1):
+        piece, done = decode(context, end)[len(decode(context, start)) :], bounds[start]
+        whole = len(commonprefix([piece, text[done : done + len(piece)]]))
+        bounds.append(max(bounds[-1], done + whole))
+        if piece and whole == len(piece):
+            context, start = start, end
+    bounds[-1] = len(text)
+    return text, bounds
+
+
+def placed_in(response: object, text: str, bounds: list[int]) -> Text:
+    """Moves the bounds to the caller's own response, which may differ in the space around it."""
+    if not isinstance(response, str) or response.strip() != text.strip():
+        raise RequestError(
+            f'"response" is not the text of the response\'s tokens, {text[:60]!r}: leave it out, or '
+            'correct "response_start" and "response_end"'
+        )
+    shift = (len(response) - len(response.lstrip())) - (len(text) - len(text.lstrip()))
+    return response, [min(max(bound + shift, 0), len(response)) for bound in bounds]
