@@ -25,6 +25,7 @@ Span = tuple[int, int]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # So many of WebQuestions' questions are asked.
 OPEN_QUESTIONS = 2000
+SHORT_WORDS = 14
 SENTENCE = re.compile(r".*?[a-z0-9\")]{2}[.!](?=\s+[A-Z]|\s*$)")
 NAME_OR_NUMBER = re.compile(r"\d[\d,.]*\d|\d|[A-Z][\w'-]*(?:,? (?:of |the )?[A-Z][\w'-]*)*")
 
@@ -49,12 +50,27 @@ def place_of(words: str, text: str) -> Span | None:
     return found.span() if found else None
 
 
-def only_new_name(sentence: str, question: str) -> Span | None:
-    """Finds the sentence's name or number that the question lacks, if it has exactly one."""
+def new_names(sentence: str, question: str) -> list[Span]:
+    """Finds the sentence's names and numbers that the question lacks."""
     asked = set(re.findall(r"\w+", question.lower()))
     names = (it for it in NAME_OR_NUMBER.finditer(sentence) if it.start() > 0)
-    new = [it.span() for it in names if asked.isdisjoint(re.findall(r"\w+", it[0].lower())[-1:])]
-    return new[0] if len(new) == 1 else None
+    return [it.span() for it in names if asked.isdisjoint(re.findall(r"\w+", it[0].lower())[-1:])]
+
+
+def closing_name(sentence: str, record: Record) -> Span | None:
+    """Finds the wrong answer of a short sentence that ends with it, and makes no other claim."""
+    names = new_names(sentence, record["prompt"])
+    if len(names) != 1 or names[0][1] != len(sentence) - 1 or len(sentence.split()) > SHORT_WORDS:
+        return None
+    name, references = sentence[slice(*names[0])], record["references"]
+    is_alike = kind_of(name) == kind_of(references[0])
+    return names[0] if is_alike and not shares_a_word(name, references) else None
+
+
+def shares_a_word(answer: str, references: list[str]) -> bool:
+    """Such an answer may be the right one in another spelling."""
+    own, theirs = (set(re.findall(r"\w+", it.lower())) for it in (answer, " ".join(references)))
+    return not own.isdisjoint(theirs)
 
 
 def kind_of(answer: str) -> tuple[bool, bool, bool]:
@@ -67,8 +83,7 @@ def other_answer(record: Record, records: list[Record], rng: random.Random) -> s
 
     def fits(other: Record) -> bool:
         answer, own = other["references"][0], record["references"]
-        overlaps = any(place_of(answer, it) or place_of(it, answer) for it in own)
-        return kind_of(answer) == kind_of(own[0]) and not overlaps
+        return kind_of(answer) == kind_of(own[0]) and not shares_a_word(answer, own)
 
     key = "context" if record.get("context") and rng.random() < 0.5 else "asks"
     alike = [it for it in records if it.get(key) == record[key]]
@@ -83,9 +98,17 @@ def examples(record: Record, records: list[Record], rng: random.Random) -> Itera
         return
     sentence = first[0]
     if span := next(filter(None, (place_of(it, sentence) for it in record["references"])), None):
+        # Without a passage, any further name is likely to be made up.
+        others = (
+            it
+            for it in new_names(sentence, record["prompt"])
+            if it[1] <= span[0] or it[0] >= span[1]
+        )
+        if not record.get("context") and any(others):
+            return
         right, wrong = sentence[slice(*span)], other_answer(record, records, rng)
     # A sentence that misses the answer in a passage is mostly another true one from there.
-    elif not record.get("context") and (span := only_new_name(sentence, record["prompt"])):
+    elif not record.get("context") and (span := closing_name(sentence, record)):
         right, wrong = record["references"][0], sentence[slice(*span)]
     else:
         return

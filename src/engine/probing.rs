@@ -84,6 +84,7 @@ impl Engine {
             warn("no_answer", r#"records that have an "answer", and this one has none"#);
         }
         match (&settings.context, request.passages.is_empty()) {
+            _ if settings.passages_optional => {}
             (Some(_), true) => warn("other_passages", "passages, and this record has none"),
             (None, false) if request.context_key.is_some() => {
                 warn("other_passages", "records that had no --context");

@@ -21,6 +21,9 @@ pub(crate) struct Settings {
     /// Most training records had their passages under this key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// Many training records had passages and many had none, so neither kind is unlike them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passages_optional: bool,
     /// This is the deepest site that the probe reads.
     pub site: Site,
     /// A linear probe may also read these, which are in ascending order. Its input is then the states

@@ -146,6 +146,27 @@ fn hub_model_scores_the_example_at_every_layer() {
 
 #[test]
 #[ignore = "fetches SmolLM2-135M-Instruct"]
+fn hub_model_and_the_starter_probe_doubt_the_examples_wrong_words() {
+    let run = Run::of(&mut smollm2("--probe starter --statistics none examples/logs.csv"));
+    let results = records(&run.succeeds());
+    let wrong_words = [None, Some("Madrid"), None, Some("Isaac Newton"), None, Some("1652 Edison")];
+    assert_eq!(results.len(), wrong_words.len());
+    for (result, wrong) in results.iter().zip(wrong_words) {
+        assert_eq!(
+            (result["risk"].as_f64() > Some(0.5), &result["warnings"]),
+            (wrong.is_some(), &json!([]))
+        );
+        let tokens = result["token_risks"].as_array().unwrap().iter();
+        for token in tokens.filter(|it| it["risk"].as_f64() > Some(0.75)) {
+            let [start, end] = ["start", "end"].map(|key| token[key].as_u64().unwrap() as usize);
+            let word = result["response"].as_str().unwrap()[start..end].trim();
+            assert!(wrong.is_some_and(|it| it.contains(word)), "{word} in {result}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "fetches SmolLM2-135M-Instruct"]
 fn hub_model_gives_the_oracles_values() {
     let run = Run::of(&mut smollm2("tests/data/smollm2/requests.jsonl"));
     assert_matches_oracle(&records(&run.succeeds()), "smollm2/expected.jsonl");

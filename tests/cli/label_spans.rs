@@ -124,8 +124,8 @@ fn spans_come_through_tables() {
     let table = "response,wrong_spans\nIn Peru,[]\nIn Chile,\"[(0, 2), (3, 8)]\"\nIn Peru,\n";
     scratch.write("in.csv", table);
     let run = |words: &str| Run::of(&mut scratch.command(&format!("label {words}"))).succeeds();
-    for name in ["out.csv", "out.parquet"] {
-        run(&format!("in.csv -o {name}"));
+    for name in ["csv", "parquet"] {
+        run(&format!("in.csv --format {name} -o {name}"));
         let spans = column(&records(&run(name)), "wrong_spans");
         assert_eq!(spans, json!([[], [[0, 2], [3, 8]], null]), "{name}");
     }

@@ -144,3 +144,22 @@ fn generated_risks_are_those_of_score_and_an_empty_answer_has_none() {
     assert_eq!((&scored[4]["risk"], &scored[4]["token_risks"]), (&Value::Null, &json!([])));
     assert_eq!(scored[4]["warnings"][0]["code"], "no_tokens");
 }
+
+#[test]
+fn probe_that_has_seen_records_with_and_without_passages_warns_of_neither() {
+    for (with_passages, warnings) in [(1, 1), (10, 0)] {
+        let (scratch, mut all) = (Scratch::new(), marked(24));
+        (0..with_passages).for_each(|at| all[at]["doc"] = json!(format!("Passage {at}.")));
+        train(&scratch, all, "--context doc --layer 0").succeeds();
+        let scored = scratch.score("in --context doc --probe probe --statistics none").succeeds();
+        assert_eq!(scored.matches("other_passages").count(), warnings);
+    }
+}
+
+#[test]
+fn starter_names_a_probe_for_its_own_model_unless_it_is_a_file() {
+    let (scratch, request) = (Scratch::new(), lines(marked(1)));
+    scratch.score_file(&request, "--probe starter").fails(1, &["SmolLM2-135M-Instruct"]);
+    scratch.write("starter", fs::read(data("probes/tokens.safetensors")).unwrap());
+    assert_has(&scratch.score_file(&request, "--probe starter").succeeds(), &["token_risks"]);
+}

@@ -59,6 +59,7 @@ pub(super) fn random_probes(engine: &Engine) -> Result<Vec<Probe>> {
             context: None,
             hashes_prompts: false,
             site: Site(engine.layer_count() * 2 / 3),
+            passages_optional: false,
             lower_sites: Vec::new(),
             per_token: None,
             span: ProbeSpan::Question,

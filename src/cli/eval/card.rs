@@ -5,7 +5,7 @@ use gramlens_pages::{Card, Piece};
 use serde::Deserialize;
 
 use crate::request::{Record, RequestRecord, excerpt};
-use crate::study::labels::flag;
+use crate::study::labels::is_correct;
 
 const MOST_CHARACTERS: usize = 2000;
 const MOST_TOKENS: usize = 500;
@@ -34,7 +34,7 @@ pub(super) fn of(index: usize, line: usize, record: &Record, detectors: &[Evalua
 
     let id = text("id").or_else(|| record.get("id").map(Into::into));
     let id = id.map(|id| format!(", id {}", excerpt(&id))).unwrap_or_default();
-    let is_wrong = flag(record, "correct") == Ok(Some(false));
+    let is_wrong = is_correct(record) == Ok(Some(false));
     let fact = |of: &Evaluation| Some((of.name_at_best_layer(), number(of.value(index)?)));
     Card {
         title: format!("Line {line}{id}"),

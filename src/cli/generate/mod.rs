@@ -87,7 +87,7 @@ struct Decoding {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Router")]
 struct Routing {
-    /// A probe from `gramlens train`, which gives each answer a risk
+    /// A probe, which gives each answer a risk: a file that train wrote, a Hugging Face id, or starter
     #[arg(long, value_name = "FILE|ID")]
     probe: Option<PathBuf>,
 

@@ -42,7 +42,8 @@ pub(super) struct Arguments {
     /// Requests as JSON Lines, a JSON array, CSV, TSV or Parquet [default: standard input]
     input: Option<PathBuf>,
 
-    /// Add "risk", the probability of a wrong answer, from a probe that train wrote
+    /// Add "risk", the probability of a wrong answer, from a probe: a file that train wrote, a
+    /// Hugging Face id, or starter
     #[arg(long, value_name = "FILE|ID")]
     probe: Option<PathBuf>,
 

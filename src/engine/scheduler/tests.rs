@@ -41,6 +41,7 @@ fn probe(engine: &Engine, span: ProbeSpan, block: usize, terms: &[&str]) -> Prob
         context: None,
         hashes_prompts: false,
         site: Site(block),
+        passages_optional: false,
         lower_sites: Vec::new(),
         per_token: None,
         span,

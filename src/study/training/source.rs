@@ -19,6 +19,9 @@ use crate::study::states::{StatesFile, hashes};
 /// So many records are tokenized, or pooled on the host, at a time.
 pub(super) const GROUP: usize = 32;
 
+/// A probe knows a kind of record if this share of its training records were of it.
+const LEAST_SHARE: f64 = 0.2;
+
 /// This is what a probe file says of the origin of its states.
 pub(super) struct Source {
     model: Identity,
@@ -57,6 +60,7 @@ impl Source {
             opening: self.opening.clone(),
             context: records.context()?,
             site,
+            passages_optional: false,
             lower_sites: Vec::new(),
             span: ProbeSpan::Answer,
             answer_fraction: 1.0,
@@ -67,14 +71,19 @@ impl Source {
             questions: Default::default(),
             hashes_prompts: false,
         };
+        let mut with_passages = 0;
         for (at, request) in records.requests().enumerate() {
             if let Some(request) = request?.filter(|_| seen.binary_search(&at).is_ok()) {
+                with_passages +=
+                    usize::from(request.context_key.is_some() && !request.passages.is_empty());
                 settings.hashes_prompts |= request.question_hash() != request.message_hash();
                 settings
                     .questions
                     .extend(request.id_hash().into_iter().chain([request.question_hash()]));
             }
         }
+        let fewer = with_passages.min(seen.len() - with_passages);
+        settings.passages_optional = fewer as f64 >= LEAST_SHARE * seen.len() as f64;
         Ok(settings)
     }
 }

@@ -70,6 +70,7 @@ fn assert_risks_equal_the_models(device: Device) {
             context: None,
             hashes_prompts: false,
             site: Site(BLOCK),
+            passages_optional: false,
             lower_sites: Vec::new(),
             per_token: None,
             span: ProbeSpan::Answer,

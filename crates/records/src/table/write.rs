@@ -13,8 +13,16 @@ use crate::Record;
 use crate::roles::{self, Shape};
 
 /// The objects under these keys always have the same fields, so Parquet gets them as structs.
-const STRUCTS: [&str; 6] =
-    ["messages", "warnings", "log_prob", "normalized", "numbers", "per_token"];
+const STRUCTS: [&str; 8] = [
+    "messages",
+    "warnings",
+    "log_prob",
+    "normalized",
+    "numbers",
+    "per_token",
+    "token_risks",
+    "sentence_risks",
+];
 
 /// Results can be written in these formats, beside JSON Lines.
 #[derive(Clone, Copy, PartialEq)]
