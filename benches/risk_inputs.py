@@ -4,7 +4,7 @@
     benches/risk_inputs.py ANSWERS STATES [--other ANSWERS STATES] [--lookback MODEL]
 
 ANSWERS are labelled records of `gramlens generate`, and STATES what `score --save-states` saved of
-them. Each input gets a logistic regression, whose logit is then combined with the log-probabilities.
+them. Each input gets a logistic regression, whose logit is combined with the log-probabilities.
 The AUROCs are out of fold, and with --other also on a second set, by the probes of the first.
 It needs scikit-learn, and for --lookback PyTorch and transformers.
 """
@@ -99,7 +99,7 @@ def logits(x: Array, answers: Answers, other_x: Array | None, c: float) -> tuple
 
 
 def gain(answers: Answers, risks: Array, baseline: Array) -> str:
-    """Gives the AUROC, and its lead over the baseline with a 95 % interval from resampled groups."""
+    """Gives the AUROC, and its lead over the baseline with a 95 % bootstrap interval."""
     rng, count = np.random.default_rng(0), answers.groups.max() + 1
 
     def lead(weights: Array) -> float:
@@ -138,7 +138,7 @@ def main() -> None:
 
     # The baseline gets the best layer in hindsight, which favours it.
     best = max(of("last"), key=lambda key: roc_auc_score(first.wrong, fits[key][0]))
-    # The logits of an inner list are averaged, and the means are combined with the log-probabilities.
+    # The logits of an inner list are averaged, and each mean joins the log-probabilities.
     ideas = {
         f"the last state at block {best[1]}": [[best]],
         "no states": [],

@@ -3,8 +3,8 @@
 
     make_starter.py webquestions.jsonl xquad-en.jsonl
 
-Each line of an input has a "question" and a list of right answers under "answer". XQuAD's lines also
-have their passage under "context". probes/README.md says where the data comes from.
+Each line of an input has a "question" and a list of right answers under "answer". XQuAD's lines
+also have their passage under "context". probes/README.md says where the data comes from.
 
 The model answers each question in a sentence. A rule, and no person, then finds the words that are
 the answer. Each sentence is used twice: with the right answer there, and with a wrong one.

@@ -30,8 +30,6 @@ class Follower:
         self._lock, self._attached = threading.RLock(), ExitStack()
         # A sequence's id is its index.
         self.held: list[Sequence] = []
-        # A pass has run since the last results.
-        self.has_unscored = False
         self._cached: WeakKeyDictionary[Any, Batch] = WeakKeyDictionary()
         self._in_pass = False
         self._generation: Generation | None = None
@@ -101,7 +99,6 @@ class Follower:
                 self._in_pass = False
 
             batch.write(call)
-            self.has_unscored = True
             if (cache := cache_of(output)) is not None:
                 self._cached[cache] = batch
             # A tensor there would choose other columns than the last.

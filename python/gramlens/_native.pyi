@@ -10,6 +10,7 @@ from ._sequences import Marks, Segment
 __all__ = [
     "OPTIONAL_KEYS",
     "READ_KEYS",
+    "REASONING_TAGS",
     "Engine",
     "Observer",
     "Probe",
@@ -20,6 +21,7 @@ __all__ = [
 
 __version__: str
 OPTIONAL_KEYS: list[str]
+REASONING_TAGS: list[str]
 READ_KEYS: list[str]
 
 def run(words: Sequence[str]) -> int: ...

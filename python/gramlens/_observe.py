@@ -66,8 +66,8 @@ class Observer:
         self._follower.detach()
         # After an exception too, the file has a record for each result so far.
         if self._saves:
-            if self._follower.has_unscored:
-                self.results(keep=True)
+            waiting = [{"sequence": it.id} for it in self._follower.held if not it.is_scored]
+            self.results(waiting, keep=True)
             with self._follower.between_calls() as native:
                 self._has_written = True
                 native.write_states()
@@ -106,7 +106,6 @@ class Observer:
                 some = slice(at, at + _TOGETHER)
                 for result, scores in zip(results[some], native.score(marked[some]), strict=True):
                     result.update(scores)
-            self._follower.has_unscored = False
             if not keep:
                 self._follower.release(0)
             return results

@@ -24,11 +24,13 @@ class Sequence:
     # The token's log-probability and the entropy, at each position.
     predictions: dict[int, tuple[float, float]] = field(default_factory=dict)
     fault: str | None = None
+    # A request has named it since its tokens last changed.
+    is_scored: bool = False
 
     def write(self, start: int, tokens: list[int]) -> int:
         """Replaces the tokens from `start` on with these, and gives the first position that has
         changed."""
-        known = len(self.tokens)
+        known, self.is_scored = len(self.tokens), False
         are_same = map(operator.eq, self.tokens[start:], tokens)
         same = min(start, known) + sum(itertools.takewhile(bool, are_same))
         for position in range(same, known):
@@ -73,6 +75,7 @@ def marks(
 
     def find(name: str, number: Any) -> Sequence:
         sequence = held[_count(name, number, len(held) - 1)]
+        sequence.is_scored = True
         if sequence.fault or not sequence.tokens:
             raise RequestError(f"sequence {number} {sequence.fault or 'is all padding'}")
         return sequence

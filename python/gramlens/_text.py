@@ -4,18 +4,21 @@ from os.path import commonprefix
 from typing import Any
 
 from ._errors import RequestError
+from ._native import REASONING_TAGS
 
 # Token i has the characters from `bounds[i]` up to `bounds[i + 1]` of the text.
 Text = tuple[str, list[int]]
 
 
 def decoded(tokenizer: Any, tokens: list[int]) -> Text:
-    """Decodes the tokens. A character that takes several of them goes to the last."""
+    """Decodes the tokens, without the special ones but for the tags of reasoning. A character that
+    takes several tokens goes to the last."""
+    added = tokenizer.added_tokens_decoder.items()
+    hidden = {token for token, it in added if it.special and it.content not in REASONING_TAGS}
 
     def decode(start: int, end: int) -> str:
-        return tokenizer.decode(
-            tokens[start:end], skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
+        shown = [token for token in tokens[start:end] if token not in hidden]
+        return tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
     text, bounds = decode(0, len(tokens)), [0]
     # The tokens before `start` are whole characters. Those from `context` on are decoded with the
@@ -35,8 +38,8 @@ def placed_in(response: object, text: str, bounds: list[int]) -> Text:
     """Moves the bounds to the caller's own response, which may differ in the space around it."""
     if not isinstance(response, str) or response.strip() != text.strip():
         raise RequestError(
-            f'"response" is not the text of the response\'s tokens, {text[:60]!r}: leave it out, or '
-            'correct "response_start" and "response_end"'
+            f'"response" is not the text of the response\'s tokens, {text[:60]!r}: leave it out, '
+            'or correct "response_start" and "response_end"'
         )
     shift = (len(response) - len(response.lstrip())) - (len(text) - len(text.lstrip()))
     return response, [min(max(bound + shift, 0), len(response)) for bound in bounds]

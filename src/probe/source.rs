@@ -75,3 +75,14 @@ fn place_on_hub(name: &Path) -> Option<(&str, &str)> {
     };
     is_hub_id(id).then_some((id, file))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn starter_is_a_token_probe_for_records_with_and_without_passages() {
+        let starter = Probe::open("Starter", None).unwrap();
+        assert!(starter.is_per_token() && starter.settings().passages_optional);
+    }
+}

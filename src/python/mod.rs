@@ -17,6 +17,7 @@ mod score;
 
 use std::path::{self, PathBuf};
 
+use gramlens_records::reasoning::TAGS;
 use pyo3::prelude::*;
 
 /// Lists where pip may have put NVIDIA's libraries. It does not import `nvidia`, which some of their
@@ -33,6 +34,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("READ_KEYS", crate::request::read_keys())?;
     module.add("OPTIONAL_KEYS", crate::request::optional_keys())?;
+    module.add("REASONING_TAGS", TAGS.map(|tags| [tags.open, tags.close]).concat())?;
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;

@@ -43,17 +43,25 @@ pub(crate) fn response_length(record: &Record) -> Option<usize> {
     Some(response[answer_start(&response)..].trim().chars().count())
 }
 
+/// Counts the tokens of a response that is given as token ids.
+pub(crate) fn response_tokens(record: &Record) -> Option<usize> {
+    match record.exchange() {
+        Ok(Request { body: Body::Tokens(tokens), response_start: Some(start), .. }) => {
+            Some(tokens.len().saturating_sub(start))
+        }
+        _ => None,
+    }
+}
+
 /// Reads `wrong_spans`. They count the response's code points or, if it has no text, its tokens.
 pub(crate) fn wrong_spans(record: &Record) -> Result<Option<Vec<Range<usize>>>> {
     if record.get(SPANS_KEY).is_none() {
         return Ok(None);
     }
-    let response = match record.exchange() {
+    let response = match response_tokens(record) {
         // This stands in for a text with one character for each token.
-        Ok(Request { body: Body::Tokens(tokens), response_start: Some(start), .. }) => {
-            " ".repeat(tokens.len().saturating_sub(start))
-        }
-        _ => response_text(record).unwrap_or_default(),
+        Some(count) => " ".repeat(count),
+        None => response_text(record).unwrap_or_default(),
     };
     record.wrong_spans(&response).map_err(Error::Request)
 }

@@ -27,9 +27,8 @@ fn scored_table_gives_the_same_page_in_every_format() {
         "\u{feff}prompt,response,doc,team\r\nWhy?,\"É 😀, so.\",A passage.,red\r\n",
     );
     let pages = ["jsonl", "csv", "parquet"].map(|format| {
-        scratch
-            .score(&format!("logs.csv --context doc --probe probe --layers 1 -o out.{format}"))
-            .succeeds();
+        let words = format!("logs.csv --context doc --probe probe --layers 1 --format {format}");
+        scratch.score(&format!("{words} -o out.{format}")).succeeds();
         Run::of(&mut scratch.command(&format!("review out.{format} -o page.html"))).succeeds();
         let (mut answer, bulk) =
             (blocks(&scratch, "answer").remove(0), blocks(&scratch, "bulk").remove(0));
@@ -69,4 +68,15 @@ fn empty_or_endless_input_is_refused_and_an_input_is_never_replaced() {
     assert!(!scratch.path("page.html").exists());
     assert_ne!(review(&scratch, "page.html", "{}").status, Some(0));
     assert_eq!(scratch.read("page.html"), "{}");
+}
+
+#[test]
+fn risks_of_a_shorter_text_are_not_shown() {
+    let (scratch, risks) = (Scratch::new(), json!([{"start": 0, "end": 4, "risk": 0.5}]));
+    let input = ["Lima \n", "Well, Lima"]
+        .map(|it| json!({"prompt": "a", "response": it, "token_risks": risks}));
+    review(&scratch, "in", lines(input)).succeeds();
+    let shades =
+        Vec::from_iter(blocks(&scratch, "bulk").into_iter().map(|it| it["token_risks"].clone()));
+    assert_eq!(shades, [json!([[0, 4, 0.5]]), json!([])]);
 }

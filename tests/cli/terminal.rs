@@ -88,7 +88,7 @@ fn forgotten_input_is_an_error_not_a_wait() {
 fn token_probe_shades_the_doubtful_words() {
     let scratch = Scratch::new();
     scratch.write("probe", std::fs::read(data("probes/tokens.safetensors")).unwrap());
-    let stored = records(&read_data("probes/token-risks.jsonl")).remove(1);
+    let stored = records(&read_data("probes/token-risks.jsonl")).remove(0);
     scratch.write(
         "in",
         lines([stored.clone(), serde_json::json!({"prompt": "\x1b[2J", "response": "a\x1b[2J"})]),
@@ -103,8 +103,9 @@ fn token_probe_shades_the_doubtful_words() {
         !plain.contains('\x1b') && !coloured.contains("\x1b[2J") && coloured.contains("\x1b[48;5;")
     );
 
-    let (line, text) = (plain.lines().nth(2).unwrap().trim(), stored["response"].as_str().unwrap());
-    assert_eq!(line.replace(['⟦', '⟧'], ""), text);
+    let text = stored["response"].as_str().unwrap();
+    let line = String::from_iter(plain.lines().skip(2).take(2).map(str::trim));
+    assert_eq!(line.replace(['⟦', '⟧'], ""), text.replace('\n', ""));
     let doubted = stored["token_risks"]
         .as_array()
         .unwrap()
@@ -113,6 +114,6 @@ fn token_probe_shades_the_doubtful_words() {
     let offsets = doubted.flat_map(|it| it["start"].as_u64().unwrap()..it["end"].as_u64().unwrap());
     let doubted = String::from_iter(offsets.flat_map(|at| text.chars().nth(at as usize)));
     let bracketed = String::from_iter(line.split(['⟦', '⟧']).skip(1).step_by(2));
-    assert_eq!(bracketed.replace(' ', ""), doubted.replace(' ', ""));
+    assert_eq!(bracketed.replace(' ', ""), doubted.replace([' ', '\n'], ""));
     assert!(!doubted.is_empty() && doubted != text);
 }

@@ -129,7 +129,7 @@ fn generated_risks_are_those_of_score_and_an_empty_answer_has_none() {
     scratch.write("asked", lines((0..4).map(|at| json!({"prompt": format!("Q{at}")}))));
     let words = "generate asked -m model --device cpu --probe probe --max-tokens 7 --temperature 9";
     let generated = Run::of(&mut scratch.command(words)).succeeds();
-    let empty = lines([json!({"prompt": "Q", "response": ""})]);
+    let empty = lines([json!({"prompt": "Q", "response": " \n"})]);
     let scored = records(
         &scratch
             .score_file(generated.clone() + &empty, "--probe probe --statistics none")
@@ -162,4 +162,17 @@ fn starter_names_a_probe_for_its_own_model_unless_it_is_a_file() {
     scratch.score_file(&request, "--probe starter").fails(1, &["SmolLM2-135M-Instruct"]);
     scratch.write("starter", fs::read(data("probes/tokens.safetensors")).unwrap());
     assert_has(&scratch.score_file(&request, "--probe starter").succeeds(), &["token_risks"]);
+}
+
+#[test]
+fn spans_of_a_tokens_request_count_its_tokens() {
+    let record = |at: u32| {
+        let spans = &[[1, 2]][..at as usize % 2];
+        json!({"tokens": [9 + at, 5, 6 + at % 2], "response_start": 1, "response": "?", "wrong_spans": spans})
+    };
+    let printed = train(&Scratch::new(), (0..30).map(record), "--folds 2").succeeds();
+    assert_has(
+        &printed,
+        &["token AUROC 1.000", "45 right, 15 wrong", "sentence AUROC not measured"],
+    );
 }

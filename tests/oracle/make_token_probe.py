@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes a token probe and its risks to tests/data/probes, from docs/probe-file.md and PyTorch alone.
+"""Writes a token probe and its risks to tests/data/probes, by docs/probe-file.md and PyTorch.
 
     make_token_probe.py
 

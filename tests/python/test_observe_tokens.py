@@ -124,6 +124,15 @@ def test_sequences_that_wait_at_the_end_are_saved_once(model, tmp_path: Path):
         with gramlens.observe(model, save_states=tmp_path / "states", layers=1) as observer:
             model.generate(torch.tensor([[5, 6], [7, 8]]), do_sample=False, max_new_tokens=3)
             if asks_inside:
-                observer.results(keep=True)
-        assert safetensors.load_file(tmp_path / "states")["response"].tolist() == [[2, 5]] * 2
-        assert len(observer.results()) == 2
+                observer.results([{"sequence": 0}], keep=True)
+            model.generate(torch.tensor([[9]]), do_sample=False, max_new_tokens=3)
+        saved = safetensors.load_file(tmp_path / "states")
+        assert saved["response"].tolist() == [[2, 5], [2, 5], [1, 4]]
+        assert len(observer.results()) == 3
+
+
+def test_special_tokens_have_no_text_unless_they_are_tags_of_reasoning():
+    tokenizer = tokenizer_of("bytes")
+    tokenizer.add_special_tokens({"additional_special_tokens": ["</think>"]})
+    tokens = tokenizer.encode("Q</think>L</s>", add_special_tokens=False)
+    assert decoded(tokenizer, tokens) == ("Q</think>L", [0, 1, 9, 10, 10])

@@ -22,12 +22,16 @@ pub struct Segments {
 
 impl Segments {
     /// Token i of the response has the code points from `bounds[i]` up to `bounds[i + 1]` of `text`.
-    /// The bounds do not fall. Text outside them, such as reasoning, is part of no sentence.
+    /// The bounds do not fall. Text outside them, such as reasoning, is part of no sentence. A
+    /// blank answer has no segments at all.
     pub fn new(text: &str, bounds: &[usize]) -> Self {
         let all = bounds.windows(2).map(|pair| pair[0]..pair[1]).enumerate();
-        let tokens: Vec<_> = all.filter(|(_, characters)| !characters.is_empty()).collect();
         let (mut at, end) = (*bounds.first().unwrap_or(&0), *bounds.last().unwrap_or(&0));
         let answer: String = text.chars().take(end).skip(at).collect();
+        if answer.trim().is_empty() {
+            return Self::default();
+        }
+        let tokens: Vec<_> = all.filter(|(_, characters)| !characters.is_empty()).collect();
         let sentence = |text: &str| {
             let length = |text: &str| text.chars().count();
             let (start, end) =

@@ -1,6 +1,7 @@
 //! A response for a terminal, with its doubtful words shaded.
 
 use console::Style;
+use unicode_segmentation::UnicodeSegmentation;
 
 use crate::scores::SpanRisk;
 use crate::terminal::printable;
@@ -26,16 +27,20 @@ fn painted(text: &str, shade: Option<usize>) -> String {
 
 /// Gives the lines of the answer's text. Blank ones are left out.
 pub(super) fn lines(response: &str, tokens: &[SpanRisk]) -> Vec<String> {
-    let characters = Vec::from_iter(response.chars());
+    // A letter with its accents, or a joined emoji, has the darkest shade of its tokens.
+    let mut shades = tokens.iter().flat_map(|token| token.span().map(|_| shade(token)));
+    let answer = String::from_iter(response.chars().skip(tokens.first().map_or(0, |it| it.start)));
+    let darkest = |cluster: &str| shades.by_ref().take(cluster.chars().count()).max().flatten();
+    let clusters = Vec::from_iter(answer.graphemes(true).zip(answer.graphemes(true).map(darkest)));
     let mut text = String::new();
-    for run in tokens.chunk_by(|a, b| shade(a) == shade(b)) {
-        let words = characters.get(run[0].start..run[run.len() - 1].end).unwrap_or_default();
-        for (at, line) in String::from_iter(words).replace('\r', "").split('\n').enumerate() {
+    for run in clusters.chunk_by(|a, b| a.1 == b.1) {
+        let words = String::from_iter(run.iter().map(|(cluster, _)| *cluster)).replace('\r', "");
+        for (at, line) in words.split('\n').enumerate() {
             // The space before a word is no part of it.
             let (space, word) = line.split_at(line.len() - line.trim_start().len());
             text += if at > 0 { "\n" } else { "" };
             text += &printable(space);
-            text += &painted(&printable(word), shade(&run[0]).filter(|_| !word.is_empty()));
+            text += &painted(&printable(word), run[0].1.filter(|_| !word.is_empty()));
         }
     }
     text.lines().filter(|line| !line.trim().is_empty()).map(Into::into).collect()

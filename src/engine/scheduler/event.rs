@@ -24,10 +24,12 @@ pub enum Event {
         log_prob: f32,
     },
     /// A [token probe](crate::Probe::is_per_token) has read a token of the answer, which it does in
-    /// the step that gives the next one. Reasoning has no such events.
+    /// the step that gives the next one. Reasoning has no such events, and neither has the start of
+    /// an answer while it may still turn out to be a tag of reasoning.
     ///
     /// The finished answer has [the risks of its text](Answer::token_risks). They are the same,
-    /// unless tokenizing that text gives other tokens than were generated.
+    /// unless tokenizing that text gives other tokens than were generated, or the chat template
+    /// leaves the reasoning out of a finished answer.
     #[non_exhaustive]
     TokenRisk {
         /// The request.

@@ -36,13 +36,13 @@ pub(super) fn of(entry: &Entry) -> Answer {
     add_texts(&mut answer, record, request.as_ref().ok());
 
     let response = answer.response.as_deref();
-    let length = response.map_or(answer.tokens.len(), |text| text.chars().count());
+    let ends = [response.map(str::trim_end), response]
+        .map(|text| text.map_or(answer.tokens.len(), |text| text.chars().count()));
     let warnings = &mut answer.warnings;
     answer.risk = or_warn(risk(record), warnings);
     answer.label = or_warn(label(record, warnings), warnings);
-    answer.bulk.token_risks = or_warn(offsets::shades(record, "token_risks", length), warnings);
-    answer.bulk.sentence_risks =
-        or_warn(offsets::shades(record, "sentence_risks", length), warnings);
+    answer.bulk.token_risks = or_warn(offsets::shades(record, "token_risks", ends), warnings);
+    answer.bulk.sentence_risks = or_warn(offsets::shades(record, "sentence_risks", ends), warnings);
     answer.columns = columns::of(record, &answer, request.is_ok());
 
     // The part of a broken record that could be read must not pass for a whole one once it is saved.

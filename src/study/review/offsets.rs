@@ -28,9 +28,14 @@ struct SpanRisk {
     risk: Option<f64>,
 }
 
-/// Reads the risks under `key` for a response of this length. If one does not fit, the text may have
-/// changed since it was scored, and then all of them would shade the wrong words.
-pub(super) fn shades(record: &Record, key: &str, length: usize) -> Result<Vec<Shade>, String> {
+/// Reads the risks under `key` for a response of `length`, whose last word ends at `least_end`. If they
+/// do not reach from end to end of it, the text has changed since it was scored, and then they would
+/// shade the wrong words.
+pub(super) fn shades(
+    record: &Record,
+    key: &str,
+    [least_end, length]: [usize; 2],
+) -> Result<Vec<Shade>, String> {
     let (mut shades, mut reached) = (Vec::new(), 0);
     let entries = list(record, key, r#"a list of {"start", "end", "risk"}"#)?;
     for SpanRisk { start, end, risk } in entries.into_iter().flatten() {
@@ -44,6 +49,11 @@ pub(super) fn shades(record: &Record, key: &str, length: usize) -> Result<Vec<Sh
         reached = end;
         // The page shows two decimals, and many more would only make it larger.
         shades.extend(risk.map(|risk| (start, end, (risk * 1e4).round() / 1e4)));
+    }
+    if (1..least_end).contains(&reached) {
+        return Err(format!(
+            "{key:?} is not shown, as it ends at {reached}, before the response does: score the record again"
+        ));
     }
     Ok(shades)
 }

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::probe::{Probe, Segments, Settings, Site};
 use crate::request::Record;
 use crate::spec::Spec;
-use crate::study::labels::{response_text, wrong_spans};
+use crate::study::labels::{response_text, response_tokens, wrong_spans};
 use crate::study::states::StatesFile;
 use crate::tap::{NO_ANSWER, ResponseStates, Tap, TapSpan};
 
@@ -55,7 +55,9 @@ fn label(
     width: usize,
 ) -> Result<(Answer, Vec<f32>), Error> {
     let refuse = |cause: &str| Err(Error::Request(cause.into()));
-    let (text, count) = (response_text(record), response.tokens.len());
+    // The spans of a `tokens` request count tokens, whatever text it has beside them.
+    let text = response_text(record).filter(|_| response_tokens(record).is_none());
+    let count = response.tokens.len();
     let characters = Vec::from_iter(text.iter().flat_map(|text| text.chars()));
     let segments = match (&text, &response.bounds) {
         _ if count == 0 => Segments::default(),
