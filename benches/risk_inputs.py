@@ -11,7 +11,8 @@ It needs scikit-learn, and for --lookback PyTorch and transformers.
 
 import argparse
 import json
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ def lookback(name: str, records: list[dict[str, Any]]) -> Array:
 
     tokenizer = AutoTokenizer.from_pretrained(name)
     model = AutoModel.from_pretrained(name, dtype=torch.float32, attn_implementation="eager")
-    cache, earlier, shares = DynamicCache(), [], []
+    cache, shares = DynamicCache(), []
+    earlier: list[int] = []
     for record in records:
         text = tokenizer.apply_chat_template(record["messages"], tokenize=False)
         encoding = tokenizer(text, add_special_tokens=False)
@@ -77,7 +79,7 @@ def lookback(name: str, records: list[dict[str, Any]]) -> Array:
         )
         tokens = encoding.input_ids[: response[1] + 1]
         # Consecutive questions are mostly about one passage, which is then computed once.
-        shared = min(len(commonprefix([earlier, tokens])), response[0])
+        shared = sum(takewhile(bool, map(eq, earlier, tokens[: response[0]])))
         cache.crop(shared)
         with torch.inference_mode():
             new = torch.tensor([tokens[shared:]])

@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 from seeded import write_lines
 from transformers import PreTrainedTokenizerFast
 
-SETTINGS = settings_of("linear") | {
+SETTINGS: Json = settings_of("linear") | {
     "version": 4,
     "site": "block:2",
     "lower_sites": ["block:0"],
