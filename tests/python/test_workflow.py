@@ -36,7 +36,8 @@ class Judge(BaseHTTPRequestHandler):
             return
         text = '{"wrong": [{"words": "Chile", "in": "In Chile"}]}' if "Chile" in body else "yes"
         reply = json.dumps({"choices": [{"message": {"content": text}}]}).encode()
-        self.send_response(503 if "Down" in body else 200)
+        # A call without a response asks whether the server is up at all.
+        self.send_response(503 if "Down" in body or "Response" not in body else 200)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)

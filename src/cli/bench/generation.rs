@@ -139,8 +139,12 @@ pub(super) fn measure(
     let run = |count: usize, tokens| generate(engine, &questions[..count], tokens, None);
     let (count, model) = (questions.len(), &engine.description);
     run(1, 2)?;
-    let [whole, prompts] =
-        median_seconds(seconds, [&|| run(count, new_tokens), &|| run(count, 1)])?;
+    let both = |seconds| median_seconds(seconds, [&|| run(count, new_tokens), &|| run(count, 1)]);
+    let [whole, prompts] = match both(seconds)? {
+        // On a busy machine a few short runs can hide the decoding in their noise.
+        [whole, prompts] if whole <= prompts => both(seconds + 1.0)?,
+        times => times,
+    };
     let [first_token_seconds] = median_seconds(seconds / 4.0, [&|| run(1, 1)])?;
     let token_flops = model.row_flops(model.blocks.len()) + model.head_flops();
     let cost =
