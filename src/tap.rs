@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 pub(crate) use gramlens_probe::Marks;
 
-use crate::probe::Pooling;
+use crate::probe::{Pooling, ProbeSpan};
 
 /// Which states to copy out of a pass, and how to pool them.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +27,8 @@ pub(crate) struct Tap {
 pub(crate) enum TapSpan {
     /// The whole conversation, or without a response the prompt as rendered for generation.
     Whole,
-    /// What a probe would read: see [`Marks::probed`].
-    Probed { reach: Option<f64>, most: usize },
+    /// What a probe would read: see [`ProbeSpan::positions`].
+    Probed { span: ProbeSpan, reach: Option<f64>, most: usize },
     /// What a token probe would read: the response's text. A request without one is refused.
     Response,
 }

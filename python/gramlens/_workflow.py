@@ -83,7 +83,7 @@ def train(
     features: str | Iterable[str] | None = None,
     arch: Literal["linear", "mlp", "transformer"] | None = None,
     pooling: Literal["last", "mean", "max", "pca"] | None = None,
-    span: Literal["question", "answer"] | None = None,
+    span: Literal["question", "answer", "response"] | None = None,
     answer_fraction: float | None = None,
     layer: int | Literal["auto"] | None = None,
     width: int | None = None,
@@ -117,7 +117,7 @@ def train(
         features: What the risk is made of: any of "states", "log_prob" and "geometry".
         arch: The network that reads the states.
         pooling: How "linear" and "mlp" make one vector of the span's states.
-        span: What the probe reads: the question, or the question and its answer.
+        span: What the probe reads: the question, the question and its answer, or the response.
         answer_fraction: The share of the answer's tokens that it reads, from the start.
         layer: The block to read, from 0. The default chooses it by cross-validation.
         width: The width of an mlp or a transformer.

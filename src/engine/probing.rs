@@ -102,7 +102,9 @@ impl Engine {
             TapSpan::Whole => self.encoder.whole(&request.as_generated())?,
         };
         let sequence = marked.up_to(match tap.span {
-            TapSpan::Probed { reach, most } => marked.marks.probed(reach, most.min(pooled)),
+            TapSpan::Probed { span, reach, most } => {
+                span.positions(&marked.marks, reach, most.min(pooled))
+            }
             TapSpan::Response if segments(request, &marked)?.tokens.is_empty() => {
                 return Err(Error::Request(NO_ANSWER.into()));
             }

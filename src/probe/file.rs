@@ -8,13 +8,13 @@ use memmap2::Mmap;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde_json::{Value, json};
 
-use super::{Contents, Probe, Settings};
+use super::{Contents, Probe, ProbeSpan, Settings};
 
 /// This is the only key of the metadata, as several would be written in a random order.
 const KEY: &str = "gramlens_probe";
 /// Raise the version when an older reader would misread a file, and go on reading the old ones. A
 /// file gets the lowest version that can hold it: 2 adds the combination, 3 what concerns passages,
-/// and 4 token probes and lower sites.
+/// and 4 token probes, lower sites and the span `response`.
 const VERSION: u64 = 4;
 
 const CURE: &str = "give a file that `gramlens train` wrote";
@@ -63,7 +63,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Probe, String> {
 pub(super) fn write(Contents { settings, tensors }: &Contents) -> Vec<u8> {
     let mut json = json!(settings);
     json["version"] = match settings {
-        _ if settings.sums_rows() => VERSION,
+        _ if settings.sums_rows() || settings.span == ProbeSpan::Response => VERSION,
         Settings { context: Some(_), .. } | Settings { hashes_prompts: true, .. } => 3,
         Settings { combination: Some(_), .. } => 2,
         _ => 1,

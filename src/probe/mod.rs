@@ -43,7 +43,7 @@ impl Probe {
 
     /// Tells whether the probe reads the response too, and so can judge only a finished answer.
     pub fn reads_answer(&self) -> bool {
-        self.settings().span == ProbeSpan::Answer
+        self.settings().span != ProbeSpan::Question
     }
 
     /// Tells whether the probe also gives a risk for each token and each sentence of an answer.

@@ -73,12 +73,24 @@ pub(crate) enum ProbeSpan {
     Question,
     /// The probe reads the question and goes on into the response's text.
     Answer,
+    /// The probe reads only the response's text.
+    Response,
+}
+
+impl ProbeSpan {
+    /// Returns the positions that a probe of this span reads, as [`Marks::probed`] takes them.
+    pub fn positions(self, marks: &Marks, reach: Option<f64>, most: usize) -> Range<usize> {
+        match self {
+            Self::Question | Self::Answer => marks.probed(reach, most),
+            Self::Response => marks.probed_response(reach, most),
+        }
+    }
 }
 
 impl Settings {
     /// Returns the share of the response that the probe reads, or `None` for a question probe.
     pub fn reach(&self) -> Option<f64> {
-        (self.span == ProbeSpan::Answer).then_some(self.answer_fraction)
+        (self.span != ProbeSpan::Question).then_some(self.answer_fraction)
     }
 
     /// Lists the blocks whose states the probe reads, in ascending order.
@@ -96,7 +108,7 @@ impl Settings {
     pub fn positions(&self, marks: &Marks) -> Range<usize> {
         match self.per_token {
             Some(_) if !marks.response.is_empty() => marks.response.clone(),
-            _ => marks.probed(self.reach(), self.network.tokens()),
+            _ => self.span.positions(marks, self.reach(), self.network.tokens()),
         }
     }
 

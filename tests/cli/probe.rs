@@ -178,3 +178,27 @@ fn states_overwrite_no_input_and_no_other_output() {
     assert_eq!(scratch.read("in"), REQUEST);
     assert!(!scratch.path("out").exists());
 }
+
+#[test]
+fn probe_of_the_response_alone_pools_its_tokens_and_no_others() {
+    let scratch = scratch();
+    let file = fs::read(scratch.path("linear")).unwrap();
+    let at = file.windows(10).position(|it| it == br#""question\"#).unwrap();
+    scratch.write("probe", [&file[..=at], b"response", &file[at + 9..]].concat());
+    let request = records(&read_data("probes/risks.jsonl")).remove(0);
+    let result = records(&scratch.score_file(request.to_string(), "--probe probe").succeeds());
+
+    // PyTorch has stored this request's states. Its response is the last 5 of 12 tokens.
+    let states: Vec<f32> = tensor(&fs::read(data("probes/states.safetensors")).unwrap(), "block:0");
+    let [centre, scale, weight, bias] =
+        ["input.mean", "input.scale", "head.0.weight", "head.0.bias"]
+            .map(|name| tensor::<f32>(&file, name));
+    let mean = |at: usize| (7..12).map(|row| states[72 * row + at]).sum::<f32>() / 5.0;
+    let logit =
+        bias[0] + (0..72).map(|at| (mean(at) - centre[at]) * scale[at] * weight[at]).sum::<f32>();
+    let expected = 1.0 / (1.0 + (0.3 - 0.8 * f64::from(logit)).exp());
+    assert!(
+        (result[0]["risk"].as_f64().unwrap() - expected).abs() < 1e-4,
+        "{result:?}, not {expected}"
+    );
+}

@@ -103,7 +103,12 @@ fn question_probe_does_not_see_the_answer() {
 fn saved_states_train_the_probe_that_the_model_does() {
     let scratch = scratch_with(labelled(21));
     scratch.score("in --statistics none --save-states states").succeeds();
-    for words in ["--pooling mean", "--pooling pca --layer 2", "--pooling max --span question"] {
+    for words in [
+        "--pooling mean",
+        "--pooling pca --layer 2",
+        "--pooling max --span question",
+        "--span response",
+    ] {
         let mut direct = report(&scratch, &format!("--model model {words}"));
         // Only the model's pass counts the tokens. All records have three.
         assert_eq!(direct["baselines"].as_object_mut().unwrap().remove("length"), Some(json!(0.5)));

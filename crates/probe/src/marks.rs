@@ -34,4 +34,11 @@ impl Marks {
         };
         self.question.start.max(end.saturating_sub(most))..end
     }
+
+    /// Does the same for a probe that leaves the question out. Of an empty response it reads the
+    /// prompt's last token.
+    pub fn probed_response(&self, reach: Option<f64>, most: usize) -> Range<usize> {
+        let Range { start, end } = self.probed(reach, most);
+        start.max(self.response.start).min(end - 1)..end
+    }
 }

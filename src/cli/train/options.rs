@@ -19,8 +19,11 @@ const POOLINGS: [(&str, Pooling); 4] = [
     ("max", Pooling::Max),
     ("pca", Pooling::Pca),
 ];
-const SPANS: [(&str, ProbeSpan); 2] =
-    [("question", ProbeSpan::Question), ("answer", ProbeSpan::Answer)];
+const SPANS: [(&str, ProbeSpan); 3] = [
+    ("question", ProbeSpan::Question),
+    ("answer", ProbeSpan::Answer),
+    ("response", ProbeSpan::Response),
+];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Architecture {
@@ -55,7 +58,7 @@ pub(super) struct ProbeArguments {
     #[arg(long, ignore_case = true, value_parser = one_of(POOLINGS), help = pooling_help())]
     pooling: Option<Pooling>,
 
-    /// What the probe reads: the question, or the question and its answer
+    /// What the probe reads: the question, the question and its answer, or the response alone
     #[arg(long, default_value = "answer", ignore_case = true, value_parser = one_of(SPANS))]
     span: ProbeSpan,
 
@@ -84,7 +87,7 @@ impl ProbeArguments {
             (self.features != [Feature::States], "features"),
             (self.arch != Architecture::Linear, "arch"),
             (self.pooling.is_some(), "pooling"),
-            (self.span != ProbeSpan::Answer, "span"),
+            (self.span == ProbeSpan::Question, "span"),
             (self.answer_fraction.is_some(), "answer-fraction"),
         ] {
             let complaint = format!(
@@ -97,6 +100,7 @@ impl ProbeArguments {
             network: self.network()?,
             reads_states: self.reads_states(),
             scores: self.scores(),
+            span: self.span,
             reach: self.reach(),
             layer: self.layer,
         })
@@ -130,8 +134,10 @@ impl ProbeArguments {
                 terminal::say(format_args!("--{option} has no effect with --{cause}"));
             }
         }
-        let (pooling, width) =
-            (self.pooling.unwrap_or(DEFAULT_POOLING), self.width.unwrap_or(DEFAULT_WIDTH));
+        // With the last state alone, the span `response` would be the same as `answer`.
+        let is_response = self.span == ProbeSpan::Response && !self.per_token;
+        let usual = if is_response { Pooling::Mean } else { DEFAULT_POOLING };
+        let (pooling, width) = (self.pooling.unwrap_or(usual), self.width.unwrap_or(DEFAULT_WIDTH));
         let depth = |default| self.depth.map_or(default, usize::from);
         let network = match self.arch {
             Linear => Network::Linear { pooling },
@@ -145,13 +151,15 @@ impl ProbeArguments {
 
     /// Returns the same share as [`Settings::reach`](crate::probe::Settings::reach).
     fn reach(&self) -> Option<f64> {
-        (self.span == ProbeSpan::Answer).then_some(self.answer_fraction.unwrap_or(1.0))
+        (self.span != ProbeSpan::Question).then_some(self.answer_fraction.unwrap_or(1.0))
     }
 }
 
 fn pooling_help() -> String {
     let default = POOLINGS.iter().find(|(_, it)| *it == DEFAULT_POOLING).map_or("", |it| it.0);
-    format!("How linear and mlp make one vector of the span's states [default: {default}]")
+    format!(
+        "How linear and mlp make one vector of the span's states [default: {default}, or mean with --span response]"
+    )
 }
 
 fn fraction(text: &str) -> Result<f64, &'static str> {

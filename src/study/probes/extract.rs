@@ -13,7 +13,7 @@ use super::sets::Written;
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::plan::batching::rows_of;
-use crate::probe::{Pooling, Score};
+use crate::probe::{Pooling, ProbeSpan, Score};
 use crate::request::{Request, RequestRecord};
 use crate::scores::Scores;
 use crate::sequence::Encoded;
@@ -39,7 +39,7 @@ struct Extracted {
 pub(super) fn last_states(blocks: Vec<usize>, reach: Option<f64>) -> Spec {
     let tap = Tap {
         blocks,
-        span: TapSpan::Probed { reach, most: 1 },
+        span: TapSpan::Probed { span: ProbeSpan::Answer, reach, most: 1 },
         pooling: Some(Pooling::Last),
         log_probs: false,
     };
@@ -48,7 +48,7 @@ pub(super) fn last_states(blocks: Vec<usize>, reach: Option<f64>) -> Spec {
 
 /// Asks for the statistics of `train --features log_prob,geometry`, and each token's states.
 pub(super) fn spec(engine: &Engine) -> Spec {
-    let span = TapSpan::Probed { reach: Some(1.0), most: usize::MAX };
+    let span = TapSpan::Probed { span: ProbeSpan::Answer, reach: Some(1.0), most: usize::MAX };
     let tap =
         Tap { blocks: (0..engine.layer_count()).collect(), span, pooling: None, log_probs: false };
     Spec { tap: Some(tap), ..Spec::default().statistics(Score::all().map(Statistic::of)) }

@@ -54,7 +54,7 @@ pub(crate) fn from_model(
     let network = &recipe.network;
     let blocks = recipe.blocks((0..engine.layer_count()).collect())?;
     let log_probs = recipe.is_compared() && engine.load_head().is_ok();
-    let span = TapSpan::Probed { reach: recipe.reach, most: network.tokens() };
+    let span = TapSpan::Probed { span: recipe.span, reach: recipe.reach, most: network.tokens() };
     let tap = Some(Tap { blocks: blocks.clone(), span, pooling: network.pooling(), log_probs });
     let statistics = recipe.scores.iter().copied().map(Statistic::of);
     let spec = Spec { tap, perturb, ..Spec::default().statistics(statistics) };
@@ -130,7 +130,9 @@ pub(crate) fn from_file(
     let values = |&index: &usize| {
         let (rows, pooling) = match file.marks.as_ref().map(|marks| &marks[index]) {
             None => (index..index + 1, None),
-            Some(Some(marks)) => (marks.probed(recipe.reach, network.tokens()), network.pooling()),
+            Some(Some(marks)) => {
+                (recipe.span.positions(marks, recipe.reach, network.tokens()), network.pooling())
+            }
             Some(None) => return Err(Error::Request("no states were saved for it".into())),
         };
         let layer = |&block| match (file.rows(block, rows.clone()), pooling) {

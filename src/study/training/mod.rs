@@ -16,7 +16,7 @@ pub(crate) use self::recipe::{Layer, Recipe};
 use self::records::Labelled;
 pub(crate) use self::records::{NO_SPANS, Needs, Records};
 use self::source::Source;
-use crate::probe::{Combination, Part, Probe, ProbeSpan, Score, Settings, Site};
+use crate::probe::{Combination, Part, Probe, Score, Settings, Site};
 
 /// This is the one baseline that is no control.
 pub(crate) const LOG_PROB: &str = "log_prob.mean";
@@ -71,7 +71,7 @@ impl Gathered {
             |(_, it): &(_, Combination)| Combination { terms: fitted.terms.clone(), ..*it };
         let site = Site(if recipe.reads_states { self.states.blocks[fitted.layer] } else { 0 });
         let settings = Settings {
-            span: if recipe.reach.is_some() { ProbeSpan::Answer } else { ProbeSpan::Question },
+            span: recipe.span,
             answer_fraction: recipe.reach.unwrap_or(1.0),
             network: fitted.network.clone(),
             combination: self.statistics.as_ref().map(with_terms),

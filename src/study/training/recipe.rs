@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use gramlens_records::Usage;
 
-use crate::probe::{Network, Score};
+use crate::probe::{Network, ProbeSpan, Score};
 
 /// Where each token's states are kept, only the layers at these percentages of the depth are tried.
 const TRANSFORMER_DEPTHS: &[usize] = &[50, 60, 70, 80];
@@ -23,6 +23,7 @@ pub(crate) struct Recipe {
     pub reads_states: bool,
     /// These statistics join the probe's logit.
     pub scores: Vec<Score>,
+    pub span: ProbeSpan,
     /// The probe reads this share of the response. A question probe has `None`.
     pub reach: Option<f64>,
     pub layer: Layer,

@@ -36,7 +36,7 @@ fn networks() -> Vec<Network> {
 fn assert_risks_equal_the_models(device: Device) {
     let (cpu, engine, mut rng) = (engine(Device::Cpu), engine(device), Rng::with_seed(1));
     let (requests, width) = (requests(&mut rng), cpu.description.width);
-    let span = TapSpan::Probed { reach: Some(REACH), most: usize::MAX };
+    let span = TapSpan::Probed { span: ProbeSpan::Answer, reach: Some(REACH), most: usize::MAX };
     let tap = Some(Tap { blocks: vec![BLOCK], span, pooling: None, log_probs: false });
     let tapped = cpu.score_all(&requests, &Spec { tap, ..Spec::default().statistics([]) }).unwrap();
 
