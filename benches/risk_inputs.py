@@ -80,7 +80,8 @@ def lookback(name: str, records: list[dict[str, Any]]) -> Array:
         tokens = encoding.input_ids[: response[1] + 1]
         # Consecutive questions are mostly about one passage, which is then computed once.
         shared = sum(takewhile(bool, map(eq, earlier, tokens[: response[0]])))
-        cache.crop(shared)
+        if shared < len(earlier):
+            cache.crop(shared - len(earlier))
         with torch.inference_mode():
             new = torch.tensor([tokens[shared:]])
             maps = torch.cat(model(new, past_key_values=cache, output_attentions=True).attentions)

@@ -34,6 +34,9 @@ impl Probe {
         revision: Option<&str>,
         progress: Option<Progress>,
     ) -> Result<Self> {
+        if name.as_os_str().eq_ignore_ascii_case(STARTER) && revision.is_none() && !name.is_file() {
+            return Self::from_bytes(STARTER_FILE);
+        }
         let shown = name.display();
         let is_absent = name.symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound);
         if !is_absent {
@@ -44,9 +47,6 @@ impl Probe {
                      revision out, or give a hub id"
                 ))),
             };
-        }
-        if name.as_os_str().eq_ignore_ascii_case(STARTER) && revision.is_none() {
-            return Self::from_bytes(STARTER_FILE);
         }
         let no_file =
             format!("{shown}: there is no such file, so gramlens cannot read it; check the path");

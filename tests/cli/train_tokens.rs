@@ -159,7 +159,9 @@ fn probe_that_has_seen_records_with_and_without_passages_warns_of_neither() {
 #[test]
 fn starter_names_a_probe_for_its_own_model_unless_it_is_a_file() {
     let (scratch, request) = (Scratch::new(), lines(marked(1)));
+    fs::create_dir(scratch.path("starter")).unwrap();
     scratch.score_file(&request, "--probe starter").fails(1, &["SmolLM2-135M-Instruct"]);
+    fs::remove_dir(scratch.path("starter")).unwrap();
     scratch.write("starter", fs::read(data("probes/tokens.safetensors")).unwrap());
     assert_has(&scratch.score_file(&request, "--probe starter").succeeds(), &["token_risks"]);
 }
