@@ -68,7 +68,7 @@ fn generations(engine: &Engine) -> Vec<Generation> {
         hot.clone().max_tokens(9).top_p(0.8).seed(3),
         greedy.clone().probe(&probe(engine, ProbeSpan::Question, 0, &[])).max_risk(0.5),
         greedy.clone().probe(&probe(engine, ProbeSpan::Answer, 0, &[])),
-        greedy.clone().probe(&probe(engine, ProbeSpan::Response, 2, &[])),
+        greedy.clone().probe(&probe(engine, ProbeSpan::Response, 1, &[])),
         hot.max_tokens(7).probe(&log_prob_probe(engine)),
         greedy.probe(&probe(engine, ProbeSpan::Answer, 1, &["matrix_entropy"])),
     ]
