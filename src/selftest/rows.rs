@@ -58,13 +58,14 @@ const ODD: Shape = Shape {
     outlier: None,
 };
 
-const SHAPES: [Shape; 11] = [
+const SHAPES: [Shape; 12] = [
     ODD,
     Shape { name: "odd-f16", element: Element::F16, ..ODD },
     Shape { name: "odd-f32", element: Element::F32, ..ODD },
     Shape { name: "beyond-f16", element: Element::F16, scale: 1e6, ..ODD },
     Shape { name: "random", width: 48, bias: false, random: true, ..ODD },
     Shape { name: "one-row", rows: 1, width: 16, outputs: 32, ..ODD },
+    Shape { name: "wide-row", rows: 1, width: 1100, outputs: 96, ..ODD },
     Shape { name: "wide", rows: 5, width: 1100, outputs: 160, bias: false, ..ODD },
     Shape { name: "smollm2", rows: 96, width: 576, outputs: 960, bias: false, ..ODD },
     Shape { name: "loose-norm", bias: false, outlier: Some(Outlier::Norm(1e12)), ..ODD },

@@ -15,7 +15,7 @@ use super::Isa;
 use super::exp::ROUNDER;
 use super::isa::prefetch;
 use super::lanes::F32;
-use super::linear::{PANEL, ROWS, Task};
+use super::linear::{PANEL, ROWS, Task, fitted};
 
 /// The number of entries that share a scale.
 pub(super) const BLOCK: usize = 128;
@@ -62,56 +62,84 @@ trait Pairs: Simd {
     fn to_floats(self, sums: Self::u32s) -> Self::f32s;
 }
 
-/// Adds the products over `depth`, which starts on a block, to a task's sums. `V` vectors make a
-/// strip.
+/// A task's weights, and which of the next ones a tile fetches as it goes.
+#[derive(Clone, Copy)]
+struct Panel<'a> {
+    bytes: &'a [u8],
+    width: usize,
+    /// For each block that it multiplies, the tile fetches `share` bytes that lie so far ahead.
+    ahead: usize,
+    share: usize,
+}
+
+/// Adds the products of a tile's first `R` rows to their sums. `V` vectors make a strip.
+///
+/// # Safety
+/// As [`Pairs::add_products`].
+#[inline(always)]
+unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
+    simd: S,
+    inputs: &[u32],
+    panel: Panel,
+    depth: Range<usize>,
+    sums: &mut [f32],
+) {
+    let (words, scales, pitch) = (words(panel.width), panel.width / 2, inputs.len() / ROWS);
+    let strips: &[[S::u32s; V]] = bytemuck::cast_slice(panel.bytes);
+    for (strip, column) in strips.chunks_exact(words).zip((0..).step_by(V * S::F32_LANES)) {
+        for start in depth.clone().step_by(BLOCK) {
+            let weights = &strip[start / 2..depth.end.min(start + BLOCK) / 2];
+            prefetch(weights.as_ptr().wrapping_byte_add(panel.ahead), panel.share);
+            let mut rows = [inputs; R];
+            for (index, row) in rows.iter_mut().enumerate() {
+                *row = &inputs[index * pitch + start / 2..][..weights.len()];
+            }
+            let mut totals = [[simd.splat_u32s(0); V]; R];
+            for (at, weights) in weights.iter().enumerate() {
+                for (totals, row) in totals.iter_mut().zip(rows) {
+                    let pair = simd.splat_u32s(row[at]);
+                    for (total, &weights) in totals.iter_mut().zip(weights) {
+                        // SAFETY: the caller's promise.
+                        *total = unsafe { simd.add_products(*total, pair, weights) };
+                    }
+                }
+            }
+            let scale = scales + start / BLOCK;
+            for (row, totals) in totals.into_iter().enumerate() {
+                let row_scale = F32::splat(simd, f32::from_bits(inputs[row * pitch + scale]));
+                let sums = &mut sums[row * PANEL + column..][..V * S::F32_LANES];
+                for (vector, total) in totals.into_iter().enumerate() {
+                    let sums = &mut sums[vector * S::F32_LANES..];
+                    let scales = F32 { simd, raw: simd.transmute_f32s_u32s(strip[scale][vector]) };
+                    let total = F32 { simd, raw: simd.to_floats(total) } * scales;
+                    total.mul_add(row_scale, F32::load(simd, sums)).store(sums);
+                }
+            }
+        }
+    }
+}
+
+/// Adds the products over `depth`, which starts on a block, to a task's sums.
 ///
 /// # Safety
 /// As [`Pairs::add_products`].
 #[inline(always)]
 unsafe fn multiply<S: Pairs, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
-    let (words, scales) = (words(task.width), task.width / 2);
-    let strips: &[[S::u32s; V]] = bytemuck::cast_slice(task.weights);
     let tiles = task.inputs.chunks_exact(ROWS * task.pitch);
     // The next panel is likely this thread's next task. Each tile fetches its share of it, so that
-    // with few rows the first tile does not wait for memory while the others leave it idle.
-    let share =
-        (BLOCK / 2 * size_of::<[S::u32s; V]>()).div_ceil(tiles.len().max(4)).next_multiple_of(64);
+    // with few rows the first tile does not wait for memory while the others leave it idle. A single
+    // row keeps memory busy by itself, and is faster with the processor's own prefetching alone.
+    let fetched = if task.rows == 1 { 0 } else { BLOCK / 2 * size_of::<[S::u32s; V]>() };
+    let share = fetched.div_ceil(tiles.len().max(4)).next_multiple_of(64);
     for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
-        for (strip, column) in strips.chunks_exact(words).zip((0..).step_by(V * S::F32_LANES)) {
-            for start in depth.clone().step_by(BLOCK) {
-                let weights = &strip[start / 2..depth.end.min(start + BLOCK) / 2];
-                prefetch(
-                    weights.as_ptr().wrapping_byte_add(task.weights.len() + index * share),
-                    share,
-                );
-                let mut rows = [inputs; ROWS];
-                for (index, row) in rows.iter_mut().enumerate() {
-                    *row = &inputs[index * task.pitch + start / 2..][..weights.len()];
-                }
-                let mut totals = [[simd.splat_u32s(0); V]; ROWS];
-                for (at, weights) in weights.iter().enumerate() {
-                    for (totals, row) in totals.iter_mut().zip(rows) {
-                        let pair = simd.splat_u32s(row[at]);
-                        for (total, &weights) in totals.iter_mut().zip(weights) {
-                            // SAFETY: the caller's promise.
-                            *total = unsafe { simd.add_products(*total, pair, weights) };
-                        }
-                    }
-                }
-                let scale = scales + start / BLOCK;
-                for (row, totals) in totals.into_iter().enumerate() {
-                    let row_scale =
-                        F32::splat(simd, f32::from_bits(inputs[row * task.pitch + scale]));
-                    let sums = &mut sums[row * PANEL + column..][..V * S::F32_LANES];
-                    for (vector, total) in totals.into_iter().enumerate() {
-                        let sums = &mut sums[vector * S::F32_LANES..];
-                        let scales =
-                            F32 { simd, raw: simd.transmute_f32s_u32s(strip[scale][vector]) };
-                        let total = F32 { simd, raw: simd.to_floats(total) } * scales;
-                        total.mul_add(row_scale, F32::load(simd, sums)).store(sums);
-                    }
-                }
-            }
+        let ahead = task.weights.len() + index * share;
+        let panel = Panel { bytes: task.weights, width: task.width, ahead, share };
+        // SAFETY: the caller's promise.
+        unsafe {
+            fitted!(
+                task.rows - index * ROWS,
+                add_tile::<V>(simd, inputs, panel, depth.clone(), sums)
+            );
         }
     }
 }

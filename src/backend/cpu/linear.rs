@@ -42,6 +42,8 @@ pub(super) fn strip_width(isa: Isa) -> usize {
 pub(super) struct Task<'a> {
     /// Whole tiles of an [`Operand`]'s rows, with its pitch and width.
     pub inputs: &'a [u32],
+    /// Only so many of those rows have products that are read.
+    pub rows: usize,
     pub pitch: usize,
     pub width: usize,
     /// One panel of a [`Weight`].
@@ -49,6 +51,20 @@ pub(super) struct Task<'a> {
     /// The task's sums, laid out as `[row][PANEL]`.
     pub sums: &'a mut [f32],
 }
+
+/// Calls `$tile::<_, V, R>` with the least R of 1, 3 and [`ROWS`] that holds so many rows. A row's
+/// sums are the same in any tile, and one sequence that decodes alone does not pay for six.
+macro_rules! fitted {
+    ($rows:expr, $tile:ident::<$V:ident>($($argument:expr),*)) => {
+        match $rows {
+            1 => $tile::<_, $V, 1>($($argument),*),
+            2 | 3 => $tile::<_, $V, 3>($($argument),*),
+            _ => $tile::<_, $V, ROWS>($($argument),*),
+        }
+    };
+}
+
+pub(super) use fitted;
 
 /// `Σ rows[r][i] * columns[i]` for each row r, in the order of i.
 #[inline(always)]
@@ -72,6 +88,33 @@ pub(super) fn tile<S: Simd, const R: usize, const V: usize>(
     totals
 }
 
+/// Adds the f32 products of a tile's first `R` rows to their sums.
+#[inline(always)]
+fn add_tile<S: Simd, const V: usize, const R: usize>(
+    simd: S,
+    inputs: &[f32],
+    strips: &[[S::f32s; V]],
+    depth: Range<usize>,
+    sums: &mut [f32],
+) {
+    let (strip, pitch) = (V * S::F32_LANES, inputs.len() / ROWS);
+    for (weights, column) in strips.chunks_exact(depth.len()).zip((0..).step_by(strip)) {
+        for (weights, start) in weights.chunks(CHAIN).zip(depth.clone().step_by(CHAIN)) {
+            let mut rows = [inputs; R];
+            for (index, row) in rows.iter_mut().enumerate() {
+                *row = &inputs[index * pitch + start..];
+            }
+            for (row, totals) in tile(simd, rows, weights).into_iter().enumerate() {
+                let sums = &mut sums[row * PANEL + column..][..strip];
+                for (vector, total) in totals.into_iter().enumerate() {
+                    let sums = &mut sums[vector * S::F32_LANES..];
+                    (F32::load(simd, sums) + total).store(sums);
+                }
+            }
+        }
+    }
+}
+
 /// Adds the f32 products over `depth` to a task's sums. `V` vectors make a strip.
 #[inline(always)]
 fn multiply<S: Simd, const V: usize>(
@@ -88,20 +131,32 @@ fn multiply<S: Simd, const V: usize>(
     }
     let strips: &[[S::f32s; V]] = bytemuck::cast_slice(widened);
     let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
-    for (inputs, sums) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)) {
-        for (weights, column) in strips.chunks_exact(depth.len()).zip((0..).step_by(strip)) {
-            for (weights, start) in weights.chunks(CHAIN).zip(depth.clone().step_by(CHAIN)) {
-                let mut rows = [inputs; ROWS];
-                for (index, row) in rows.iter_mut().enumerate() {
-                    *row = &inputs[index * task.pitch + start..];
+    for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
+        fitted!(task.rows - index * ROWS, add_tile::<V>(simd, inputs, strips, depth.clone(), sums));
+    }
+}
+
+/// Does what [`multiply`] does for one row and bf16 weights, which it widens in registers. A pass
+/// through scratch memory would take longer than that row's products.
+#[inline(always)]
+fn multiply_row<S: Simd, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
+    let (strip, line) = (V * S::F32_LANES, V * S::F32_LANES * Element::Bf16.bytes());
+    let row: &[f32] = bytemuck::cast_slice(&task.inputs[depth.clone()]);
+    let strips = task.weights.chunks_exact(task.width * line);
+    for (stored, sums) in strips.zip(task.sums.chunks_exact_mut(strip)) {
+        for (row, stored) in
+            row.chunks(CHAIN).zip(stored[depth.start * line..].chunks(CHAIN * line))
+        {
+            let mut totals = [F32::splat(simd, 0.0); V];
+            for (&entry, stored) in row.iter().zip(stored.chunks_exact(line)) {
+                let mut widened = [0.0; PANEL];
+                widen(Element::Bf16, stored, &mut widened[..strip]);
+                for (total, weights) in totals.iter_mut().zip(widened.chunks_exact(S::F32_LANES)) {
+                    *total = F32::splat(simd, entry).mul_add(F32::load(simd, weights), *total);
                 }
-                for (row, totals) in tile(simd, rows, weights).into_iter().enumerate() {
-                    let sums = &mut sums[row * PANEL + column..][..strip];
-                    for (vector, total) in totals.into_iter().enumerate() {
-                        let sums = &mut sums[vector * S::F32_LANES..];
-                        (F32::load(simd, sums) + total).store(sums);
-                    }
-                }
+            }
+            for (total, sums) in totals.into_iter().zip(sums.chunks_exact_mut(S::F32_LANES)) {
+                (F32::load(simd, sums) + total).store(sums);
             }
         }
     }
@@ -116,6 +171,13 @@ impl Cpu {
     fn accumulate(&self, task: &mut Task, depth: Range<usize>, element: Element) -> Result<()> {
         if let Some(kernel) = self.fixed_kernel() {
             kernel(self.isa, task, depth);
+            return Ok(());
+        }
+        if task.rows == 1 && element == Element::Bf16 {
+            vectorize!(self.isa, |simd| match strip_vectors(simd) {
+                4 => multiply_row::<_, 4>(simd, task, depth),
+                _ => multiply_row::<_, 2>(simd, task, depth),
+            });
             return Ok(());
         }
         with_scratch(depth.len() * PANEL, |widened| {
@@ -148,9 +210,10 @@ impl Cpu {
         panels.try_for_each(|(sums, (weights, bias))| {
             let tasks =
                 sums.par_chunks_mut(stretch * PANEL).zip(input.words.par_chunks(stretch * pitch));
-            tasks.with_max_len(1).try_for_each(|(sums, inputs)| {
+            tasks.enumerate().with_max_len(1).try_for_each(|(index, (sums, inputs))| {
                 sums.chunks_exact_mut(PANEL).for_each(|row| row.copy_from_slice(&bias[..PANEL]));
-                let task = &mut Task { inputs, pitch, width, weights, sums };
+                let rows = stretch.min(input.rows - index * stretch);
+                let task = &mut Task { inputs, rows, pitch, width, weights, sums };
                 (0..width).step_by(DEPTH).try_for_each(|start| {
                     self.accumulate(task, start..width.min(start + DEPTH), weight.element)
                 })
