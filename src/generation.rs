@@ -11,6 +11,12 @@ use crate::warning::Warning;
 pub struct Generation {
     pub(crate) max_tokens: Option<usize>,
     pub(crate) max_reasoning_tokens: Option<usize>,
+    /// The most tokens of the reasoning and the answer together.
+    pub(crate) max_total_tokens: usize,
+    /// The answer ends before the first of these texts. None of them is empty.
+    pub(crate) stop: Vec<String>,
+    /// For each token, so many of the likeliest ones in its place are noted.
+    pub(crate) likeliest: usize,
     pub(crate) temperature: f32,
     pub(crate) top_p: f32,
     pub(crate) seed: u64,
@@ -26,6 +32,9 @@ impl Default for Generation {
         Self {
             max_tokens: None,
             max_reasoning_tokens: None,
+            max_total_tokens: usize::MAX,
+            stop: Vec::new(),
+            likeliest: 0,
             temperature: 0.0,
             top_p: 1.0,
             seed: 0,
@@ -147,6 +156,9 @@ pub struct Answer {
     pub(crate) reasoning: Option<String>,
     pub(crate) tokens: Vec<u32>,
     pub(crate) log_probs: Vec<f32>,
+    /// For each token, the likeliest ones in its place with their log-probabilities. It is empty
+    /// unless they were asked for.
+    pub(crate) likeliest: Vec<Vec<(u32, f32)>>,
     pub(crate) finish_reason: FinishReason,
     pub(crate) answered_by: AnsweredBy,
     pub(crate) risk: Option<f64>,
@@ -157,6 +169,13 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Forgets all that the model has said.
+    pub(crate) fn withhold(&mut self) {
+        (self.text, self.reasoning, self.spans) = Default::default();
+        (self.tokens, self.log_probs, self.likeliest) = Default::default();
+        self.answered_by = AnsweredBy::Nobody;
+    }
+
     /// The response, without its reasoning and without white space around it. `None` if nobody
     /// answered, or if the reasoning never ended.
     pub fn text(&self) -> Option<&str> {

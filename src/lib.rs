@@ -8,6 +8,7 @@
 mod backend;
 mod block;
 mod checkpoint;
+mod choices;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -35,6 +36,8 @@ mod scores;
 #[cfg(any(test, feature = "cli"))]
 mod selftest;
 mod sequence;
+#[cfg(feature = "cli")]
+mod serve;
 mod spec;
 mod statistic;
 #[cfg(feature = "cli")]

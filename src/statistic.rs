@@ -23,7 +23,6 @@ impl Statistic {
     pub(crate) const GEOMETRIC: [Self; 3] =
         [Self::HiddenScore, Self::MatrixEntropy, Self::AttentionScore];
 
-    #[cfg(feature = "cli")]
     pub(crate) const OTHERS: [Self; 3] = [Self::LogProb, Self::Spectrum, Self::PerToken];
 
     /// The statistic's key in a result.

@@ -12,9 +12,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gramlens_records::input;
 
 use super::Usage;
+use crate::choices::{PRECISIONS, SPANS};
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
-use crate::pipeline::choices::{PRECISIONS, SPANS};
 use crate::probe::Probe;
 use crate::spec::{Device, Precision, Span, Spec};
 use crate::statistic::Statistic;

@@ -10,8 +10,10 @@ mod label;
 mod output;
 mod perturbing;
 mod review;
+mod routing;
 mod score;
 mod selftest;
+mod serve;
 mod study;
 mod train;
 
@@ -50,6 +52,7 @@ struct Cli {
 enum Command {
     Score(score::Arguments),
     Generate(generate::Arguments),
+    Serve(serve::Arguments),
     Label(label::Arguments),
     Train(train::Arguments),
     Eval(eval::Arguments),
@@ -98,6 +101,7 @@ pub(crate) fn run_with(
     let status = match command {
         Command::Score(arguments) => score::run(&arguments),
         Command::Generate(arguments) => generate::run(&arguments),
+        Command::Serve(arguments) => serve::run(&arguments),
         Command::Label(arguments) => label::run(&arguments),
         Command::Train(arguments) => train::run(&arguments),
         Command::Eval(arguments) => eval::run(&arguments),

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::arguments::{ModelArguments, one_of};
 use super::judging::{Role, seconds};
-use crate::pipeline::choices::PERTURBS;
+use crate::choices::PERTURBS;
 use crate::pipeline::responder::Responder;
 use crate::statistic::Perturb;
 

@@ -58,7 +58,7 @@ impl Engine {
         self.scheduler().answer_all(questions, generation, deliver)
     }
 
-    pub(super) fn stops(&self) -> Result<&[u32]> {
+    pub(crate) fn stops(&self) -> Result<&[u32]> {
         if let Some(stops) = self.stops.get() {
             return Ok(stops);
         }

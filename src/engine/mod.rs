@@ -20,6 +20,8 @@ pub(crate) use route::with_reply;
 #[cfg(feature = "cli")]
 pub(crate) use route::{Pace, pass_on, router};
 pub use scheduler::{Event, Scheduler, Ticket};
+#[cfg(feature = "cli")]
+pub(crate) use scheduler::{Prepared, Prompt, before_stop};
 pub(crate) use stream::Stream;
 
 use crate::checkpoint::{Description, Files};
@@ -118,7 +120,7 @@ impl Engine {
     }
 
     /// Checks a spec against the model, and loads the head if the spec needs it.
-    fn readout(&self, spec: &Spec) -> Result<Readout<'_>> {
+    pub(crate) fn readout(&self, spec: &Spec) -> Result<Readout<'_>> {
         spec.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
         let mut readout = Readout::new(spec, self.layer_count(), self.description.width)?;
         readout.encoder = Some(&self.encoder);

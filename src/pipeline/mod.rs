@@ -3,7 +3,6 @@
 //!
 //! Reading, ordering and resuming are in `gramlens_records`, and the judges in `gramlens_judge`.
 
-pub(crate) mod choices;
 pub(crate) mod generate;
 pub(crate) mod judging;
 pub(crate) mod label;

@@ -7,9 +7,9 @@ use pyo3::types::PyDict;
 
 use super::{background, generate, options, score};
 use crate::engine::Engine;
-use crate::pipeline::choices::PRECISIONS;
 use crate::pipeline::generate::Sampler;
 use crate::pipeline::score::Scorer;
+use crate::spec::Precision;
 use crate::statistic::Statistic;
 use crate::terminal::download_progress;
 
@@ -36,7 +36,7 @@ impl PyEngine {
     ) -> PyResult<Self> {
         let mut builder = Engine::builder(model)
             .device(device.parse()?)
-            .precision(options::one_of("precision", precision, &PRECISIONS)?)
+            .precision(Precision::named(precision)?)
             .on_download(download_progress());
         if let Some(revision) = revision {
             builder = builder.revision(revision);

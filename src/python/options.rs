@@ -8,9 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use super::probe::PyProbe;
-use crate::error::{Error, Result};
+use crate::choices::{PERTURBS, SPANS, one_of, statistic};
+use crate::error::Error;
 use crate::generation::Generation;
-use crate::pipeline::choices::{PERTURBS, SPANS};
 use crate::pipeline::generate::default_temperature;
 use crate::probe::Probe;
 use crate::spec::Spec;
@@ -69,21 +69,10 @@ pub(super) fn generation(options: Option<&Bound<'_, PyDict>>) -> PyResult<(Gener
     Ok((generation, samples))
 }
 
-/// Finds a choice by its name, in any letter case.
-pub(super) fn one_of<T: Copy>(option: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
-    let choice = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
-    choice.map(|(_, value)| *value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-        Error::Spec(format!("{option} cannot be {word:?}: choose from {}", names.join(", ")))
-    })
-}
-
 /// Reads one name, or any iterable of names.
 fn statistics(value: &Bound<'_, PyAny>) -> PyResult<Vec<Statistic>> {
-    let all = Statistic::GEOMETRIC.into_iter().chain(Statistic::OTHERS);
-    let choices: Vec<_> = all.map(|statistic| (statistic.name(), statistic)).collect();
     let named = |name: &Bound<'_, PyAny>| {
-        Ok(one_of("a statistic", &typed::<String>("a statistic", name, "a string")?, &choices)?)
+        Ok(statistic(&typed::<String>("a statistic", name, "a string")?)?)
     };
     members(value)?.iter().map(named).collect()
 }

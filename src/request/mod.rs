@@ -123,8 +123,15 @@ impl Request {
     ///
     /// [`Error::Request`] if it is no request.
     pub fn from_json(json: &str) -> Result<Self> {
+        Self::read_json(json, false)
+    }
+
+    /// With `is_open`, the response may be missing, and a bare `question` will do. No part of the
+    /// API.
+    #[doc(hidden)]
+    pub fn read_json(json: &str, is_open: bool) -> Result<Self> {
         let (record, syntax) = Record::read(json);
-        syntax.and_then(|()| parse::read_request(&record, false)).map_err(Error::Request)
+        syntax.and_then(|()| parse::read_request(&record, is_open)).map_err(Error::Request)
     }
 
     /// Sets the text to verify. Each variant replaces its last whole occurrence in the response.

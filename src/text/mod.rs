@@ -12,6 +12,7 @@ mod pipeline;
 mod predicted;
 mod prompt;
 mod python;
+mod spelling;
 mod template;
 mod tokenizer;
 
@@ -25,6 +26,7 @@ use tokenizers::Encoding;
 pub(crate) use answer::{NEARBY, locate as locate_answer, numbers_in};
 pub(crate) use gramlens_records::choice::short_answer;
 pub(crate) use prompt::Marked;
+pub(crate) use spelling::Speller;
 pub(crate) use template::Template;
 
 use self::template::Renderer;

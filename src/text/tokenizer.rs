@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use aho_corasick::{AhoCorasick, MatchKind};
 use gramlens_records::reasoning::TAGS;
 use serde_json::{Map, Value, json};
-use tokenizers::{AddedToken, Encoding};
+use tokenizers::{
+    AddedToken, DecodeStream, DecoderWrapper, Encoding, ModelWrapper, NormalizerWrapper,
+    PostProcessorWrapper, PreTokenizerWrapper,
+};
 
 use super::pipeline;
 use crate::error::{Error, Result};
@@ -18,6 +21,16 @@ pub(super) struct Settings {
     pub tokenizer_config: Value,
     pub special_tokens_map: Value,
 }
+
+/// Decodes a text token by token.
+pub(super) type TextStream<'t> = DecodeStream<
+    't,
+    ModelWrapper,
+    NormalizerWrapper,
+    PreTokenizerWrapper,
+    PostProcessorWrapper,
+    DecoderWrapper,
+>;
 
 pub(super) struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -124,11 +137,21 @@ impl Tokenizer {
             .map_err(|error| Error::Request(format!("the tokenizer fails on this text: {error}")))
     }
 
-    /// Gives the text of these tokens, without the special ones but for the tags of reasoning.
-    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+    /// Says whether a generated token is a part of the text. Of the special ones, only the tags of
+    /// reasoning are.
+    pub fn is_shown(&self, token: u32) -> bool {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
         let is_tag = |text: &str| TAGS.iter().any(|tags| [tags.open, tags.close].contains(&text));
-        let is_shown = |id: &u32| added.get(id).is_none_or(|it| !it.special || is_tag(&it.content));
+        added.get(&token).is_none_or(|it| !it.special || is_tag(&it.content))
+    }
+
+    pub fn text_stream(&self) -> TextStream<'_> {
+        self.inner.decode_stream(false)
+    }
+
+    /// Gives the text of those of these tokens that are [shown](Self::is_shown).
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let is_shown = |token: &u32| self.is_shown(*token);
         (self.inner.decode(&Vec::from_iter(tokens.iter().copied().filter(is_shown)), false))
             .map_err(|error| Error::Request(format!("the tokenizer fails on the answer: {error}")))
     }
@@ -136,7 +159,7 @@ impl Tokenizer {
     /// Gives each token's part of the text. A character that takes several tokens goes to the last
     /// of them.
     pub fn token_texts(&self, tokens: &[u32]) -> Vec<String> {
-        let mut stream = self.inner.decode_stream(false);
+        let mut stream = self.text_stream();
         tokens.iter().map(|&token| stream.step(token).ok().flatten().unwrap_or_default()).collect()
     }
 

@@ -7,7 +7,7 @@ import pytest
 from harness import DATA, LLAMA, read_lines
 
 import gramlens
-from gramlens._text import decoded
+from gramlens._text import decoded, hidden_tokens
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -70,7 +70,7 @@ def test_generation_gives_pytorchs_token_risks(model):
 def test_bounds_are_where_a_decoded_prefix_ends(name):
     tokenizer = tokenizer_of(name)
     tokens = tokenizer.encode("It is the 😀😀 of e\u0301 東京. So", add_special_tokens=False)
-    text, bounds = decoded(tokenizer, tokens)
+    text, bounds = decoded(tokenizer, tokens, hidden_tokens(tokenizer))
     prefixes = [
         tokenizer.decode(tokens[:end], skip_special_tokens=True) for end in range(len(tokens) + 1)
     ]
@@ -135,4 +135,5 @@ def test_special_tokens_have_no_text_unless_they_are_tags_of_reasoning():
     tokenizer = tokenizer_of("bytes")
     tokenizer.add_special_tokens({"additional_special_tokens": ["</think>"]})
     tokens = tokenizer.encode("Q</think>L</s>", add_special_tokens=False)
-    assert decoded(tokenizer, tokens) == ("Q</think>L", [0, 1, 9, 10, 10])
+    hidden = hidden_tokens(tokenizer)
+    assert decoded(tokenizer, tokens, hidden) == ("Q</think>L", [0, 1, 9, 10, 10])

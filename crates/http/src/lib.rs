@@ -4,6 +4,7 @@
 
 #![warn(missing_docs)]
 
+mod address;
 mod proxy;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+pub use self::address::{Address, api_key};
 pub use self::proxy::proxy;
 
 /// Settings for requests to the server of `url`, to which the caller adds its time limits.

@@ -1,21 +1,20 @@
 //! A client for an OpenAI-compatible chat endpoint. No message of it holds a secret.
 
-use std::env;
 use std::io::Read;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use gramlens_http::{Address, api_key};
 use gramlens_records::{Message, message};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use regex::Regex;
 use serde_json::{Value, json};
 use ureq::Agent;
+use ureq::http::StatusCode;
 use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
-use ureq::http::{HeaderValue, StatusCode};
 
-use crate::address::Address;
 use crate::completion;
 use crate::retry::{Failure, Kind, Outage, Retries};
 
@@ -57,24 +56,13 @@ impl Endpoint {
         warn: fn(&str),
     ) -> Result<Self, String> {
         let address = Address::parse(url).ok_or("give a URL such as http://localhost:8000/v1")?;
-        let key = env::var(key_variable).or_else(|_| env::var(SHARED_KEY)).unwrap_or_default();
-        let key = Some(key.trim().to_owned()).filter(|key| !key.is_empty());
-        if key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
-            return Err(format!("the key in {key_variable} or {SHARED_KEY} is not one line"));
-        }
-        // These settings follow no redirect, which would take users' text to a place that they have
-        // not named. The timeout covers a whole call, so it also ends a body that trickles in.
-        let mut config = gramlens_http::config(&address.uri).timeout_global(Some(timeout));
-        if address.is_loopback() {
-            config = config.proxy(None);
-        }
         Ok(Self {
-            agent: config.build().into(),
+            agent: address.agent(timeout),
             retries: Retries::new(address.origin.clone(), timeout, warn),
             address,
             model,
             timeout,
-            key,
+            key: api_key(&[key_variable, SHARED_KEY])?,
             key_variable,
             takes_temperature: true.into(),
             false_successes: 0.into(),
@@ -146,8 +134,7 @@ impl Endpoint {
             Kind::Broken.because(cause)
         };
         let mut request = self.agent.post(&self.address.uri).content_type("application/json");
-        let bearer = || self.key.as_ref().map(|key| format!("Bearer {key}"));
-        if let Some(authorization) = self.address.basic_authorization().or_else(bearer) {
+        if let Some(authorization) = self.address.authorization(self.key.as_deref()) {
             request = request.header(AUTHORIZATION, authorization);
         }
         let response = request.send(call.to_string()).map_err(broken)?;

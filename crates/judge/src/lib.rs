@@ -3,7 +3,6 @@
 //!
 //! This crate is a part of `gramlens` and has no stable API: any release may change it.
 
-mod address;
 mod chat;
 mod completion;
 mod endpoint;

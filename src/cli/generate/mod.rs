@@ -8,16 +8,14 @@ use anyhow::Result;
 use gramlens_records::ordered::GROUP;
 
 pub(super) use self::complete::Answering;
-use super::arguments::{ModelArguments, open_probe};
+use super::arguments::ModelArguments;
 use super::input::InputArguments;
-use super::judging::{JudgeArguments, LabelledOutput, Role, sum_up};
+use super::judging::{JudgeArguments, LabelledOutput, sum_up};
 use super::output::OutputArguments;
+use super::routing::{FALLBACK, Routing};
 use crate::generation::Generation;
 use crate::pipeline::generate::{Generator, Sampler, default_temperature};
 use crate::terminal;
-
-pub(super) const FALLBACK: Role =
-    Role { option: "--fallback", key_variable: "GRAMLENS_FALLBACK_API_KEY" };
 
 /// Answer questions, label the answers, and hand risky ones to a fallback
 #[derive(clap::Args)]
@@ -84,30 +82,6 @@ struct Decoding {
     system: Option<String>,
 }
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Router")]
-struct Routing {
-    /// A probe, which gives each answer a risk: a file that train wrote, a Hugging Face id, or starter
-    #[arg(long, value_name = "FILE|ID")]
-    probe: Option<PathBuf>,
-
-    /// The branch, tag or commit of a probe from Hugging Face
-    #[arg(long, value_name = "REVISION", requires = "probe")]
-    probe_revision: Option<String>,
-
-    /// Above this risk, from 0 to 1, ask the fallback; without one, decline
-    #[arg(long, value_name = "RISK", requires = "probe", allow_negative_numbers = true)]
-    max_risk: Option<f64>,
-
-    /// Who answers risky questions: an OpenAI-compatible URL, a Hugging Face id or a directory
-    #[arg(long, value_name = "URL|MODEL", requires = "max_risk")]
-    fallback: Option<String>,
-
-    /// The model behind the fallback's URL. The key is GRAMLENS_FALLBACK_API_KEY, or OPENAI_API_KEY
-    #[arg(long, value_name = "NAME", requires = "fallback")]
-    fallback_model: Option<String>,
-}
-
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
     let Arguments { model, routing, writing, .. } = arguments;
     let mut input = arguments.reading.open(arguments.input.as_deref())?;
@@ -136,7 +110,7 @@ impl Arguments {
     fn generator(&self) -> Result<Generator> {
         let Decoding { temperature, top_p, seed, samples, max_tokens, ref system, .. } =
             self.decoding;
-        let Routing { probe, probe_revision, max_risk, fallback, fallback_model } = &self.routing;
+        let Routing { fallback, fallback_model, .. } = &self.routing;
         let generation = Generation {
             max_tokens,
             max_reasoning_tokens: self.decoding.max_reasoning_tokens,
@@ -144,12 +118,7 @@ impl Arguments {
             top_p,
             seed,
             system: system.clone(),
-            probe: probe
-                .as_ref()
-                .map(|name| open_probe(name, probe_revision.as_deref()))
-                .transpose()?,
-            max_risk: *max_risk,
-            ..Generation::default()
+            ..self.routing.generation()?
         };
         generation.check()?;
 

@@ -80,6 +80,18 @@ impl Role {
             let endpoint = endpoint.map_err(|cause| Usage(format!("{option}: {cause}")))?;
             return Ok(Responder::Remote(endpoint.into()));
         }
+        Ok(Responder::Local(self.load(name, model, device, precision)?.into()))
+    }
+
+    /// Loads a model that runs here, and so has no other `model` behind it.
+    pub fn load(
+        &self,
+        name: &str,
+        model: Option<&str>,
+        device: Device,
+        precision: Precision,
+    ) -> Result<Engine> {
+        let option = self.option;
         if model.is_some() {
             bail!(Usage(format!(
                 "{option}-model names a model behind a URL: give {option} a URL that starts with \
@@ -92,6 +104,6 @@ impl Role {
             bail!("{option}: {name} lacks a tokenizer or a chat template: name a chat model");
         }
         engine.generate(&[], &Generation::default()).context(option)?;
-        Ok(Responder::Local(engine.into()))
+        Ok(engine)
     }
 }

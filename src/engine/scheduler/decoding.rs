@@ -33,7 +33,7 @@ pub(super) struct Decoding<'e> {
     /// The steps that have succeeded since the last one that failed.
     good_steps: usize,
     waiting: BTreeMap<Ticket, Job<'e>>,
-    /// The cache keeps room for their longest answers, so none of them ever has to wait.
+    /// The cache keeps room for the tokens that each of them has reserved.
     running: BTreeMap<Ticket, Job<'e>>,
     assessments: BTreeMap<Ticket, Assessment<'e>>,
     under_way: Option<Step<'e>>,
@@ -185,12 +185,12 @@ impl<'e> Decoding<'e> {
         let mut ended = Vec::new();
         for (ticket, claim) in jobs {
             let Some(mut job) = self.running.remove(&ticket) else { continue };
-            let next = predictions[claim.predictions.start];
+            let own = &predictions[claim.predictions.clone()];
             job.awaited -= 1;
             if let Some(&slot) = job.path.get(job.tokens.len()) {
-                self.slots.resolve(slot, next.token);
+                self.slots.resolve(slot, own[0].token);
             }
-            match job.advance(ticket, logits(&claim), next, events) {
+            match job.advance(ticket, logits(&claim), own, events) {
                 Ok(Progress::GoesOn) => _ = self.running.insert(ticket, job),
                 Ok(Progress::NeedsRoom) => self.wait_again(ticket, job),
                 Ok(_) if job.options.answer_readout.is_some() && job.answer.text.is_some() => {

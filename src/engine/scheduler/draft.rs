@@ -74,9 +74,9 @@ impl<'a> Draft<'a> {
         self.slots.cost(&job.tokens, needs) + job.longest_path() - job.tokens.len()
     }
 
-    /// Adds the rows for a job's next token, unless it has asked for all that it may have.
+    /// Adds the rows for a job's next token, unless it has asked for all that it has room for.
     pub fn add_job(&mut self, job: &mut Job) -> Option<Claim> {
-        if job.awaited == job.left {
+        if job.awaited == job.reserved {
             return None;
         }
         let is_ahead = job.awaited > 0;
@@ -87,7 +87,7 @@ impl<'a> Draft<'a> {
         self.promised += job.longest_path() - job.path.len();
 
         let (index, row) = (self.queries.len(), self.slots.row_of(job.path[job.path.len() - 1]));
-        self.queries.push(job.query(row));
+        self.queries.extend(job.queries(row));
         (job.awaited, job.last_query) = (job.awaited + 1, index as u32);
         let probed = job.options.question_probe().zip(job.probed.as_ref()).filter(|_| !is_ahead);
         let question = probed.map(|(probe, it)| (probe, it.sequence.span.clone()));
@@ -96,7 +96,7 @@ impl<'a> Draft<'a> {
         let last = job.path.len() - 1..job.path.len();
         let token = job.options.streamed_probe().filter(|_| has_token).map(|probe| (probe, last));
         let logits = question.or(token).map(|(probe, span)| self.add_span(probe, &job.path[span]));
-        Some(Claim { predictions: index..index + 1, logits })
+        Some(Claim { predictions: index..self.queries.len(), logits })
     }
 
     /// The sequences that an assessment needs in the cache: first the probe's, and then each one that

@@ -22,6 +22,12 @@ pub enum Event {
         token: u32,
         /// Its log-probability, at temperature 1.
         log_prob: f32,
+        /// The characters that it completes. Those of all tokens make up the reply as the model
+        /// wrote it, with any reasoning.
+        text: String,
+        /// No part of the API.
+        #[doc(hidden)]
+        likeliest: Vec<(u32, f32)>,
     },
     /// A [token probe](crate::Probe::is_per_token) has read a token of the answer, which it does in
     /// the step that gives the next one. Reasoning has no such events, and neither has the start of

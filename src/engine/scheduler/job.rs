@@ -17,11 +17,14 @@ use crate::warning::Warning;
 const SHORT_ANSWER_TOKENS: usize = 32;
 const ANSWER_TOKENS: usize = 256;
 const REASONING_TOKENS: usize = 4096;
+/// The cache keeps room for so many of an answer's tokens at a time. Most answers are far shorter
+/// than they may be, and would otherwise keep others out.
+const RESERVED_TOKENS: usize = 256;
 
 /// This is what a token means for its job.
 pub(super) enum Progress {
     GoesOn,
-    /// The model has begun to reason, so the job may need more of the cache than it was let in with.
+    /// The job needs more of the cache than it was let in with.
     NeedsRoom,
     Ended,
 }
@@ -35,7 +38,9 @@ pub(in crate::engine) struct Job<'e> {
     /// The slots that it holds in the KV cache, by position.
     pub(super) path: Vec<u32>,
     /// The most tokens that may still come back.
-    pub(super) left: usize,
+    left: usize,
+    /// The cache has room for so many of those.
+    pub(super) reserved: usize,
     /// How many of those have been asked for by steps that are under way.
     pub(super) awaited: usize,
     /// The index of the last of them among its step's predictions.
@@ -43,7 +48,7 @@ pub(in crate::engine) struct Job<'e> {
     /// What a question probe reads of the prompt, until it has given its risk.
     pub(super) probed: Option<Probed>,
     pub(super) answer: Answer,
-    reply: Reply,
+    pub(super) reply: Reply<'e>,
     /// The last token is a part of the answer's text, and not of any reasoning.
     is_in_answer: bool,
     /// The answer may have so many tokens after any reasoning.
@@ -85,6 +90,7 @@ impl<'e> Job<'e> {
             predictions: Vec::new(),
             path: Vec::new(),
             left: 0,
+            reserved: 0,
             awaited: 0,
             last_query: 0,
             reply,
@@ -97,6 +103,7 @@ impl<'e> Job<'e> {
                 reasoning: None,
                 tokens: Vec::new(),
                 log_probs: Vec::new(),
+                likeliest: Vec::new(),
                 finish_reason: FinishReason::Length,
                 answered_by: AnsweredBy::Model,
                 risk: None,
@@ -108,7 +115,12 @@ impl<'e> Job<'e> {
             },
         };
         job.set_budget();
+        job.reserve();
         Ok(job)
+    }
+
+    fn reserve(&mut self) {
+        self.reserved = self.left.min(RESERVED_TOKENS);
     }
 
     fn reasoning_tokens(&self) -> usize {
@@ -119,21 +131,29 @@ impl<'e> Job<'e> {
     fn set_budget(&mut self) {
         let reasoning = if self.reply.is_reasoning() { self.reasoning_tokens() } else { 0 };
         let room = self.options.engine.description.max_tokens - self.tokens.len();
-        self.left = reasoning.saturating_add(self.answer_tokens).min(room);
+        let allowed = self.options.generation.max_total_tokens - self.predictions.len();
+        self.left = reasoning.saturating_add(self.answer_tokens).min(room).min(allowed);
+        self.reserved = self.reserved.min(self.left);
     }
 
     /// Makes it start with the token of this rank, and have at most so many.
     pub fn branching(self, first_rank: u32, tokens: usize) -> Self {
-        Self { first_rank, left: self.left.min(tokens), ..self }
+        let (left, reserved) = (self.left.min(tokens), self.reserved.min(tokens));
+        Self { first_rank, left, reserved, ..self }
     }
 
-    /// The most slots that its path will have. The last token of an answer needs none.
+    /// The most slots that its path will have before it needs more room. The last token needs none.
     pub(super) fn longest_path(&self) -> usize {
-        self.tokens.len() + self.left - 1
+        self.tokens.len() + self.reserved - 1
     }
 
-    /// The query for its next token, which follows this row.
-    pub(super) fn query(&self, row: u32) -> Query {
+    /// The queries for its next token, which follows this row, and for the likeliest ones there.
+    pub(super) fn queries(&self, row: u32) -> impl Iterator<Item = Query> {
+        let ranks = 0..self.options.generation.likeliest as u32;
+        [self.query(row)].into_iter().chain(ranks.map(move |rank| Query::ranked(row, rank)))
+    }
+
+    fn query(&self, row: u32) -> Query {
         let (generation, index) = (&self.options.generation, self.predictions.len() + self.awaited);
         if generation.temperature == 0.0 {
             return Query::ranked(row, if index == 0 { self.first_rank } else { 0 });
@@ -151,12 +171,12 @@ impl<'e> Job<'e> {
         }
     }
 
-    /// Takes in the next token, and the logits of a question probe or of the token before.
+    /// Takes in what its [queries](Self::queries) gave, and the logits of a question probe or of the token before.
     pub(super) fn advance(
         &mut self,
         ticket: Ticket,
         logits: Option<&[f32]>,
-        next: Prediction,
+        predictions: &[Prediction],
         events: &mut Vec<Event>,
     ) -> Result<Progress> {
         logits.iter().for_each(|logits| self.tell_token_risk(ticket, logits[0], events));
@@ -170,7 +190,7 @@ impl<'e> Job<'e> {
                 return Ok(Progress::Ended);
             }
         }
-        let Prediction { token, log_prob, .. } = next;
+        let next @ Prediction { token, log_prob, .. } = predictions[0];
         if !log_prob.is_finite() {
             return Err(Error::Request(
                 "an activation is not finite, so there is no next token".into(),
@@ -179,19 +199,25 @@ impl<'e> Job<'e> {
 
         self.tokens.push(token);
         self.predictions.push(next);
-        self.left -= 1;
+        (self.left, self.reserved) = (self.left - 1, self.reserved - 1);
         answer.tokens.push(token);
         answer.log_probs.push(log_prob);
-        events.extend(options.shows_tokens().then_some(Event::Token { ticket, token, log_prob }));
+        let likeliest = Vec::from_iter(predictions[1..].iter().map(|it| (it.token, it.log_prob)));
+        answer.likeliest.extend((!likeliest.is_empty()).then(|| likeliest.clone()));
 
         let (encoder, is_stop) = (&options.engine.encoder, options.stops.contains(&token));
+        let text = if is_stop { String::new() } else { self.reply.spell(token) };
+        let has_stopped = self.reply.has_stopped(&options.generation.stop, text.len());
+        let event = Event::Token { ticket, token, log_prob, text, likeliest };
+        events.extend(options.shows_tokens().then_some(event));
+
         let count = answer.tokens.len() - usize::from(is_stop);
         let was_reasoning = self.reply.is_reasoning();
         self.reply.follow(encoder, &answer.tokens[..count])?;
         let ends_line = self.reply.has_ended_line(encoder, &answer.tokens[..count])?;
         let is_reasoning = self.reply.is_reasoning();
         self.is_in_answer = !is_stop && !was_reasoning && self.reply.stage == Stage::Answering;
-        if (is_stop || ends_line) && !options.generation.endless {
+        if (is_stop || ends_line || has_stopped) && !options.generation.endless {
             (answer.finish_reason, self.left) = (FinishReason::Stop, 0);
         } else if is_reasoning && count >= self.reasoning_tokens() {
             self.left = 0;
@@ -200,7 +226,10 @@ impl<'e> Job<'e> {
         }
         match self.left {
             0 => self.end(count).map(|()| Progress::Ended),
-            _ if is_reasoning && !was_reasoning => Ok(Progress::NeedsRoom),
+            _ if self.reserved == 0 || is_reasoning && !was_reasoning => {
+                self.reserve();
+                Ok(Progress::NeedsRoom)
+            }
             _ => Ok(Progress::GoesOn),
         }
     }
@@ -208,10 +237,14 @@ impl<'e> Job<'e> {
     /// Makes the answer's text of its first `count` tokens.
     fn end(&mut self, count: usize) -> Result<()> {
         let Self { options, answer, reply, .. } = self;
-        [answer.reasoning, answer.text] =
-            reply.finish(&options.engine.encoder, &answer.tokens[..count])?;
+        [answer.reasoning, answer.text] = reply.finish(
+            &options.engine.encoder,
+            &answer.tokens[..count],
+            &options.generation.stop,
+        )?;
         if answer.text.is_none() {
             let cure = match answer.finish_reason {
+                _ if count >= options.generation.max_total_tokens => ": allow more tokens",
                 FinishReason::Length => ": raise --max-reasoning-tokens, if the model has the room",
                 _ => "",
             };
@@ -220,8 +253,7 @@ impl<'e> Job<'e> {
             );
             answer.warnings.push(Warning::new("unfinished_reasoning", message));
             if options.generation.max_risk.is_some() {
-                (answer.reasoning, answer.tokens, answer.log_probs) = Default::default();
-                answer.answered_by = AnsweredBy::Nobody;
+                answer.withhold();
             }
         }
         Ok(())

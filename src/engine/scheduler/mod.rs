@@ -6,6 +6,8 @@ mod draft;
 mod event;
 mod job;
 mod options;
+#[cfg(feature = "cli")]
+mod prepared;
 mod reply;
 mod risk;
 mod scoring;
@@ -24,6 +26,11 @@ pub(super) use self::job::Job;
 pub(super) use self::options::Options;
 use self::risk::Finished;
 use self::scoring::Scoring;
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    prepared::{Prepared, Prompt},
+    reply::before_stop,
+};
 use super::Engine;
 use crate::error::Result;
 use crate::generation::Generation;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Event, Ticket};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
+use crate::generation::{Answer, FinishReason, Generation};
 use crate::probe::Probe;
 use crate::readout::Readout;
 use crate::request::{Body, Opening, Request};
@@ -72,7 +72,7 @@ impl<'e> Options<'e> {
     }
 
     /// Gives an answer its risk. If that is too high or unknown, the answer loses its text and its
-    /// tokens, and is then [`AnsweredBy::Nobody`].
+    /// tokens, and is then nobody's.
     pub fn apply_verdict(
         &self,
         ticket: Ticket,
@@ -83,9 +83,8 @@ impl<'e> Options<'e> {
         (answer.risk, answer.spans, answer.seen_in_training) = (risk, spans, seen_in_training);
         events.extend(risk.map(|risk| Event::Risk { ticket, risk }));
         if self.generation.max_risk.is_some_and(|most| risk.is_none_or(|risk| risk > most)) {
-            (answer.text, answer.reasoning, answer.tokens, answer.log_probs) = Default::default();
-            answer.spans = None;
-            (answer.finish_reason, answer.answered_by) = (FinishReason::Risk, AnsweredBy::Nobody);
+            answer.withhold();
+            answer.finish_reason = FinishReason::Risk;
         }
     }
 }

@@ -4,7 +4,7 @@
 use gramlens_records::reasoning::{TAGS, Tags, split};
 
 use crate::error::Result;
-use crate::text::Encoder;
+use crate::text::{Encoder, Speller};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
@@ -14,19 +14,28 @@ pub(super) enum Stage {
     Answering,
 }
 
-pub(super) struct Reply {
+/// Gives what comes before the first of these texts, without the white space at its start.
+pub(crate) fn before_stop<'a>(answer: &'a str, stop: &[String]) -> &'a str {
+    let answer = answer.trim_start();
+    &answer[..stop.iter().filter_map(|stop| answer.find(stop)).min().unwrap_or(answer.len())]
+}
+
+pub(super) struct Reply<'e> {
     pub stage: Stage,
     /// The prompt ends with this opening tag, or else this is empty.
-    opened: &'static str,
+    pub opened: &'static str,
+    speller: Speller<'e>,
+    /// That tag, and the whole characters so far.
+    text: String,
     /// The answer ends with its first line.
     is_short: bool,
     /// The prompt is a conversation. The reply to bare tokens is taken as it comes.
     may_reason: bool,
 }
 
-impl Reply {
+impl<'e> Reply<'e> {
     pub fn new(
-        encoder: &Encoder,
+        encoder: &'e Encoder,
         prompt: &[u32],
         is_short: bool,
         may_reason: bool,
@@ -34,7 +43,26 @@ impl Reply {
         let open = if may_reason { encoder.reasoning_left_open(prompt)? } else { None };
         let otherwise = if may_reason { Stage::Undecided } else { Stage::Answering };
         let stage = open.map_or(otherwise, Stage::Reasoning);
-        Ok(Self { stage, opened: open.map_or("", |tags| tags.open), is_short, may_reason })
+        let (opened, speller) = (open.map_or("", |tags| tags.open), encoder.speller());
+        Ok(Self { stage, opened, speller, text: opened.into(), is_short, may_reason })
+    }
+
+    /// Gives the characters that the next token completes.
+    pub fn spell(&mut self, token: u32) -> String {
+        let piece = self.speller.spell(token);
+        self.text += &piece;
+        piece
+    }
+
+    /// Says whether the last `new` bytes have completed one of these texts within the answer.
+    pub fn has_stopped(&self, stop: &[String], new: usize) -> bool {
+        let is_near_end = |stop: &String| {
+            let from = self.text.len().saturating_sub(new + stop.len());
+            self.text[self.text.floor_char_boundary(from)..].contains(stop)
+        };
+        stop.iter().any(is_near_end)
+            && (split(&self.text).answer)
+                .is_some_and(|it| before_stop(it, stop).len() < it.trim_start().len())
     }
 
     pub fn is_reasoning(&self) -> bool {
@@ -78,12 +106,18 @@ impl Reply {
 
     /// Gives the reasoning and the answer of a whole reply. There is no answer if the reasoning
     /// never ended.
-    pub fn finish(&self, encoder: &Encoder, said: &[u32]) -> Result<[Option<String>; 2]> {
+    pub fn finish(
+        &self,
+        encoder: &Encoder,
+        said: &[u32],
+        stop: &[String],
+    ) -> Result<[Option<String>; 2]> {
         let [reasoning, answer] = self.parts(encoder, said)?;
-        let answer = answer.map(|text| match self.is_short {
-            true => text.trim().lines().next().unwrap_or_default().trim().into(),
-            false => text.trim().into(),
-        });
+        let answer =
+            answer.as_deref().map(|text| before_stop(text, stop)).map(|text| match self.is_short {
+                true => text.trim().lines().next().unwrap_or_default().trim().into(),
+                false => text.trim().into(),
+            });
         Ok([reasoning.filter(|it| !it.is_empty()), answer])
     }
 

@@ -196,6 +196,31 @@ fn answers_that_begin_to_reason_wait_for_room_and_lose_nothing() {
 }
 
 #[test]
+fn long_answers_take_their_room_in_parts_and_get_the_risk_of_score() {
+    let engine = engine(Device::Cpu);
+    let generation = Generation { endless: true, ..Generation::default() };
+    let generation = generation.max_tokens(300).probe(&log_prob_probe(&engine));
+    let prompts = [[5, 6], [7, 8]];
+    for runs_ahead in [false, true] {
+        // Both have room for their first 256 tokens, but not for all 300.
+        let tuning = Tuning { key_budget: 660 << 10, runs_ahead, ..engine.pass.tuning() };
+        let mut scheduler = Scheduler::new(&engine, tuning);
+        for prompt in prompts {
+            scheduler.generate(&Request::tokens(prompt), &generation).unwrap();
+        }
+        let events = run_to_the_end(&mut scheduler);
+        assert_ne!(events[0].ticket(), events[1].ticket());
+        for (prompt, answer) in prompts.iter().zip(events.chunks(1).filter_map(answer_of)) {
+            // Scoring gives the log-probabilities of one pass, without a cache.
+            let whole = Request::tokens([prompt, answer.tokens()].concat()).response_start(2);
+            let spec = Spec::default().statistics([]).probe(generation.probe.as_ref().unwrap());
+            assert_eq!(answer.tokens().len(), 300);
+            assert_eq!(answer.risk(), engine.score(&whole, &spec).unwrap().risk());
+        }
+    }
+}
+
+#[test]
 fn step_that_runs_out_of_memory_loses_only_time() {
     let engine = engine(Device::Cpu);
     for runs_ahead in [false, true] {

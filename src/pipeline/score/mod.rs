@@ -54,7 +54,7 @@ impl Scorer {
 
     /// Names the passages as the probe does, and drops the keys that the result will replace. Under
     /// other options those are the user's.
-    fn prepare(&self, entry: &mut Entry) {
+    pub fn prepare(&self, entry: &mut Entry) {
         self.spec.probe.iter().for_each(|probe| probe.name_passages(&mut entry.record));
         self.own_keys().for_each(|key| entry.record.remove(key));
     }

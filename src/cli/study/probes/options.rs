@@ -9,9 +9,9 @@ use gramlens_fit::probes::cost::ModelSize;
 
 use crate::checkpoint::{Description, Files};
 use crate::cli::arguments::ModelArguments;
-use crate::cli::generate::FALLBACK;
 use crate::cli::input::InputArguments;
 use crate::cli::judging::{JudgeArguments, Role};
+use crate::cli::routing::FALLBACK;
 use crate::pipeline::responder::Responder;
 use crate::study::inputs::model_size;
 

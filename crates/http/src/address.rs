@@ -1,15 +1,28 @@
 //! The URL of an endpoint, with the credentials that it may hold.
 
+use std::env;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use ureq::http::Uri;
+use ureq::Agent;
+use ureq::http::{HeaderValue, Uri};
 
 /// A URL may be typed with these characters, but cannot be sent with them.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-pub(crate) struct Address {
+/// Reads an API key from the first of these variables that is set.
+pub fn api_key(variables: &[&str]) -> Result<Option<String>, String> {
+    let key = variables.iter().find_map(|name| env::var(name).ok()).unwrap_or_default();
+    if HeaderValue::from_str(key.trim()).is_err() {
+        return Err(format!("the key in {} is not one line", variables.join(" or ")));
+    }
+    Ok(Some(key.trim().to_owned()).filter(|key| !key.is_empty()))
+}
+
+/// An address says where an OpenAI-compatible server is.
+pub struct Address {
     /// Chat completions are posted here. It has no user or password.
     pub uri: Uri,
     /// The scheme, host and port are safe to show. The rest of a URL may hold credentials.
@@ -45,13 +58,30 @@ impl Address {
         Some(Self { uri, origin, user: user.into(), password: password.into() })
     }
 
-    pub fn is_loopback(&self) -> bool {
+    /// Gives the place at which the same server lists its models.
+    pub fn models_uri(&self) -> Uri {
+        let models = self.uri.to_string().replacen("/chat/completions", "/models", 1);
+        models.parse().expect("only letters of a valid URI have changed")
+    }
+
+    /// Makes a client that follows no redirect, which would take users' text to a place that they
+    /// have not named. The timeout covers a whole call, so it also ends a body that trickles in.
+    pub fn agent(&self, timeout: Duration) -> Agent {
+        let config = crate::config(&self.uri).timeout_global(Some(timeout));
+        if self.is_loopback() { config.proxy(None) } else { config }.build().into()
+    }
+
+    fn is_loopback(&self) -> bool {
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     }
 
-    /// Gives the `Authorization` header for the URL's user and password, if it has either.
-    pub fn basic_authorization(&self) -> Option<String> {
+    /// Gives the `Authorization` header for the URL's user and password, or else for the key.
+    pub fn authorization(&self, key: Option<&str>) -> Option<String> {
+        self.basic_authorization().or_else(|| key.map(|key| format!("Bearer {key}")))
+    }
+
+    fn basic_authorization(&self) -> Option<String> {
         let pair = Some(format!("{}:{}", self.user, self.password)).filter(|pair| pair != ":")?;
         Some(format!("Basic {}", BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&pair)))))
     }
