@@ -15,6 +15,7 @@ __all__ = [
     "Observer",
     "Probe",
     "__version__",
+    "answer_start",
     "run",
     "run_relayed",
 ]
@@ -24,6 +25,7 @@ OPTIONAL_KEYS: list[str]
 REASONING_TAGS: list[str]
 READ_KEYS: list[str]
 
+def answer_start(reply: str) -> int: ...
 def run(words: Sequence[str]) -> int: ...
 def run_relayed(words: Sequence[str]) -> int: ...
 
@@ -41,6 +43,10 @@ class Probe:
     @property
     def context(self) -> str | None:
         """The key under which its training records had their passages, if they had any."""
+    @property
+    def _reads_prompt(self) -> bool: ...
+    @property
+    def _reads_geometry(self) -> bool: ...
 
 @final
 class Engine:

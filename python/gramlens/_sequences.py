@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ._errors import RequestError
-from ._text import Text, decoded, placed_in
+from ._text import Text, decoded, hidden_tokens, placed_in
 
 # An id, the first row, the number of rows, the first position, and the response's start.
 Segment = tuple[int, int, int, int, int | None]
@@ -51,7 +51,7 @@ class Marks(NamedTuple):
         """Adds the response's text, which is `response` if the caller has given one."""
         if self.response is None:
             return self
-        text = decoded(tokenizer, self.tokens[slice(*self.response)])
+        text = decoded(tokenizer, self.tokens[slice(*self.response)], hidden_tokens(tokenizer))
         return self._replace(text=text if response is None else placed_in(response, *text))
 
 

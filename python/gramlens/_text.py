@@ -10,11 +10,14 @@ from ._native import REASONING_TAGS
 Text = tuple[str, list[int]]
 
 
-def decoded(tokenizer: Any, tokens: list[int]) -> Text:
-    """Decodes the tokens, without the special ones but for the tags of reasoning. A character that
-    takes several tokens goes to the last."""
+def hidden_tokens(tokenizer: Any) -> set[int]:
+    """Lists the tokens that are no part of a text: the special ones but the tags of reasoning."""
     added = tokenizer.added_tokens_decoder.items()
-    hidden = {token for token, it in added if it.special and it.content not in REASONING_TAGS}
+    return {token for token, it in added if it.special and it.content not in REASONING_TAGS}
+
+
+def decoded(tokenizer: Any, tokens: list[int], hidden: set[int]) -> Text:
+    """Decodes the tokens that are not hidden. A character of several tokens goes to the last."""
 
     def decode(start: int, end: int) -> str:
         shown = [token for token in tokens[start:end] if token not in hidden]

@@ -17,7 +17,7 @@ mod score;
 
 use std::path::{self, PathBuf};
 
-use gramlens_records::reasoning::TAGS;
+use gramlens_records::reasoning::{self, TAGS};
 use pyo3::prelude::*;
 
 /// Lists where pip may have put NVIDIA's libraries. It does not import `nvidia`, which some of their
@@ -26,6 +26,12 @@ fn nvidia_directories(py: Python<'_>) -> PyResult<Vec<PathBuf>> {
     let entries = py.import("sys")?.getattr("path")?.try_iter()?;
     let directories = entries.filter_map(|entry| entry.ok()?.extract::<PathBuf>().ok());
     Ok(directories.filter_map(|directory| path::absolute(directory.join("nvidia")).ok()).collect())
+}
+
+/// Gives the character at which a reply's answer starts, after any reasoning.
+#[pyfunction]
+fn answer_start(reply: &str) -> usize {
+    reply[..reasoning::answer_start(reply)].chars().count()
 }
 
 #[pymodule]
@@ -38,6 +44,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;
+    module.add_function(wrap_pyfunction!(answer_start, module)?)?;
     module.add_function(wrap_pyfunction!(command::run_relayed, module)?)?;
     module.add_function(wrap_pyfunction!(command::run, module)?)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use crate::probe::Probe;
+use crate::probe::{Probe, ProbeSpan};
 use crate::terminal::download_progress;
 
 /// A small network that reads the states of one model, and gives the risk of a wrong answer.
@@ -40,6 +40,19 @@ impl PyProbe {
     #[getter]
     fn context(&self) -> Option<String> {
         self.0.settings().context.clone()
+    }
+
+    /// Whether it reads more of the prompt than its last token.
+    #[getter]
+    fn _reads_prompt(&self) -> bool {
+        let settings = self.0.settings();
+        settings.network.tokens() > 1 && settings.span != ProbeSpan::Response
+    }
+
+    /// Whether its risk has geometric statistics among its terms.
+    #[getter]
+    fn _reads_geometry(&self) -> bool {
+        self.0.combination().is_some_and(|it| it.terms.iter().any(|term| term.layer.is_some()))
     }
 
     #[staticmethod]
