@@ -5,7 +5,8 @@
 
 Two engines in one process decode the same prompts, and take their steps in turn, in alternating
 order. The plugin's engine has the starter probe. The time inside the plugin's hook is given too,
-against the model's pass alone, because on a CPU the rest of a step is slower than it would be.
+against the model's pass alone, because on a CPU the rest of a step is slower than it would be. So
+is that of fetching all streams' token risks, which a server does ten times a second.
 """
 
 import argparse
@@ -47,16 +48,19 @@ def main() -> None:
 
     [plan] = probed.collective_rpc("gramlens_plan", args=({},))
     sampling = SamplingParams(temperature=0, max_tokens=args.steps + 4, ignore_eos=True)
-    placer = Placer(probed.get_tokenizer())
+    placer, keys = Placer(probed.get_tokenizer()), []
     for number in range(args.sequences):
         messages = [{"role": "user", "content": f"Tell story number {number}."}]
         plain.enqueue_chat(messages, sampling, use_tqdm=False)
-        tagged = Request(plan, placer, 256, messages).tagged(sampling)
-        probed.enqueue_chat(messages, tagged, use_tqdm=False)
+        request = Request(plan, placer, 256, messages)
+        probed.enqueue_chat(messages, request.tagged(sampling), use_tqdm=False)
+        keys.append(request.key)
     for llm in (plain, probed) * 3:
         llm.llm_engine.step()
 
-    seconds: dict[str, list[float]] = {it: [] for it in ("without", "with", "hook", "pass")}
+    seconds: dict[str, list[float]] = {
+        it: [] for it in ("without", "with", "hook", "pass", "risks")
+    }
     [worker] = probed.collective_rpc(lambda worker: worker)
     tracker, runner = worker._gramlens_tracker, worker.model_runner
     if len(tracker) != args.sequences:
@@ -67,7 +71,9 @@ def main() -> None:
         timed(plain.llm_engine.step, seconds["without"]),
         timed(probed.llm_engine.step, seconds["with"]),
     ]
+    fetch = timed(worker.gramlens_token_risks, seconds["risks"])
     for number in range(args.steps):
+        fetch([(key, 0, number, number + 1) for key in keys])
         for step in steps[:: -1 if number % 2 else 1]:
             step()
 

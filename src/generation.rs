@@ -17,6 +17,8 @@ pub struct Generation {
     pub(crate) stop: Vec<String>,
     /// For each token, so many of the likeliest ones in its place are noted.
     pub(crate) likeliest: usize,
+    /// Tokens go to a reader as they come, and cannot be withheld afterwards.
+    pub(crate) is_live: bool,
     pub(crate) temperature: f32,
     pub(crate) top_p: f32,
     pub(crate) seed: u64,
@@ -35,6 +37,7 @@ impl Default for Generation {
             max_total_tokens: usize::MAX,
             stop: Vec::new(),
             likeliest: 0,
+            is_live: false,
             temperature: 0.0,
             top_p: 1.0,
             seed: 0,

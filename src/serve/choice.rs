@@ -1,6 +1,7 @@
 //! Turns the events of one answer into the pieces of a chat completion's choice.
 
 use gramlens_server::{Chat, Ending, Object, Outlet, Piece};
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::driver::Client;
@@ -9,6 +10,11 @@ use super::{failure, object};
 use crate::engine::{Engine, Event, Prompt};
 use crate::generation::{Answer, AnsweredBy, FinishReason, Generation};
 use crate::warning::Warning;
+
+/// Makes a token's entry among the `logprobs`.
+fn entry(text: &str, log_prob: f32) -> Value {
+    json!({"token": text, "logprob": log_prob, "bytes": text.as_bytes()})
+}
 
 pub(super) struct Choice {
     engine: &'static Engine,
@@ -21,9 +27,9 @@ pub(super) struct Choice {
     tells_risk_early: bool,
     is_routed: bool,
     transcript: Transcript,
-    /// The stream has had so many tokens.
+    /// So many tokens have come as events.
     told: usize,
-    /// The next piece of the stream takes these along.
+    /// The next piece takes these along.
     waiting: Piece,
 }
 
@@ -55,14 +61,14 @@ impl Choice {
         if !self.has_log_probs || self.engine.stops().is_ok_and(|stops| stops.contains(&token)) {
             return;
         }
-        let entry = |text: &str, log_prob| json!({"token": text, "logprob": log_prob, "bytes": text.as_bytes()});
         let other = |&(other, log_prob): &(u32, f32)| match other == token {
             true => entry(text, log_prob),
-            false => entry(&self.engine.encoder.token_texts(&[token, other])[1], log_prob),
+            // At the start of a text, a tokenizer may drop a token's leading space.
+            false => entry(&self.engine.encoder.token_texts(&[other, other])[1], log_prob),
         };
         let mut own = entry(text, log_prob);
         own["top_logprobs"] = likeliest.iter().map(other).collect();
-        self.waiting.log_probs.push(own);
+        self.waiting.log_probs.extend(to_raw_value(&own));
     }
 
     /// Sends what has been settled since the last piece, if anything has.
@@ -132,13 +138,15 @@ impl Client for Choice {
                 self.outlet.send(Ok(last));
             }
             Event::Failed { error, .. } => self.outlet.send(Err(failure(error))),
-            _ if !self.is_streamed => {}
             Event::Token { token, log_prob, text, likeliest, .. } => {
                 self.told += 1;
                 self.note_log_prob(token, &text, log_prob, &likeliest);
-                self.transcript.add_token(&text);
-                self.send_news();
+                if self.is_streamed {
+                    self.transcript.add_token(&text);
+                    self.send_news();
+                }
             }
+            _ if !self.is_streamed => {}
             // It goes out with the next token, which the same step gives.
             Event::TokenRisk { index, risk, .. } => self.transcript.add_risk(index, risk),
             Event::Risk { risk, .. } if self.tells_risk_early => {

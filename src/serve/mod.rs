@@ -20,6 +20,7 @@ use crate::pipeline::score::{Outcome, Scorer};
 use crate::request::Request;
 use crate::scores::Scores;
 use crate::spec::Spec;
+use crate::statistic::Perturb;
 
 /// A request's own options stand under this key.
 const OPTIONS_KEY: &str = "gramlens";
@@ -41,6 +42,15 @@ fn failure(error: Error) -> Failure {
         _ if is_of_request(&error) => Failure::invalid(error),
         _ => Failure::internal(error),
     }
+}
+
+fn with_options(spec: Spec, options: &Value) -> Result<Spec> {
+    let spec = spec.with_json(options)?;
+    if spec.perturb == Some(Perturb::Model) {
+        let message = r#"the server does not perturb by the model, which would hold up other requests: give "alternatives""#;
+        return Err(Error::Spec(message.into()));
+    }
+    Ok(spec)
 }
 
 /// Waits for the scores of one request, and sends on what `read` makes of them.
@@ -81,7 +91,7 @@ impl Served {
     /// Reads the `gramlens` object of a chat, which asks for no statistics unless it names some.
     fn spec(&self, options: &Value, with_risk: bool) -> Result<Spec> {
         let probe = self.generation.probe.clone().filter(|_| with_risk);
-        Spec { probe, ..Spec::default() }.statistics([]).with_json(options)
+        with_options(Spec { probe, ..Spec::default() }.statistics([]), options)
     }
 
     fn submit_scoring<T: Send + 'static>(
@@ -90,6 +100,9 @@ impl Served {
         outlet: Outlet<T>,
         read: impl FnOnce(Result<Scores>) -> Result<T> + Send + 'static,
     ) {
+        if outlet.is_closed() {
+            return;
+        }
         let mut client = Scoring { outlet, read: Some(read) };
         match asked.and_then(|(request, spec)| self.engine.prepare_scoring(request, &spec)) {
             Ok(prepared) => self.driver.submit(prepared, client),
@@ -101,7 +114,7 @@ impl Served {
     fn read_entry(&self, entry: &mut Entry) -> Result<(Request, Spec)> {
         let options = entry.record.value(OPTIONS_KEY, "an object").map_err(Error::Spec)?;
         let spec = Spec { probe: self.generation.probe.clone(), ..Spec::default() };
-        let spec = spec.with_json(&options.unwrap_or_default())?;
+        let spec = with_options(spec, &options.unwrap_or_default())?;
         let scorer = Scorer { engine: self.engine.clone(), spec, locator: None };
         scorer.prepare(entry);
         Ok((scorer.request(entry)?, scorer.spec))
@@ -123,6 +136,7 @@ impl Model for Served {
             max_tokens: Some(usize::MAX),
             max_reasoning_tokens: Some(usize::MAX),
             max_total_tokens: chat.max_tokens,
+            is_live: true,
             stop: chat.stop.clone(),
             likeliest: chat.log_probs.unwrap_or(0).min(self.engine.description.vocabulary),
             temperature: chat.temperature,

@@ -201,6 +201,7 @@ def test_score_takes_one_request_or_a_list(server, chat_model):
         ("gramlens", {"statistics": ["hidden"]}),
         ("gramlens", {"statistics": ["hidden_score"], "layers": [3]}),
         ("gramlens", {"risk": True}),
+        ("gramlens", {"statistics": ["log_prob"], "perturb": "model"}),
     ],
 )
 def test_parameter_that_cannot_be_honoured_is_refused_by_name(server, name, value):
@@ -219,6 +220,9 @@ def test_neutral_values_change_nothing(server):
 
 def test_only_its_own_model_is_listed_and_answers(server):
     assert [it.id for it in server.client.models.list()] == ["m"]
+    assert server.client.models.retrieve("m").id == "m"
+    with pytest.raises(openai.NotFoundError):
+        server.client.models.retrieve("another")
     with pytest.raises(openai.NotFoundError, match='"m"'):
         complete(server.client, model="another")
 

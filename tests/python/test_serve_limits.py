@@ -75,6 +75,7 @@ def test_bad_requests_get_their_status_and_harm_no_other(chat_model):
             (f"{CHAT}Content-Length: {2 << 20}\r\n\r\n", 413),
             (f"{CHAT}Transfer-Encoding: chunked\r\n\r\n200000\r\n{' ' * (2 << 20)}", 413),
             (chat(good | {"n": 5}), 413),
+            (chat(good | {"metadata": [0] * 50_000}), 413),
             (
                 chat(b"\xef\xbb\xbf" + json.dumps(good, indent=1).replace("\n", "\r\n").encode()),
                 200,

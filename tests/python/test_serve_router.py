@@ -87,3 +87,14 @@ def test_local_fallback_answers_with_its_own_reasoning(chat_model, case):
         assert (
             choice["gramlens"]["answered_by"] == chunks[-1]["gramlens"]["answered_by"] == "fallback"
         )
+
+
+def test_reasoning_that_a_question_probe_let_out_ends_with_its_length(chat_model, tmp_path):
+    template = tmp_path / "opens.jinja"
+    turns = (DATA / "text/turns.jinja").read_text()
+    template.write_text(turns.replace("%}[assistant]", "%}[assistant]<think>"))
+    words = "--probe", QUESTION_PROBE, "--max-risk", 1, "--template", template
+    with serving(chat_model, *words) as server:
+        [choice], [chunks] = both(server.client, {"prompt": "Où?"})
+    assert choice["message"]["reasoning_content"] == joined(chunks, "reasoning_content") != ""
+    assert choice["finish_reason"] == chunks[-1]["finish_reason"] == "length"

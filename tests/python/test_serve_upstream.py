@@ -160,6 +160,30 @@ def test_upstream_that_stalls_or_is_gone_is_an_error_of_the_gateway(chat_model):
                 upstream.socket.close()
 
 
+def test_failing_statistics_and_unreadable_replies_get_nothing_past_the_router(
+    chat_model, upstream
+):
+    words = "--probe", TOKEN_PROBE, "--upstream", upstream.url, "--max-risk", 0
+    with serving(chat_model, *words) as server:
+        # This answer has too many numbers to perturb.
+        upstream.reply = lambda _: completion({"content": "1 2 3 " * 20}) | {"verbose": "1 2 3"}
+        asked = {"statistics": ["hidden_score"], "perturb": "numbers"}
+        text = post(server, json.dumps({"messages": asking("Où?"), "gramlens": asked}))[1]
+        [choice] = json.loads(text)["choices"]
+        assert choice["gramlens"]["risk"] > 0 and choice["message"]["refusal"] and "1 2" not in text
+        assert "no_statistics" in [it["code"] for it in choice["gramlens"]["warnings"]]
+        upstream.reply = saying("half \ud83d")
+        for call in (complete, stream):
+            with pytest.raises(openai.APIError, match="not valid JSON"):
+                call(server.client)
+
+
+def test_stream_with_an_unreadable_chunk_gets_no_risk_of_the_rest(server, upstream):
+    upstream.reply = saying("half \ud83d")
+    [chunks] = stream(server.client)
+    assert joined(chunks) == "half \ud83d" and chunks[-1]["gramlens"]["risk"] is None
+
+
 def test_router_withholds_only_the_upstreams_risky_choice(chat_model, upstream):
     safe, risky = (it["response"] for it in (STORED[0], STORED[-1]))
     events = [event({"content": text}, index=at) for at, text in enumerate((risky, safe))]

@@ -8,11 +8,12 @@ from harness import DATA, LLAMA, read_lines
 
 import gramlens
 from gramlens._sequences import Marks
+from gramlens.vllm._log_probs import LogProbs
 from gramlens.vllm._placing import Placer, Stream
 from gramlens.vllm._readers import Readers
 from gramlens.vllm._request import Request
 from gramlens.vllm._settings import TESTED_VERSION, Settings, check_host
-from gramlens.vllm._tracker import Tracker
+from gramlens.vllm._tracker import Sequence, Tracker
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -94,7 +95,10 @@ def test_chunks_prefix_hits_preemption_and_further_steps_give_pytorchs_risks(mod
     tracker.join("1_x", tag("x", None), prompts[1], prompts[1])
     host.step(("0_x", a, 0, 5), ("untagged", b, 0, 3))
     host.step(("1_x", b, 8, prompts[1] + 2), ("0_x", a, 5, prompts[0] + 4))
-    assert tracker.token_risks("x", 0, 1, 99) == pytest.approx(first["each"][1:4], abs=1e-4)
+    assert tracker.token_risks([("gone", 0, 0, 9), ("x", 0, 1, 99)]) == [
+        [],
+        pytest.approx(first["each"][1:4], abs=1e-4),
+    ]
 
     # A step that ran ahead had a token that is dropped, and the request starts over.
     known = prompts[0] + 5
@@ -113,8 +117,8 @@ def test_chunks_prefix_hits_preemption_and_further_steps_give_pytorchs_risks(mod
 
 def test_released_requests_hold_nothing_and_leave_their_budget_to_others(model):
     stored, start = STORED[0], prompt_length(STORED[0])
-    # A row of the probe's two blocks takes 640 bytes, so the budget holds one answer at a time.
-    host = Host(model, budget=640 * 40)
+    # A row of two blocks takes 640 bytes, so the probe's half of the budget holds one answer.
+    host = Host(model, budget=2 * 640 * 40)
     for key in "abc":
         host.tracker.join(key, tag(key), start, start)
         host.tracker.join("other", tag(f"other {key}"), start, start)
@@ -209,10 +213,44 @@ def test_content_is_found_after_the_reasoning(tokenizer, content, first, bounds,
 
 def test_stop_string_inside_a_token_and_the_models_limit(tokenizer):
     tokens = spelled(tokenizer, "It", " is")
-    assert Placer(tokenizer).place(tokens, "It i") == (0, 2, ("It i", [0, 2, 4]), True)
+    assert Placer(tokenizer).place([], tokens, "It i") == (0, 2, ("It i", [0, 2, 4]), True)
     finished = Request(PLAN, Placer(tokenizer), 4, []).finish(0, [7, 7], tokens, "It is")
     assert finished.scored[2][2] == (2, 3) and finished.further_prompt is None
     assert [it["code"] for it in finished.warnings] == ["last_token_unread"]
+
+
+def test_answer_is_not_taken_for_the_same_words_in_unmarked_reasoning(tokenizer):
+    placer, tokens = Placer(tokenizer), spelled(tokenizer, "Z", "?", "|", "Z", "!")
+    assert placer.place([], tokens[:4], "Z")[:2] == (3, 4)
+    stream, news = Stream(placer, []), []
+    for count, content in ((3, ""), (4, "Z"), (5, "Z!")):
+        stream.risks = [0.1, 0.1, 0.1, 0.8, 0.9][: count - 1]
+        news += stream.news(tokens[:count], content)
+    assert news == [{"start": 0, "end": 1, "risk": 0.8}]
+
+
+def test_reasoning_that_the_prompt_opened_and_nothing_closed_is_no_answer(tokenizer):
+    placer, prompt = Placer(tokenizer), spelled(tokenizer, "]", "<think>", "\n")
+    assert placer.place(prompt, spelled(tokenizer, "Z", "?"), "Z?")[:2] == (0, 0)
+    tokens = spelled(tokenizer, "Z", "</think>", "Z")
+    assert placer.place(prompt, tokens, "Z</think>Z") == (2, 3, ("Z</think>Z", [9, 10]), True)
+
+
+def test_log_probs_are_those_of_the_models_own_logits():
+    logits = torch.randn(40, 50, generator=torch.Generator().manual_seed(0))
+    sequences, log_probs = [Sequence(at, 1) for at in range(40)], LogProbs()
+    log_probs.wanted = [(at, sequences[at], 5) for at in range(1, 40)]
+    expected = torch.distributions.Categorical(logits=logits.clone())
+    log_probs.take_logits(logits)
+    # A grammar masks this token.
+    logits[:, 49] = -torch.inf
+    log_probs.take_tokens(torch.arange(40)[:, None])
+    log_probs.download()
+    both = torch.stack([expected.log_prob(torch.arange(40)), expected.entropy()], 1).tolist()
+    assert [it.predictions[5] for it in sequences[1:]] == [
+        pytest.approx(it, abs=1e-5) for it in both[1:]
+    ]
+    assert not sequences[0].predictions
 
 
 def test_question_starts_at_the_last_copy_of_its_text(tokenizer):
@@ -227,7 +265,7 @@ def test_streamed_risks_have_the_offsets_of_the_finished_answer(tokenizer, strid
     reasoning = spelled(tokenizer, "<think>", "😀", "</think>")
     tokens = reasoning + stored["ids"][prompt_length(stored) :]
     text = placer.decoded(tokens)[0]
-    risks, stream, news = [0.0] * len(reasoning) + stored["each"], Stream(placer), []
+    risks, stream, news = [0.0] * len(reasoning) + stored["each"], Stream(placer, []), []
     for count in [*range(1, len(tokens), stride), len(tokens)]:
         stream.risks = risks[:count]
         sent = placer.decoded(tokens[:count])[0].rstrip("\ufffd")[text.index("</think>") + 8 :]

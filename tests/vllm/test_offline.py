@@ -91,8 +91,12 @@ def test_states_are_the_engines_and_train_a_probe_that_vllm_then_runs(tmp_path):
         for choice in output.outputs:
             record = {"prompt": prompt, "response": choice.text}
             [expected] = engine().score([record], probe=probe, statistics=[])
-            assert 0.001 < expected["risk"] < 0.999
-            assert choice.gramlens["risk"] == pytest.approx(expected["risk"], abs=TOLERANCE)
+            # These risks lie near 0 and 1, so their log-odds are compared. A risk changes by at
+            # most a quarter as much as those do.
+            ours, theirs = (
+                np.log(it["risk"] / (1 - it["risk"])) for it in (choice.gramlens, expected)
+            )
+            assert ours == pytest.approx(theirs, abs=4 * TOLERANCE)
 
 
 def test_what_it_cannot_serve_is_refused_at_the_start(capfd):

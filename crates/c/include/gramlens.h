@@ -243,7 +243,7 @@ typedef struct gramlens_event {
     uint32_t token;
     // Its log-probability, at temperature 1.
     float log_prob;
-    // The characters that it completes. They live until the next event is taken.
+    // The characters that it completes. They live until any thread takes the next event.
     const char *text;
     // Which token a risk is about.
     size_t index;

@@ -40,7 +40,7 @@ pub struct gramlens_event {
     pub token: u32,
     /// Its log-probability, at temperature 1.
     pub log_prob: f32,
-    /// The characters that it completes. They live until the next event is taken.
+    /// The characters that it completes. They live until any thread takes the next event.
     pub text: *const c_char,
     /// Which token a risk is about.
     pub index: usize,

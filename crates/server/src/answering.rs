@@ -16,8 +16,8 @@ use crate::model::{Ending, Object, Piece, Pieces};
 use crate::router;
 use crate::shared::{Call, Shared};
 
-fn check_name(body: &Object, name: &str) -> Result<()> {
-    if body.get("model").is_none_or(|asked| asked.is_null() || asked == "" || asked == name) {
+pub(crate) fn check_name(asked: Option<&Value>, name: &str) -> Result<()> {
+    if asked.is_none_or(|asked| asked.is_null() || asked == "" || asked == name) {
         return Ok(());
     }
     let message = format!("this server has only the model {name:?}; its --name gives it another");
@@ -57,8 +57,8 @@ async fn concluded(call: Arc<Call>, index: usize, mut piece: Piece, measures: bo
 pub(crate) async fn complete(shared: Arc<Shared>, bytes: Bytes) -> Result<Response> {
     let own = shared.clone();
     let read = move || {
-        let mut body: Object = body::parse(&bytes, "a JSON object")?;
-        check_name(&body, &own.server.name)?;
+        let mut body = body::parse_chat(&bytes)?;
+        check_name(body.get("model"), &own.server.name)?;
         let chat = Arc::new(Chat::read(&body)?);
         let statistics = body.shift_remove("gramlens").unwrap_or_default();
         let measures = own.server.model.check(&statistics, false)?;
@@ -80,7 +80,7 @@ pub(crate) async fn complete(shared: Arc<Shared>, bytes: Bytes) -> Result<Respon
     let mut completion = Completion::new(&shared.server.name);
     if !chat.is_streamed {
         let last_pieces = try_join_all(choices.into_iter().map(last_piece)).await?;
-        return Ok(body::json(completion.whole(last_pieces).to_string()));
+        return shared.apart(|| Ok(body::json(body::text(&completion.whole(last_pieces))))).await;
     }
     let numbered = |(index, pieces): (usize, Pieces)| pieces.map(move |it| (index, it)).boxed();
     let mut pieces = stream::select_all(choices.into_iter().enumerate().map(numbered));

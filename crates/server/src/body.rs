@@ -10,18 +10,22 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use hyper::StatusCode;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue};
+use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::Limits;
 use crate::failure::{Failure, Result};
+use crate::model::Object;
 
 pub(crate) type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 /// The data of a stream's last event.
 pub(crate) const DONE: &str = "[DONE]";
+/// A parsed value takes about a hundred bytes, however short its text is.
+const MOST_VALUES: usize = 50_000;
 
 /// Reads a whole body, less any byte order mark.
 pub(crate) async fn read(body: &mut Incoming, limits: Limits) -> Result<Bytes> {
@@ -59,6 +63,29 @@ pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(body: &'a [u8], expected: &st
     })
 }
 
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(entries) => entries.values().map(count_values).sum(),
+        _ => 0,
+    }
+}
+
+/// Parses the body of a chat completion, which is kept for as long as its answer takes.
+pub(crate) fn parse_chat(body: &[u8]) -> Result<Object> {
+    let object: Object = parse(body, "a JSON object")?;
+    if object.values().map(count_values).sum::<usize>() > MOST_VALUES {
+        return Err(Failure::too_large(format!(
+            "the body has more than {MOST_VALUES} JSON values"
+        )));
+    }
+    Ok(object)
+}
+
+pub(crate) fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("all keys are strings")
+}
+
 pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()).boxed_unsync());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -78,8 +105,9 @@ impl Events {
         let _ = self.0.send(event).await;
     }
 
-    pub async fn send(&self, data: Value) {
-        self.send_whole(format!("data: {data}\n\n").into()).await;
+    pub async fn send(&self, data: impl Serialize) {
+        let event = format!("data: {}\n\n", text(&data));
+        self.send_whole(event.into()).await;
     }
 
     pub async fn finish(&self) {

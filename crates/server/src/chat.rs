@@ -12,6 +12,8 @@ const MOST_CHOICES: usize = 128;
 const MOST_LIKELIEST: usize = 20;
 const MOST_STOPS: usize = 16;
 const LONGEST_STOP: usize = 256;
+/// A choice has at most so many log-probabilities, those of the likeliest tokens included.
+const MOST_LOG_PROBS: usize = 1 << 17;
 /// Sampling at a lower temperature is greedy, and dividing by it could overflow.
 const COLDEST: f32 = 1e-5;
 
@@ -169,6 +171,9 @@ impl Chat {
         let top_p = number(body, "top_p", 0.0..=1.0)?.unwrap_or(1.0);
         let is_greedy = temperature < COLDEST || top_p == 0.0;
         let seed: Option<i128> = read(body, "seed", "an integer")?;
+        let log_probs = log_probs(body)?;
+        let most_tokens =
+            log_probs.map_or(usize::MAX, |likeliest| MOST_LOG_PROBS / (likeliest + 1));
         Ok(Self {
             conversation: Value::from_iter(conversation).to_string(),
             choices: count(body, "n", 1, Some(MOST_CHOICES))?.unwrap_or(1),
@@ -178,8 +183,8 @@ impl Chat {
             seed: seed.map_or_else(|| fastrand::u64(..), |seed| seed as u64),
             temperature: if is_greedy { 0.0 } else { temperature },
             top_p: if is_greedy { 1.0 } else { top_p },
-            max_tokens: newer?.or(older?).unwrap_or(usize::MAX),
-            log_probs: log_probs(body)?,
+            max_tokens: newer?.or(older?).unwrap_or(usize::MAX).min(most_tokens),
+            log_probs,
         })
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::StreamExt;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::failure::Result;
@@ -20,6 +22,31 @@ pub(crate) async fn last_piece(mut pieces: Pieces) -> Result<Piece> {
         last = piece?;
     }
     Ok(last)
+}
+
+#[derive(Serialize)]
+struct LogProbs {
+    content: Vec<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Choice {
+    #[serde(flatten)]
+    head: Value,
+    logprobs: Option<LogProbs>,
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    gramlens: Object,
+}
+
+/// A completion or a chunk, as it is sent.
+#[derive(Serialize)]
+pub(crate) struct Written {
+    #[serde(flatten)]
+    head: Value,
+    object: &'static str,
+    choices: Vec<Choice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Value>,
 }
 
 /// A completion holds what its choices have in common.
@@ -45,8 +72,8 @@ impl Completion {
         Self { head, begun: BTreeSet::new(), prompt_tokens: 0, completion_tokens: 0 }
     }
 
-    /// Writes a choice with its `message`, or else with its `delta`.
-    fn any_choice(&mut self, index: usize, piece: Piece, is_whole: bool) -> Value {
+    /// Makes a choice with its `message`, or else with its `delta`.
+    fn any_choice(&mut self, index: usize, piece: Piece, is_whole: bool) -> Choice {
         let Piece { delta, log_probs, gramlens, ending } = piece;
         let finish_reason = ending.as_ref().map(|it| it.finish_reason.clone());
         let Ending { message, prompt_tokens, completion_tokens, .. } = ending.unwrap_or_default();
@@ -56,53 +83,42 @@ impl Completion {
         let role = self.begun.insert(index).then(|| ("role".into(), "assistant".into()));
         let (key, said) =
             if is_whole { ("message", message.unwrap_or_default()) } else { ("delta", delta) };
-        let log_probs = (!log_probs.is_empty()).then(|| json!({"content": log_probs}));
-        let mut choice = json!({
-            "index": index,
-            key: role.into_iter().chain(said).collect::<Object>(),
-            "logprobs": log_probs,
-            "finish_reason": finish_reason,
-        });
-        if !gramlens.is_empty() {
-            choice["gramlens"] = gramlens.into();
+        let said: Object = role.into_iter().chain(said).collect();
+        Choice {
+            head: json!({"index": index, key: said, "finish_reason": finish_reason}),
+            logprobs: (!log_probs.is_empty()).then_some(LogProbs { content: log_probs }),
+            gramlens,
         }
-        choice
     }
 
-    fn with(&self, kind: &str, choices: Vec<Value>) -> Value {
-        let mut all = self.head.clone();
-        all["object"] = kind.into();
-        all["choices"] = choices.into();
-        all
-    }
-
-    fn with_usage(&self, kind: &str, choices: Vec<Value>) -> Value {
-        let mut all = self.with(kind, choices);
-        all["usage"] = json!({
-            "prompt_tokens": self.prompt_tokens,
-            "completion_tokens": self.completion_tokens,
-            "total_tokens": self.prompt_tokens + self.completion_tokens,
+    fn with(&self, object: &'static str, choices: Vec<Choice>, has_usage: bool) -> Written {
+        let usage = has_usage.then(|| {
+            json!({
+                "prompt_tokens": self.prompt_tokens,
+                "completion_tokens": self.completion_tokens,
+                "total_tokens": self.prompt_tokens + self.completion_tokens,
+            })
         });
-        all
+        Written { head: self.head.clone(), object, choices, usage }
     }
 
-    /// Writes a whole choice from its last piece.
-    pub fn choice(&mut self, index: usize, last: Piece) -> Value {
+    /// Makes a whole choice from its last piece.
+    pub fn choice(&mut self, index: usize, last: Piece) -> Choice {
         self.any_choice(index, last, true)
     }
 
-    pub fn whole(mut self, last_pieces: Vec<Piece>) -> Value {
+    pub fn whole(mut self, last_pieces: Vec<Piece>) -> Written {
         let choices = last_pieces.into_iter().enumerate();
         let choices = choices.map(|(index, last)| self.choice(index, last)).collect();
-        self.with_usage("chat.completion", choices)
+        self.with("chat.completion", choices, true)
     }
 
-    pub fn chunk(&mut self, index: usize, piece: Piece) -> Value {
+    pub fn chunk(&mut self, index: usize, piece: Piece) -> Written {
         let choice = self.any_choice(index, piece, false);
-        self.with("chat.completion.chunk", vec![choice])
+        self.with("chat.completion.chunk", vec![choice], false)
     }
 
-    pub fn usage_chunk(&self) -> Value {
-        self.with_usage("chat.completion.chunk", Vec::new())
+    pub fn usage_chunk(&self) -> Written {
+        self.with("chat.completion.chunk", Vec::new(), true)
     }
 }

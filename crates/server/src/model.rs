@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::chat::Chat;
@@ -32,8 +33,8 @@ pub trait Model: Send + Sync {
 #[derive(Default)]
 pub struct Piece {
     pub delta: Object,
-    /// These are the entries of `logprobs.content`.
-    pub log_probs: Vec<Value>,
+    /// These are the entries of `logprobs.content`, which as trees would take twenty times the memory.
+    pub log_probs: Vec<Box<RawValue>>,
     pub gramlens: Object,
     /// Only a choice's last piece has one.
     pub ending: Option<Ending>,

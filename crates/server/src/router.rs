@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use hyper::HeaderMap;
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use crate::Fallback;
@@ -113,7 +114,8 @@ fn read(completion: &Value, key: &str, ending: &mut Ending) -> Piece {
     ending.prompt_tokens = usage["prompt_tokens"].as_u64().unwrap_or(ending.prompt_tokens);
     ending.completion_tokens =
         usage["completion_tokens"].as_u64().unwrap_or(ending.completion_tokens);
-    let log_probs = choice["logprobs"]["content"].as_array().cloned().unwrap_or_default();
+    let log_probs = choice["logprobs"]["content"].as_array().into_iter().flatten();
+    let log_probs = log_probs.flat_map(to_raw_value).collect();
     Piece { delta: object(choice[key].clone()), log_probs, ..Piece::default() }
 }
 

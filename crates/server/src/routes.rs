@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, EXPECT, ORIGIN};
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, StatusCode};
+use percent_encoding::percent_decode_str;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
@@ -20,6 +22,11 @@ const MODELS: &str = "/v1/models";
 const HEALTH: &str = "/health";
 const METRICS: &str = "/metrics";
 const PATHS: [&str; 5] = [CHAT, SCORE, MODELS, HEALTH, METRICS];
+
+/// Gives the name in the path of a single model.
+fn model_in(path: &str) -> Option<&str> {
+    path.strip_prefix(MODELS)?.strip_prefix('/').filter(|name| !name.is_empty())
+}
 
 fn check_access(key: Option<&str>, headers: &HeaderMap) -> Result<()> {
     let Some(key) = key else {
@@ -42,8 +49,7 @@ fn check_access(key: Option<&str>, headers: &HeaderMap) -> Result<()> {
 async fn route(
     shared: &Arc<Shared>,
     path: Option<&str>,
-    method: &Method,
-    headers: &HeaderMap,
+    Parts { method, headers, uri, .. }: &Parts,
     incoming: &mut Incoming,
 ) -> Result<Response> {
     let server = &shared.server;
@@ -60,6 +66,10 @@ async fn route(
         check_access(server.key.as_deref(), headers)?;
     }
     let bytes = body::read(incoming, server.limits).await?;
+    if expected == Method::POST {
+        // A full queue refuses at once, without a turn at the threads that parse.
+        shared.admit(1)?;
+    }
     match (path, &server.upstream) {
         (CHAT, None) => answering::complete(shared.clone(), bytes).await,
         (CHAT, Some(remote)) => upstream::complete(shared, remote, headers, bytes).await,
@@ -67,7 +77,12 @@ async fn route(
         (MODELS, Some(remote)) => upstream::models(shared, remote, headers).await,
         (MODELS, None) => {
             let model = json!({"id": server.name, "object": "model", "created": now(), "owned_by": "gramlens"});
-            Ok(body::json(json!({"object": "list", "data": [model]}).to_string()))
+            let Some(name) = model_in(uri.path()) else {
+                return Ok(body::json(json!({"object": "list", "data": [model]}).to_string()));
+            };
+            let name = percent_decode_str(name).decode_utf8_lossy().into();
+            answering::check_name(Some(&name), &server.name)?;
+            Ok(body::json(model.to_string()))
         }
         (METRICS, _) => Ok(shared.metrics.response(shared.queued())),
         _ => Ok(body::json(r#"{"status":"ok"}"#)),
@@ -82,9 +97,11 @@ pub(crate) async fn respond(
 ) -> Response {
     let (head, mut incoming) = request.into_parts();
     let path = PATHS.into_iter().find(|&path| path == head.uri.path().trim_end_matches('/'));
+    let is_of_own_model = shared.server.upstream.is_none() && model_in(head.uri.path()).is_some();
+    let path = path.or(is_of_own_model.then_some(MODELS));
     let result = match past_limit {
         true => Err(Failure::busy("the server has too many connections: try again")),
-        false => route(&shared, path, &head.method, &head.headers, &mut incoming).await,
+        false => route(&shared, path, &head, &mut incoming).await,
     };
     let response = result.unwrap_or_else(|failure| failure.response());
     // A client that waits for leave to send, or that has stalled, has nothing under way.

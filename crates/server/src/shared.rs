@@ -86,21 +86,49 @@ pub(crate) struct Call {
     pub place: Place,
 }
 
+fn warning(code: &str, cause: &str) -> Value {
+    json!({"code": code, "message": format!("the answer cannot be scored: {cause}")})
+}
+
+/// Makes the `gramlens` object of an answer that has no risk, for this cause.
+pub(crate) fn without_risk(cause: &str) -> Object {
+    let warnings = json!([warning("no_risk", cause)]);
+    Object::from_iter([("risk".into(), Value::Null), ("warnings".into(), warnings)])
+}
+
 impl Call {
-    /// Makes the `gramlens` object for a finished choice. If that fails, it has only a warning.
-    pub async fn assess(self: &Arc<Self>, choice: Value, with_risk: bool) -> Object {
+    async fn score(
+        self: &Arc<Self>,
+        choice: Value,
+        statistics: Value,
+        with_risk: bool,
+    ) -> Result<Object> {
         let (call, (outlet, mut inlet)) = (self.clone(), channel());
         let start = move || {
             let log = json!({"request": call.body, "response": {"choices": [choice]}});
-            call.shared.server.model.assess(&log.to_string(), &call.statistics, with_risk, outlet);
+            call.shared.server.model.assess(&log.to_string(), &statistics, with_risk, outlet);
             Ok(())
         };
-        let assessed = async { self.shared.apart(start).await.map(|()| inlet.receive())?.await };
-        assessed.await.unwrap_or_else(|Failure { message, .. }| {
-            let code = if with_risk { "no_risk" } else { "no_statistics" };
-            let message = format!("the answer cannot be scored: {message}");
-            let warnings = ("warnings".into(), json!([{"code": code, "message": message}]));
-            with_risk.then(|| ("risk".into(), Value::Null)).into_iter().chain([warnings]).collect()
-        })
+        self.shared.apart(start).await?;
+        inlet.receive().await
+    }
+
+    /// Makes the `gramlens` object for a finished choice. A part that fails leaves a warning, and
+    /// statistics that fail do not take the risk with them.
+    pub async fn assess(self: &Arc<Self>, choice: Value, with_risk: bool) -> Object {
+        let cause = match self.score(choice.clone(), self.statistics.clone(), with_risk).await {
+            Ok(gramlens) => return gramlens,
+            Err(failure) if self.statistics.is_null() => return without_risk(&failure.message),
+            Err(failure) => failure.message,
+        };
+        let mut gramlens = Object::new();
+        if with_risk {
+            let alone = self.score(choice, Value::Null, true).await;
+            gramlens = alone.unwrap_or_else(|failure| without_risk(&failure.message));
+        }
+        if let Value::Array(warnings) = gramlens.entry("warnings").or_insert(json!([])) {
+            warnings.push(warning("no_statistics", &cause));
+        }
+        gramlens
     }
 }

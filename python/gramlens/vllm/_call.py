@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ._placing import Placer, Stream
@@ -31,8 +32,8 @@ class Choice:
 class Call:
     def __init__(self, engine: Any, request: Request, placer: Placer) -> None:
         self._engine, self.request = engine, request
-        self.choices: defaultdict[int, Choice] = defaultdict(lambda: Choice(Stream(placer)))
         self._prompt: list[int] = []
+        self.choices = defaultdict[int, Choice](lambda: Choice(Stream(placer, self._prompt)))
         self._asked: tuple[Any, Any, dict[str, Any]] | None = None
         self._outputs: AsyncGenerator[Any, None] | None = None
 
@@ -74,9 +75,13 @@ class Call:
         choice = self.choices[index]
         choice.is_finished = True
         try:
-            finished = self.request.finish(index, self._prompt, choice.tokens, content)
-            if finished.further_prompt:
-                await self._run_last_token(index, finished.further_prompt)
+            finish = partial(self.request.finish, index, self._prompt, choice.tokens, content)
+            if (finished := finish()).further_prompt:
+                try:
+                    await self._run_last_token(index, finished.further_prompt)
+                except Exception:
+                    # A busy server may turn that request away.
+                    finished = finish(can_run=False)
             [result] = await ask(self._engine, "score", [finished.scored])
             return finished.conclude(result)
         except Exception as error:

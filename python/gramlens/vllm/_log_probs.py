@@ -6,6 +6,8 @@ from ._tracker import Sequence
 
 # The numbers of so many steps wait on the device at most.
 _MOST_STEPS = 256
+# vLLM has set no memory aside for these distributions, so only so many exist at a time.
+_ROWS_TOGETHER = 32
 
 
 class LogProbs:
@@ -14,29 +16,33 @@ class LogProbs:
     def __init__(self) -> None:
         # Each of these has its row among this step's logits, and the position that is sampled.
         self.wanted: list[tuple[int, Sequence, int]] = []
-        self._rows: Any = None
-        self._distributions: Any = None
+        # The step's logits, the wanted rows, and each one's log-sum-exp and entropy.
+        self._taken: tuple[Any, Any, Any] | None = None
         self._steps: list[tuple[list[tuple[int, Sequence, int]], Any]] = []
 
     def take_logits(self, logits: Any) -> None:
-        """Takes the model's own logits, before the sampler changes them."""
+        """Takes the model's own logits. vLLM later masks some in place, but never a sampled one."""
         import torch
 
+        def summary(rows: Any) -> Any:
+            own = logits[rows].float()
+            entropies = torch.special.entr(own.softmax(-1)).sum(-1)
+            return torch.stack([own.logsumexp(-1), entropies], 1)
+
+        self._taken = None
         if self.wanted:
             rows = torch.tensor([row for row, _, _ in self.wanted])
-            self._rows = rows.to(logits.device, non_blocking=True)
-            self._distributions = logits[self._rows].log_softmax(-1, dtype=torch.float32)
+            rows = rows.to(logits.device, non_blocking=True)
+            self._taken = logits, rows, torch.cat([*map(summary, rows.split(_ROWS_TOGETHER))])
 
     def take_tokens(self, tokens: Any) -> None:
-        import torch
-
-        wanted, distributions = self.wanted, self._distributions
-        self.wanted, self._distributions = [], None
-        if distributions is None:
+        wanted, taken = self.wanted, self._taken
+        self.wanted, self._taken = [], None
+        if taken is None:
             return
-        log_probs = distributions.gather(1, tokens[self._rows, :1].long().clamp(min=0))[:, 0]
-        entropies = torch.special.entr(distributions.exp()).sum(-1)
-        self._steps.append((wanted, torch.stack([log_probs, entropies], 1)))
+        logits, rows, values = taken
+        values[:, 0] = logits[rows, tokens[rows, 0].long().clamp(min=0)].float() - values[:, 0]
+        self._steps.append((wanted, values))
         if len(self._steps) >= _MOST_STEPS:
             self.download()
 

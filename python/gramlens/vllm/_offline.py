@@ -10,9 +10,6 @@ from ._placing import Placer
 from ._request import Request
 from ._settings import WORKER
 
-# The rows of so many conversations wait to be scored at a time.
-_TOGETHER = 256
-
 
 def _ask(llm: Any, method: str, *arguments: object) -> Any:
     return llm.collective_rpc(f"gramlens_{method}", args=arguments)[0]
@@ -45,6 +42,7 @@ def chat(
     span: Literal["all", "response"] = "all",
     ridge: float = 0.0,
     save_states: StrPath | None = None,
+    batch_size: int = 64,
     **arguments: Any,
 ) -> list[Any]:
     """Does what `llm.chat` does, and gives each of the outputs' choices a dict `gramlens`.
@@ -57,6 +55,7 @@ def chat(
             some are named, and the layers are among those of the `options`.
         save_states: A file for `train` to read. It has a record for each choice, in order, with the
             states at the layers of the `options`.
+        batch_size: So many conversations run at a time, and their rows must fit the budget.
         arguments: These go to `llm.chat`.
     """
     config = llm.llm_engine.vllm_config
@@ -77,8 +76,8 @@ def chat(
 
     placer, longest, outputs = Placer(llm.get_tokenizer()), config.model_config.max_model_len, []
     try:
-        for start in range(0, len(conversations), _TOGETHER):
-            some, own = (list(it[start : start + _TOGETHER]) for it in (conversations, parameters))
+        for start in range(0, len(conversations), batch_size):
+            some, own = (list(it[start : start + batch_size]) for it in (conversations, parameters))
             requests = [Request(plan, placer, longest, conversation) for conversation in some]
             try:
                 tagged = [request.tagged(it) for request, it in zip(requests, own, strict=True)]

@@ -6,8 +6,11 @@ They differ by reasoning, by calls of tools, and by a stop string that ends insi
 from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
-from .._native import answer_start
+from .._native import REASONING_TAGS, answer_start
 from .._text import Text, decoded, hidden_tokens
+
+# So many tokens hold any tag and the white space after it.
+_TAG_TOKENS = 32
 
 
 class Placed(NamedTuple):
@@ -20,9 +23,14 @@ class Placed(NamedTuple):
 
 
 def _locate(text: str, content: str) -> int:
-    """Gives the character of the generated text at which the content begins, or -1."""
-    start = text.find(content, answer_start(text))
-    return start if start >= 0 else text.rfind(content)
+    """Gives the character of the generated text at which the content begins, or -1.
+
+    Reasoning, whose markers may be unknown here, often has the same words before it. After it can
+    come a stop string, or the call of a tool.
+    """
+    start = answer_start(text)
+    is_first = text.startswith(content, start) and not text.rstrip().endswith(content.rstrip())
+    return start if is_first else text.rfind(content)
 
 
 def _answer_in(text: str, start: int, content: str) -> int:
@@ -37,8 +45,14 @@ class Placer:
     def decoded(self, tokens: list[int]) -> Text:
         return decoded(self._tokenizer, tokens, self._hidden)
 
-    def place(self, tokens: list[int], content: str) -> Placed:
-        text, bounds = self.decoded(tokens)
+    def opened(self, prompt: list[int]) -> str:
+        """Gives the opening tag of reasoning with which a prompt ends, or an empty string."""
+        end = self.decoded(prompt[-_TAG_TOKENS:])[0].rstrip()
+        return next((tag for tag in REASONING_TAGS[::2] if end.endswith(tag)), "")
+
+    def place(self, prompt: list[int], tokens: list[int], content: str) -> Placed:
+        (text, bounds), opened = self.decoded(tokens), self.opened(prompt)
+        text, bounds = opened + text, [bound + len(opened) for bound in bounds]
         start = _locate(text, content)
         is_found = start >= 0
         start, content = (start, content) if is_found else (0, text)
@@ -64,8 +78,11 @@ class Placer:
 class Stream:
     """Gives each token of a stream its characters, as the tokens and the content come."""
 
-    def __init__(self, placer: Placer) -> None:
-        self._placer, self._text, self._bounds = placer, "", [0]
+    def __init__(self, placer: Placer, prompt: list[int]) -> None:
+        self._placer, self._text = placer, placer.opened(prompt)
+        self._bounds = [len(self._text)]
+        # The content begins at this character of the text, which is settled when it first comes.
+        self._start = -1
         # New tokens are decoded after those from this one on, or a leading space might be lost.
         self._context = 0
         self._told = 0
@@ -84,10 +101,12 @@ class Stream:
 
     def news(self, tokens: list[int], content: str) -> list[dict[str, Any]]:
         """Gives the risks that have not been given, of tokens whose characters have been sent."""
-        if self._told == len(self.risks) or not content:
+        if not content or self._start >= 0 and self._told == len(self.risks):
             return []
         self._spell(tokens)
-        start, news = _locate(self._text, content), []
+        if self._start < 0:
+            self._start = _locate(self._text, content)
+        start, news = self._start, []
         low = _answer_in(self._text, start, content)
         while start >= 0 and self._told < min(len(self.risks), len(self._bounds) - 1):
             begin, end = (bound - start for bound in self._bounds[self._told : self._told + 2])

@@ -7,8 +7,8 @@ from .._errors import OutOfMemoryError, ProbeError, SpecError
 from .._native import Observer, Probe
 from ._settings import Settings
 
-# So many sets of statistics can be under way at once, since each has a budget of its own.
-_MOST_KINDS = 4
+# So many sets of statistics can be under way at once, since each takes a share of the budget.
+_MOST_KINDS = 2
 _OPTIONS = ("statistics", "layers", "span", "ridge")
 _NEEDS_ATTENTION = ("attention_score", "per_token")
 
@@ -27,7 +27,10 @@ class Readers:
     def __init__(
         self, settings: Settings, layer_count: int, width: int, cuda: tuple[int, int] | None
     ) -> None:
-        self._shape, self._cuda, self._budget = (layer_count, width), cuda, settings.budget
+        self._shape, self._cuda = (layer_count, width), cuda
+        # The probe has one half of the budget. The others share the rest, and saved states count
+        # as one set of statistics.
+        self._budget = settings.budget // (2 if settings.probe else 1)
         self._kinds: dict[str, Reader] = {}
         self.probe: Probe | None = None
         self.of_probe: Reader | None = None
@@ -41,14 +44,15 @@ class Readers:
                 )
             self.of_probe = self._open(cuda, statistics=[], probe=self.probe)
         if settings.layers:
-            self._open(None, statistics=["hidden_score"], layers=settings.layers)
+            self._open(cuda, statistics=["hidden_score"], layers=settings.layers)
         # The model hands out the states of these blocks, in this order.
         self.blocks = sorted({*settings.layers, *(self.of_probe.blocks if self.of_probe else [])})
         self._default_layers = sorted(settings.layers) or self.blocks
 
     def _open(self, cuda: tuple[int, int] | None, saved: Any = None, **options: object) -> Reader:
         layer_count, width = self._shape
-        observer = Observer(layer_count, width, (1, 1, 1), cuda, self._budget, saved, **options)
+        budget = self._budget // (1 if "probe" in options else _MOST_KINDS)
+        observer = Observer(layer_count, width, (1, 1, 1), cuda, budget, saved, **options)
         return Reader(observer, layer_count)
 
     def checked(self, asked: object) -> dict[str, Any] | None:
@@ -86,6 +90,7 @@ class Readers:
         return self._kinds[key]
 
     def start_saving(self, path: str, model: str) -> None:
+        self._kinds.clear()
         self.of_states = self._open(
             self._cuda, (path, model), statistics=[], layers=self._default_layers
         )

@@ -66,15 +66,18 @@ class Request:
         tag = self._tag(index)
         return type(parameters)(max_tokens=1, temperature=0.0, detokenize=False, extra_args=tag)
 
-    def finish(self, index: int, prompt: list[int], tokens: list[int], content: str) -> Finished:
-        first, end, (text, bounds), is_found = self._placer.place(tokens, content)
+    def finish(
+        self, index: int, prompt: list[int], tokens: list[int], content: str, can_run: bool = True
+    ) -> Finished:
+        """Without `can_run`, a last token that has no row is left out."""
+        first, end, (text, bounds), is_found = self._placer.place(prompt, tokens, content)
         warnings, whole = [], prompt + tokens[:end]
         if not is_found:
             message = "the content is not the text of its tokens, so no word has a risk of its own"
             warnings.append(warning("no_offsets", message))
         lacks_row = self.plan["reads_answer"] and 0 < end == len(tokens)
-        if lacks_row and len(whole) >= self._longest:
-            message = "the answer ends at the model's limit, so its last token is not read"
+        if lacks_row and (len(whole) >= self._longest or not can_run):
+            message = "vLLM could not run the answer's last token, so that one is not read"
             warnings.append(warning("last_token_unread", message))
             whole, bounds, lacks_row = whole[:-1], bounds[:-1], False
         question = self._placer.question_start(prompt, self._question) if self._question else 0

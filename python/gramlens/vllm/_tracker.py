@@ -148,20 +148,18 @@ class Tracker:
             return None
         return sequence if any(reader.reads_log_probs for reader in sequence.readers) else None
 
-    def token_risks(self, key: str, index: int, start: int, end: int) -> list[float | None]:
-        """Gives the risks of the generated tokens from `start` on, as far as they have rows."""
-        sequence, reader = self._by_key.get(key, {}).get(index), self.readers.of_probe
-        if sequence is None or reader is None or reader not in sequence.readers:
-            return []
-        start, end = (
-            sequence.prompt_length + start,
-            min(sequence.prompt_length + end, sequence.length),
-        )
-        if start >= end:
-            return []
-        marks = Marks(sequence.id, [0] * end, 0, (start, end), None)
-        [result] = reader.observer.score([(marks, [])])
-        return [token["risk"] for token in result.get("token_risks", [])]
+    def token_risks(self, wanted: list[tuple[str, int, int, int]]) -> list[list[float | None]]:
+        """Gives the risks of choices' generated tokens from a start to an end, as far as they have
+        rows. One call serves them all, because each waits for the device."""
+        reader, requests = self.readers.of_probe, list[tuple[Marks, list[Marks]] | None]()
+        for key, index, start, end in wanted:
+            requests.append(None)
+            if (it := self._by_key.get(key, {}).get(index)) and reader in it.readers:
+                start, end = it.prompt_length + start, min(it.prompt_length + end, it.length)
+                if start < end:
+                    requests[-1] = Marks(it.id, [0] * end, 0, (start, end), None), []
+        results = reader.observer.score(requests) if reader else []
+        return [[token["risk"] for token in it.get("token_risks", [])] for it in results]
 
     def _read(self, reader: Reader, sequence: Sequence, marks: Marks) -> dict[str, Any]:
         probe, prompt = self.readers.probe, sequence.prompt_length

@@ -252,7 +252,8 @@ impl<'e> Job<'e> {
                 "the model was still reasoning after {count} tokens, so there is no answer{cure}"
             );
             answer.warnings.push(Warning::new("unfinished_reasoning", message));
-            if options.generation.max_risk.is_some() {
+            let has_been_read = options.generation.is_live && options.shows_tokens();
+            if options.generation.max_risk.is_some() && !has_been_read {
                 answer.withhold();
             }
         }

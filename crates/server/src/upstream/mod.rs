@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hyper::header::{AUTHORIZATION, HeaderName};
 use hyper::{HeaderMap, StatusCode};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::body::{self, Response};
 use crate::completion::{Completion, last_piece};
@@ -18,6 +18,7 @@ use crate::remote::{Remote, Reply};
 use crate::router;
 use crate::shared::{Call, Place, Shared};
 
+const UNREADABLE: &str = "the upstream has sent something that is not valid JSON";
 /// These headers are about one connection, or about a form of the body that may not last.
 const NOT_PASSED_ON: [&str; 15] = [
     "accept-encoding",
@@ -105,16 +106,37 @@ fn index_of(choice: &Value) -> usize {
     choice["index"].as_u64().unwrap_or(0) as usize
 }
 
-async fn add_risk(call: &Arc<Call>, choice: &mut Value) -> Result<()> {
+/// Gives a choice its risk, or replaces it. It says whether it was withheld.
+async fn add_risk(call: &Arc<Call>, choice: &mut Value) -> Result<bool> {
     match judge(call, choice.clone()).await {
-        Verdict::Passed(gramlens) => choice["gramlens"] = gramlens.into(),
+        Verdict::Passed(gramlens) => {
+            choice["gramlens"] = gramlens.into();
+            Ok(false)
+        }
         Verdict::Withheld(gramlens) => {
             let (index, piece) = (index_of(choice), Piece { gramlens, ..Piece::default() });
             let last = last_piece(router::hand_over(call, index, piece).await).await?;
-            *choice = Completion::like(&Value::Null).choice(index, last);
+            *choice = json!(Completion::like(&Value::Null).choice(index, last));
+            Ok(true)
         }
     }
-    Ok(())
+}
+
+/// Drops the upstream's own keys from a completion or a chunk, since they may quote a withheld answer.
+fn keep_usual_keys(completion: &mut Value) {
+    const USUAL: [&str; 7] = ["id", "object", "created", "model", "choices", "usage", "error"];
+    completion
+        .as_object_mut()
+        .into_iter()
+        .for_each(|it| it.retain(|key, _| USUAL.contains(&&**key)));
+}
+
+/// A reply that cannot be read passes, unless it may have to be withheld.
+fn check_unreadable(call: &Call) -> Result<()> {
+    match call.shared.server.max_risk {
+        Some(_) => Err(Failure::of_remote(UNREADABLE)),
+        None => Ok(()),
+    }
 }
 
 /// Lists the choices of a completion or a chunk, which may be any JSON at all.
@@ -131,10 +153,10 @@ pub(crate) async fn complete(
 ) -> Result<Response> {
     let own = shared.clone();
     let read = move || {
-        let mut body: Object = body::parse(&bytes, "a JSON object")?;
+        let mut body = body::parse_chat(&bytes)?;
         let statistics = body.shift_remove("gramlens");
         let bytes = match statistics {
-            Some(_) => serde_json::to_vec(&body).map_err(Failure::internal)?.into(),
+            Some(_) => body::text(&body).into(),
             None => bytes,
         };
         let statistics = statistics.unwrap_or_default();
@@ -151,10 +173,16 @@ pub(crate) async fn complete(
     }
 
     let mut bytes = reply.whole().await?;
-    let mut completion: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    let choices: Vec<_> = choices_of(&mut completion).map(|it| add_risk(&call, it)).collect();
-    if status.is_success() && !try_join_all(choices).await?.is_empty() {
-        bytes = completion.to_string().into();
+    match serde_json::from_slice(&bytes) {
+        _ if !status.is_success() => {}
+        Err(_) => check_unreadable(&call)?,
+        Ok(mut completion) => {
+            let choices = Vec::from_iter(choices_of(&mut completion).map(|it| add_risk(&call, it)));
+            if try_join_all(choices).await?.contains(&true) {
+                keep_usual_keys(&mut completion);
+            }
+            bytes = completion.to_string().into();
+        }
     }
     Ok(dressed(body::json(bytes), status, &headers))
 }

@@ -8,14 +8,14 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
-use super::{Verdict, choices_of, index_of, judge};
+use super::{UNREADABLE, Verdict, check_unreadable, choices_of, index_of, judge, keep_usual_keys};
 use crate::body::{DONE, Events};
 use crate::completion::Completion;
 use crate::failure::Result;
 use crate::model::{Object, Piece};
 use crate::remote::{Reply, data_of};
 use crate::router;
-use crate::shared::Call;
+use crate::shared::{Call, without_risk};
 
 /// A delta repeats these keys, where it continues all other strings.
 const REPEATED: [&str; 3] = ["role", "type", "id"];
@@ -53,8 +53,10 @@ fn with_data(event: &[u8], data: &Value) -> Bytes {
     format!("{}data: {data}\n\n", String::from_iter(others.flat_map(|line| [line, "\n"]))).into()
 }
 
-fn chunk_of(event: &[u8]) -> Value {
-    serde_json::from_str(&data_of(event)).unwrap_or_default()
+/// Gives null for an event without data, and `None` for data that is no JSON.
+fn chunk_of(event: &[u8]) -> Option<Value> {
+    let data = data_of(event);
+    if data.is_empty() { Some(Value::Null) } else { serde_json::from_str(&data).ok() }
 }
 
 struct Relay {
@@ -65,6 +67,8 @@ struct Relay {
     withheld: BTreeMap<usize, Object>,
     /// This is the latest chunk that had a choice.
     head: Value,
+    /// A chunk could not be read, so the messages may lack a part.
+    has_gap: bool,
 }
 
 impl Relay {
@@ -75,6 +79,10 @@ impl Relay {
         known.iter_mut().for_each(|message| merge(message, &choice["delta"]));
         let reason = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty());
         let Some(message) = known.take_if(|_| reason.is_some() || is_over) else { return false };
+        if self.has_gap {
+            choice["gramlens"] = without_risk(UNREADABLE).into();
+            return true;
+        }
         match judge(&self.call, json!({"message": message, "finish_reason": reason})).await {
             Verdict::Passed(gramlens) => choice["gramlens"] = gramlens.into(),
             Verdict::Withheld(gramlens) => _ = self.withheld.insert(index, gramlens),
@@ -82,8 +90,12 @@ impl Relay {
         true
     }
 
-    async fn take_in(&mut self, event: Bytes) -> Bytes {
-        let (mut chunk, mut has_changed, mut has_choice) = (chunk_of(&event), false, false);
+    async fn take_in(&mut self, event: Bytes) -> Result<Bytes> {
+        let Some(mut chunk) = chunk_of(&event) else {
+            self.has_gap = true;
+            return check_unreadable(&self.call).map(|()| event);
+        };
+        let (mut has_changed, mut has_choice) = (false, false);
         for choice in Vec::from_iter(choices_of(&mut chunk)) {
             has_changed |= self.follow(choice, false).await;
             has_choice = true;
@@ -92,7 +104,7 @@ impl Relay {
         if has_choice {
             self.head = chunk;
         }
-        event
+        Ok(event)
     }
 
     /// Makes a last chunk for each choice that the upstream has left without a `finish_reason`.
@@ -100,7 +112,7 @@ impl Relay {
         let open = self.messages.iter().filter(|(_, message)| message.is_some());
         let mut events = Vec::new();
         for index in Vec::from_iter(open.map(|(index, _)| *index)) {
-            let mut chunk = Completion::like(&self.head).chunk(index, Piece::default());
+            let mut chunk = json!(Completion::like(&self.head).chunk(index, Piece::default()));
             self.follow(&mut chunk["choices"][0], true).await;
             events.push(with_data(&[], &chunk));
         }
@@ -117,18 +129,21 @@ impl Relay {
                 events.send(completion.chunk(index, piece)).await;
             }
         }
-        let is_withheld = |choice: &Value| self.withheld.contains_key(&index_of(choice));
         for event in held {
-            let mut chunk = chunk_of(&event);
-            match chunk.get_mut("choices").and_then(Value::as_array_mut) {
-                Some(choices) if choices.iter().any(is_withheld) => {
-                    choices.retain(|choice| !is_withheld(choice));
-                    if !choices.is_empty() {
-                        events.send_whole(with_data(&event, &chunk)).await;
-                    }
-                }
-                _ => events.send_whole(event).await,
+            let mut chunk = chunk_of(&event).unwrap_or_default();
+            if self.withheld.is_empty() || !chunk.is_object() {
+                events.send_whole(event).await;
+                continue;
             }
+            keep_usual_keys(&mut chunk);
+            let choices = chunk.get_mut("choices").and_then(Value::as_array_mut);
+            if let Some(choices) = choices.filter(|choices| !choices.is_empty()) {
+                choices.retain(|choice| !self.withheld.contains_key(&index_of(choice)));
+                if choices.is_empty() {
+                    continue;
+                }
+            }
+            events.send_whole(with_data(&event, &chunk)).await;
         }
         Ok(())
     }
@@ -136,12 +151,12 @@ impl Relay {
 
 pub(super) async fn relay(call: Arc<Call>, mut reply: Reply, events: Events) -> Result<()> {
     let holds_back = call.shared.server.max_risk.is_some();
-    let (messages, withheld, head) = Default::default();
-    let (mut relay, mut held) = (Relay { call, messages, withheld, head }, Vec::new());
+    let (messages, withheld, head, has_gap) = Default::default();
+    let (mut relay, mut held) = (Relay { call, messages, withheld, head, has_gap }, Vec::new());
     let done = loop {
         match reply.next().await? {
             Some(event) if data_of(&event) != DONE => {
-                let event = relay.take_in(event).await;
+                let event = relay.take_in(event).await?;
                 if holds_back { held.push(event) } else { events.send_whole(event).await }
             }
             done => break done,
