@@ -7,7 +7,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::error::{Error, Result};
 
-const LINE: usize = 64;
+/// The bytes of a cache line.
+pub(super) const LINE: usize = 64;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]

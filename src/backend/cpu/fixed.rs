@@ -13,9 +13,9 @@ use pulp::Simd;
 
 use super::Isa;
 use super::exp::ROUNDER;
-use super::isa::prefetch;
 use super::lanes::F32;
 use super::linear::{PANEL, ROWS, Task, fitted};
+use super::lookahead::Lookahead;
 
 /// The number of entries that share a scale.
 pub(super) const BLOCK: usize = 128;
@@ -62,14 +62,11 @@ trait Pairs: Simd {
     fn to_floats(self, sums: Self::u32s) -> Self::f32s;
 }
 
-/// A task's weights, and which of the next ones a tile fetches as it goes.
+/// A task's weights, with the number of their inputs.
 #[derive(Clone, Copy)]
 struct Panel<'a> {
     bytes: &'a [u8],
     width: usize,
-    /// For each block that it multiplies, the tile fetches `share` bytes that lie so far ahead.
-    ahead: usize,
-    share: usize,
 }
 
 /// Adds the products of a tile's first `R` rows to their sums. `V` vectors make a strip.
@@ -81,6 +78,7 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
     simd: S,
     inputs: &[u32],
     panel: Panel,
+    mut ahead: Lookahead,
     depth: Range<usize>,
     sums: &mut [f32],
 ) {
@@ -89,13 +87,13 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
     for (strip, column) in strips.chunks_exact(words).zip((0..).step_by(V * S::F32_LANES)) {
         for start in depth.clone().step_by(BLOCK) {
             let weights = &strip[start / 2..depth.end.min(start + BLOCK) / 2];
-            prefetch(weights.as_ptr().wrapping_byte_add(panel.ahead), panel.share);
             let mut rows = [inputs; R];
             for (index, row) in rows.iter_mut().enumerate() {
                 *row = &inputs[index * pitch + start / 2..][..weights.len()];
             }
             let mut totals = [[simd.splat_u32s(0); V]; R];
             for (at, weights) in weights.iter().enumerate() {
+                ahead.fetch();
                 for (totals, row) in totals.iter_mut().zip(rows) {
                     let pair = simd.splat_u32s(row[at]);
                     for (total, &weights) in totals.iter_mut().zip(weights) {
@@ -126,19 +124,14 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
 #[inline(always)]
 unsafe fn multiply<S: Pairs, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
     let tiles = task.inputs.chunks_exact(ROWS * task.pitch);
-    // The next panel is likely this thread's next task. Each tile fetches its share of it, so that
-    // with few rows the first tile does not wait for memory while the others leave it idle. A single
-    // row keeps memory busy by itself, and is faster with the processor's own prefetching alone.
-    let fetched = if task.rows == 1 { 0 } else { BLOCK / 2 * size_of::<[S::u32s; V]>() };
-    let share = fetched.div_ceil(tiles.len().max(4)).next_multiple_of(64);
+    let panel = Panel { bytes: task.weights, width: task.width };
+    let ahead = Lookahead::new(task, depth.start, size_of::<[S::u32s; V]>());
     for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
-        let ahead = task.weights.len() + index * share;
-        let panel = Panel { bytes: task.weights, width: task.width, ahead, share };
         // SAFETY: the caller's promise.
         unsafe {
             fitted!(
                 task.rows - index * ROWS,
-                add_tile::<V>(simd, inputs, panel, depth.clone(), sums)
+                add_tile::<V>(simd, inputs, panel, ahead.of_tile(index), depth.clone(), sums)
             );
         }
     }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::isa::{lanes_of, vectorize};
 use super::lanes::F32;
+use super::lookahead::Lookahead;
 use super::operand::{Operand, Product};
 use super::scratch::with_scratch;
 use super::weight::{Weight, widen};
@@ -66,18 +67,21 @@ macro_rules! fitted {
 
 pub(super) use fitted;
 
-/// `Σ rows[r][i] * columns[i]` for each row r, in the order of i.
+/// `Σ rows[r][i] * columns[i]` for each row r, in the order of i. It calls `each_turn` once for
+/// each i.
 #[inline(always)]
 pub(super) fn tile<S: Simd, const R: usize, const V: usize>(
     simd: S,
     mut rows: [&[f32]; R],
     columns: &[[S::f32s; V]],
+    mut each_turn: impl FnMut(),
 ) -> [[F32<S>; V]; R] {
     for row in &mut rows {
         *row = &row[..columns.len()];
     }
     let mut totals = [[F32::splat(simd, 0.0); V]; R];
     for (at, columns) in columns.iter().enumerate() {
+        each_turn();
         for (totals, row) in totals.iter_mut().zip(rows) {
             let entry = F32::splat(simd, row[at]);
             for (total, &raw) in totals.iter_mut().zip(columns) {
@@ -94,6 +98,7 @@ fn add_tile<S: Simd, const V: usize, const R: usize>(
     simd: S,
     inputs: &[f32],
     strips: &[[S::f32s; V]],
+    mut ahead: Lookahead,
     depth: Range<usize>,
     sums: &mut [f32],
 ) {
@@ -104,7 +109,8 @@ fn add_tile<S: Simd, const V: usize, const R: usize>(
             for (index, row) in rows.iter_mut().enumerate() {
                 *row = &inputs[index * pitch + start..];
             }
-            for (row, totals) in tile(simd, rows, weights).into_iter().enumerate() {
+            let totals = tile(simd, rows, weights, || ahead.fetch());
+            for (row, totals) in totals.into_iter().enumerate() {
                 let sums = &mut sums[row * PANEL + column..][..strip];
                 for (vector, total) in totals.into_iter().enumerate() {
                     let sums = &mut sums[vector * S::F32_LANES..];
@@ -131,8 +137,12 @@ fn multiply<S: Simd, const V: usize>(
     }
     let strips: &[[S::f32s; V]] = bytemuck::cast_slice(widened);
     let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
+    let ahead = Lookahead::new(task, depth.start, line);
     for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
-        fitted!(task.rows - index * ROWS, add_tile::<V>(simd, inputs, strips, depth.clone(), sums));
+        fitted!(
+            task.rows - index * ROWS,
+            add_tile::<V>(simd, inputs, strips, ahead.of_tile(index), depth.clone(), sums)
+        );
     }
 }
 

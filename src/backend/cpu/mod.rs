@@ -21,6 +21,7 @@ mod isa;
 mod lanes;
 mod linear;
 mod long;
+mod lookahead;
 mod normalize;
 mod operand;
 mod pca;
