@@ -102,7 +102,9 @@ impl Task<'_> {
                 for (at, key) in keys.iter_mut().enumerate() {
                     *key = &key[slots[at.min(slots.len() - 1)] as usize * self.slot_pitch..];
                 }
-                for (line, logits) in lines.iter_mut().zip(tile(simd, keys, queries, || ())) {
+                for (line, logits) in
+                    lines.iter_mut().zip(tile(simd, keys, queries.iter().copied()))
+                {
                     line.iter_mut().zip(logits).for_each(|(raw, logit)| *raw = logit.raw);
                 }
             }

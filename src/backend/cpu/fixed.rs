@@ -14,7 +14,7 @@ use pulp::Simd;
 use super::Isa;
 use super::exp::ROUNDER;
 use super::lanes::F32;
-use super::linear::{PANEL, ROWS, Task, fitted};
+use super::linear::{PANEL, Panel, ROWS, Task, fitted};
 use super::lookahead::Lookahead;
 
 /// The number of entries that share a scale.
@@ -60,13 +60,6 @@ trait Pairs: Simd {
     unsafe fn add_products(self, sums: Self::u32s, a: Self::u32s, b: Self::u32s) -> Self::u32s;
 
     fn to_floats(self, sums: Self::u32s) -> Self::f32s;
-}
-
-/// A task's weights, with the number of their inputs.
-#[derive(Clone, Copy)]
-struct Panel<'a> {
-    bytes: &'a [u8],
-    width: usize,
 }
 
 /// Adds the products of a tile's first `R` rows to their sums. `V` vectors make a strip.
@@ -124,7 +117,7 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
 #[inline(always)]
 unsafe fn multiply<S: Pairs, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
     let tiles = task.inputs.chunks_exact(ROWS * task.pitch);
-    let panel = Panel { bytes: task.weights, width: task.width };
+    let panel = task.panel;
     let ahead = Lookahead::new(task, depth.start, size_of::<[S::u32s; V]>());
     for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
         // SAFETY: the caller's promise.

@@ -29,6 +29,9 @@ const CHAIN: usize = 96;
 const DEPTH: usize = 6 * fixed::BLOCK;
 /// The most rows in a task. Widening a panel costs about as much as two rows.
 const TASK_ROWS: usize = 64 * ROWS;
+/// Up to so many rows, each tile widens bf16 weights for itself. That repeats a little work, but
+/// the products need not wait for a pass over the panel.
+const FEW_ROWS: usize = 8 * ROWS;
 
 /// The number of vectors in a strip. AVX-512 has twice the registers of the others.
 const fn strip_vectors<S: Simd>(simd: S) -> usize {
@@ -41,16 +44,21 @@ pub(super) fn strip_width(isa: Isa) -> usize {
 }
 
 pub(super) struct Task<'a> {
-    /// Whole tiles of an [`Operand`]'s rows, with its pitch and width.
+    /// Whole tiles of an [`Operand`]'s rows, with its pitch.
     pub inputs: &'a [u32],
     /// Only so many of those rows have products that are read.
     pub rows: usize,
     pub pitch: usize,
-    pub width: usize,
-    /// One panel of a [`Weight`].
-    pub weights: &'a [u8],
+    pub panel: Panel<'a>,
     /// The task's sums, laid out as `[row][PANEL]`.
     pub sums: &'a mut [f32],
+}
+
+/// One panel of a [`Weight`], with the number of its inputs.
+#[derive(Clone, Copy)]
+pub(super) struct Panel<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
 }
 
 /// Calls `$tile::<_, V, R>` with the least R of 1, 3 and [`ROWS`] that holds so many rows. A row's
@@ -67,29 +75,49 @@ macro_rules! fitted {
 
 pub(super) use fitted;
 
-/// `Σ rows[r][i] * columns[i]` for each row r, in the order of i. It calls `each_turn` once for
-/// each i.
+/// `Σ rows[r][i] * columns[i]` for each row r, in the order of i.
 #[inline(always)]
 pub(super) fn tile<S: Simd, const R: usize, const V: usize>(
     simd: S,
     mut rows: [&[f32]; R],
-    columns: &[[S::f32s; V]],
-    mut each_turn: impl FnMut(),
+    columns: impl ExactSizeIterator<Item = [S::f32s; V]>,
 ) -> [[F32<S>; V]; R] {
+    let len = columns.len();
     for row in &mut rows {
-        *row = &row[..columns.len()];
+        *row = &row[..len];
     }
     let mut totals = [[F32::splat(simd, 0.0); V]; R];
-    for (at, columns) in columns.iter().enumerate() {
-        each_turn();
+    for (at, columns) in (0..len).zip(columns) {
         for (totals, row) in totals.iter_mut().zip(rows) {
             let entry = F32::splat(simd, row[at]);
-            for (total, &raw) in totals.iter_mut().zip(columns) {
+            for (total, &raw) in totals.iter_mut().zip(&columns) {
                 *total = entry.mul_add(F32 { simd, raw }, *total);
             }
         }
     }
     totals
+}
+
+/// Adds one chain's products, for `R` rows and one strip, to their sums.
+#[inline(always)]
+fn add_chain<S: Simd, const V: usize, const R: usize>(
+    simd: S,
+    inputs: &[f32],
+    pitch: usize,
+    columns: impl ExactSizeIterator<Item = [S::f32s; V]>,
+    sums: &mut [f32],
+) {
+    let mut rows = [inputs; R];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = &inputs[index * pitch..];
+    }
+    for (row, totals) in tile(simd, rows, columns).into_iter().enumerate() {
+        let sums = &mut sums[row * PANEL..][..V * S::F32_LANES];
+        for (vector, total) in totals.into_iter().enumerate() {
+            let sums = &mut sums[vector * S::F32_LANES..];
+            (F32::load(simd, sums) + total).store(sums);
+        }
+    }
 }
 
 /// Adds the f32 products of a tile's first `R` rows to their sums.
@@ -105,18 +133,8 @@ fn add_tile<S: Simd, const V: usize, const R: usize>(
     let (strip, pitch) = (V * S::F32_LANES, inputs.len() / ROWS);
     for (weights, column) in strips.chunks_exact(depth.len()).zip((0..).step_by(strip)) {
         for (weights, start) in weights.chunks(CHAIN).zip(depth.clone().step_by(CHAIN)) {
-            let mut rows = [inputs; R];
-            for (index, row) in rows.iter_mut().enumerate() {
-                *row = &inputs[index * pitch + start..];
-            }
-            let totals = tile(simd, rows, weights, || ahead.fetch());
-            for (row, totals) in totals.into_iter().enumerate() {
-                let sums = &mut sums[row * PANEL + column..][..strip];
-                for (vector, total) in totals.into_iter().enumerate() {
-                    let sums = &mut sums[vector * S::F32_LANES..];
-                    (F32::load(simd, sums) + total).store(sums);
-                }
-            }
+            let columns = weights.iter().copied().inspect(|_| ahead.fetch());
+            add_chain::<S, V, R>(simd, &inputs[start..], pitch, columns, &mut sums[column..]);
         }
     }
 }
@@ -131,7 +149,7 @@ fn multiply<S: Simd, const V: usize>(
     widened: &mut [f32],
 ) {
     let (strip, line) = (V * S::F32_LANES, V * S::F32_LANES * element.bytes());
-    let stored = task.weights.chunks_exact(task.width * line);
+    let stored = task.panel.bytes.chunks_exact(task.panel.width * line);
     for (stored, widened) in stored.zip(widened.chunks_exact_mut(depth.len() * strip)) {
         widen(element, &stored[depth.start * line..depth.end * line], widened);
     }
@@ -146,29 +164,47 @@ fn multiply<S: Simd, const V: usize>(
     }
 }
 
-/// Does what [`multiply`] does for one row and bf16 weights, which it widens in registers. A pass
-/// through scratch memory would take longer than that row's products.
+/// Does what [`add_tile`] does, straight from a panel of bf16 weights, which it widens in registers.
 #[inline(always)]
-fn multiply_row<S: Simd, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
-    let (strip, line) = (V * S::F32_LANES, V * S::F32_LANES * Element::Bf16.bytes());
-    let row: &[f32] = bytemuck::cast_slice(&task.inputs[depth.clone()]);
-    let strips = task.weights.chunks_exact(task.width * line);
-    for (stored, sums) in strips.zip(task.sums.chunks_exact_mut(strip)) {
-        for (row, stored) in
-            row.chunks(CHAIN).zip(stored[depth.start * line..].chunks(CHAIN * line))
-        {
-            let mut totals = [F32::splat(simd, 0.0); V];
-            for (&entry, stored) in row.iter().zip(stored.chunks_exact(line)) {
-                let mut widened = [0.0; PANEL];
-                widen(Element::Bf16, stored, &mut widened[..strip]);
-                for (total, weights) in totals.iter_mut().zip(widened.chunks_exact(S::F32_LANES)) {
-                    *total = F32::splat(simd, entry).mul_add(F32::load(simd, weights), *total);
-                }
-            }
-            for (total, sums) in totals.into_iter().zip(sums.chunks_exact_mut(S::F32_LANES)) {
-                (F32::load(simd, sums) + total).store(sums);
-            }
+fn add_bf16_tile<S: Simd, const V: usize, const R: usize>(
+    simd: S,
+    inputs: &[f32],
+    panel: Panel,
+    mut ahead: Lookahead,
+    depth: Range<usize>,
+    sums: &mut [f32],
+) {
+    let (strip, pitch) = (V * S::F32_LANES, inputs.len() / ROWS);
+    let line = strip * Element::Bf16.bytes();
+    for (stored, column) in panel.bytes.chunks_exact(panel.width * line).zip((0..).step_by(strip)) {
+        for start in depth.clone().step_by(CHAIN) {
+            let lines =
+                stored[start * line..depth.end.min(start + CHAIN) * line].chunks_exact(line);
+            let columns = lines.map(
+                #[inline(always)]
+                |stored| {
+                    ahead.fetch();
+                    let mut widened = [simd.splat_f32s(0.0); V];
+                    widen(Element::Bf16, stored, bytemuck::cast_slice_mut(&mut widened));
+                    widened
+                },
+            );
+            add_chain::<S, V, R>(simd, &inputs[start..], pitch, columns, &mut sums[column..]);
         }
+    }
+}
+
+/// Does what [`multiply`] does for bf16 weights, without a pass through scratch memory.
+#[inline(always)]
+fn multiply_bf16<S: Simd, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
+    let panel = task.panel;
+    let ahead = Lookahead::new(task, depth.start, V * S::F32_LANES * Element::Bf16.bytes());
+    let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
+    for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
+        fitted!(
+            task.rows - index * ROWS,
+            add_bf16_tile::<V>(simd, inputs, panel, ahead.of_tile(index), depth.clone(), sums)
+        );
     }
 }
 
@@ -183,10 +219,10 @@ impl Cpu {
             kernel(self.isa, task, depth);
             return Ok(());
         }
-        if task.rows == 1 && element == Element::Bf16 {
+        if task.rows <= FEW_ROWS && element == Element::Bf16 {
             vectorize!(self.isa, |simd| match strip_vectors(simd) {
-                4 => multiply_row::<_, 4>(simd, task, depth),
-                _ => multiply_row::<_, 2>(simd, task, depth),
+                4 => multiply_bf16::<_, 4>(simd, task, depth),
+                _ => multiply_bf16::<_, 2>(simd, task, depth),
             });
             return Ok(());
         }
@@ -223,7 +259,8 @@ impl Cpu {
             tasks.enumerate().with_max_len(1).try_for_each(|(index, (sums, inputs))| {
                 sums.chunks_exact_mut(PANEL).for_each(|row| row.copy_from_slice(&bias[..PANEL]));
                 let rows = stretch.min(input.rows - index * stretch);
-                let task = &mut Task { inputs, rows, pitch, width, weights, sums };
+                let panel = Panel { bytes: weights, width };
+                let task = &mut Task { inputs, rows, pitch, panel, sums };
                 (0..width).step_by(DEPTH).try_for_each(|start| {
                     self.accumulate(task, start..width.min(start + DEPTH), weight.element)
                 })

@@ -7,7 +7,7 @@
 
 use super::array::LINE;
 use super::isa::prefetch;
-use super::linear::{ROWS, Task};
+use super::linear::{Panel, ROWS, Task};
 
 #[derive(Clone, Copy)]
 pub(super) struct Lookahead {
@@ -27,8 +27,9 @@ impl Lookahead {
         // prefetching alone.
         let most = if task.rows == 1 { 0 } else { LINE };
         let step = (turn_bytes / task.rows.div_ceil(ROWS)).min(most);
-        let share = task.weights.len() / turn_bytes * step;
-        let next = task.weights.as_ptr_range().end.wrapping_add(share * start / task.width);
+        let Panel { bytes, width } = task.panel;
+        let share = bytes.len() / turn_bytes * step;
+        let next = bytes.as_ptr_range().end.wrapping_add(share * start / width);
         Self { next, step, share }
     }
 
@@ -58,7 +59,8 @@ mod tests {
         let end = weights.as_ptr_range().end.addr();
         for tiles in [2, 4, 16] {
             let rows = tiles * ROWS - 1;
-            let task = Task { inputs: &[], rows, pitch: width, width, weights, sums: &mut [] };
+            let panel = Panel { bytes: weights, width };
+            let task = Task { inputs: &[], rows, pitch: width, panel, sums: &mut [] };
             let mut lines = BTreeSet::new();
             for depth in [0..64, 64..width] {
                 for tile in 0..tiles {
