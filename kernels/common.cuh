@@ -12,7 +12,7 @@ struct Stretch {
     uint32_t start, len;
 };
 
-// This gives the same numbers as `split_mix` in src/backend/transformer.rs.
+// This gives the same numbers as `split_mix` in src/backend/matrix.rs.
 __device__ __forceinline__ uint64_t split_mix(uint64_t seed, uint64_t index) {
     uint64_t z = seed + (index + 1) * 0x9e3779b97f4a7c15;
     z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;

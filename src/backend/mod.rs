@@ -6,11 +6,14 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod details;
+mod experts;
 mod long;
 mod magnitude;
+mod matrix;
 mod measures;
 mod observing;
 mod probing;
+mod recurrence;
 mod short;
 mod timeline;
 mod transformer;
@@ -21,17 +24,25 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 pub(crate) use details::*;
+pub(crate) use experts::*;
 pub(crate) use long::*;
 pub(crate) use magnitude::Magnitude;
+pub(crate) use matrix::*;
 pub(crate) use measures::*;
 pub(crate) use observing::*;
 pub(crate) use probing::*;
+pub(crate) use recurrence::*;
 pub(crate) use short::*;
 pub(crate) use timeline::{Queue, Stage};
 pub(crate) use transformer::*;
 
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
+
+/// The operations of every kind of mixer and feed-forward part.
+pub(crate) trait BlockOperations: Transformer + Experts + Recurrence {}
+
+impl<B: Transformer + Experts + Recurrence> BlockOperations for B {}
 
 pub(crate) trait Backend:
     Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing + Observing

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Memory, States, Transformer};
+use super::{BlockOperations, Memory, States};
 use crate::error::Result;
 use crate::plan::{HeadTile, List, Selection};
 use crate::probe::Pooling;
@@ -47,7 +47,7 @@ pub(crate) struct Prediction {
     pub entropy: f32,
 }
 
-pub(crate) trait Probing: Transformer {
+pub(crate) trait Probing: BlockOperations {
     /// Writes each span's vectors, as wide as the states' pitch, from `to[offset]` on. The caller
     /// has made room.
     fn pool(

@@ -13,6 +13,10 @@ pub(crate) enum Stage {
     Linear,
     Rotate,
     Attend,
+    /// A gated DeltaNet's convolution, its state and its norm.
+    Recur,
+    /// Choosing a mixture's experts, sorting the rows by them, and adding up their outputs.
+    Route,
     AttentionScore,
     Gram,
     Cholesky,
@@ -37,6 +41,8 @@ impl Stage {
             Self::Linear => "linear",
             Self::Rotate => "rotate",
             Self::Attend => "attend",
+            Self::Recur => "recur",
+            Self::Route => "route",
             Self::AttentionScore => "attention_score",
             Self::Gram => "gram",
             Self::Cholesky => "cholesky",

@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The activation function of the MLP's gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,56 +14,293 @@ pub(crate) enum Activation {
 /// Rotary position embedding: pair i of a head turns by `position * frequencies[i]`, in f32.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rope {
+    pub head_width: usize,
+    /// Pair i is the entries i and `i + rotary_width / 2` of a head.
+    pub rotary_width: usize,
+    /// The entries whose pair has no frequency, or that are in no pair, stay as they are.
     pub frequencies: Vec<f32>,
     /// The factor that multiplies the cosines and sines.
     pub amplitude: f32,
+    /// The frequencies for all positions of a [long sequence](Description::long_after).
+    pub long_frequencies: Option<Vec<f32>>,
 }
 
-/// What differs between the blocks of one model.
+impl Rope {
+    /// Turns a whole head, which has a pair for each frequency.
+    pub fn whole(frequencies: Vec<f32>) -> Self {
+        let width = 2 * frequencies.len();
+        Self {
+            head_width: width,
+            rotary_width: width,
+            frequencies,
+            amplitude: 1.0,
+            long_frequencies: None,
+        }
+    }
+}
+
+/// Which heads are RMS-normalised before the rotary embedding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct BlockKind {
+pub(crate) enum HeadNorms {
+    None,
+    /// Each query head and each key head.
+    EachHead,
+    /// Those, and each value head too, whose norm has no weights.
+    WithValues,
+    /// A row's queries as one vector, and its keys as another.
+    AcrossHeads,
+}
+
+/// Where a block's keys and values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeySource {
+    /// Each has a projection.
+    Own,
+    /// The keys' projection gives the values too.
+    OneProjection,
+    /// They are those of this earlier block.
+    Block(usize),
+}
+
+/// Queries are multiplied by `1 + rate * ln(1 + ⌊position / period⌋)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct QueryGrowth {
+    pub rate: f32,
+    pub period: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct AttentionKind {
+    /// The number of key heads, which divides [`Description::kv_heads`].
+    pub kv_heads: usize,
+    /// The width of one head, which is even.
+    pub head_width: usize,
     /// The number of positions that a token attends to, its own included. `None` means all of them.
     pub window: Option<usize>,
     /// An index into [`Description::ropes`].
     pub rope: usize,
+    /// The factor that multiplies the logits.
+    pub scale: f32,
+    /// With a cap c, a logit x becomes c tanh(x / c).
+    pub cap: Option<f32>,
+    pub query_growth: Option<QueryGrowth>,
+    pub head_norms: HeadNorms,
+    pub keys: KeySource,
+    /// Whether each head's softmax has one more logit, which is learnt and has no value.
+    pub has_sinks: bool,
+    /// Whether the context is multiplied by the sigmoid of a further projection. Its rows follow
+    /// each head's own in the queries' tensor.
+    pub is_gated: bool,
+    pub qkv_bias: bool,
+    pub output_bias: bool,
+}
+
+impl AttentionKind {
+    /// Attention to all earlier positions with the first RoPE, and nothing else.
+    pub fn plain(kv_heads: usize, head_width: usize, scale: f32) -> Self {
+        Self {
+            kv_heads,
+            head_width,
+            window: None,
+            rope: 0,
+            scale,
+            cap: None,
+            query_growth: None,
+            head_norms: HeadNorms::None,
+            keys: KeySource::Own,
+            has_sinks: false,
+            is_gated: false,
+            qkv_bias: false,
+            output_bias: false,
+        }
+    }
+}
+
+/// A gated DeltaNet, which keeps a state of fixed size in place of keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DeltaKind {
+    /// The number of key heads, which is also that of the query heads.
+    pub key_heads: usize,
+    pub key_width: usize,
+    /// The number of value heads, which is a multiple of the key heads'.
+    pub value_heads: usize,
+    pub value_width: usize,
+    /// The number of positions that the causal convolution reads, the token's own included.
+    pub taps: usize,
+}
+
+/// The part of a block in which a token reads those before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MixerKind {
+    Attention(AttentionKind),
+    Delta(DeltaKind),
+}
+
+/// In place of the model's activation, a unit is `g * sigmoid(slope * g) * (u + 1)`, where the gate
+/// g is at most `limit`, and so is the magnitude of the up projection u.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Clamp {
+    pub slope: f32,
+    pub limit: f32,
+}
+
+/// A dense MLP of some width that every token takes beside its experts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SharedMlp {
+    /// It reads the experts' input, and its weight is the sigmoid of a projection of that input.
+    Gated(usize),
+    /// It has its own norms before and after it, as have the experts together. The router has a
+    /// norm too, and a learnt scale for each expert.
+    Normalised(usize),
+}
+
+/// A mixture of experts. The router's softmax weighs the MLPs with the largest logits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MixtureKind {
+    pub experts: usize,
+    /// The number of experts that a token takes.
+    pub active: usize,
+    /// The width of each expert's MLP.
+    pub mlp_width: usize,
+    /// Whether the softmax is over the chosen experts alone, so that their weights add up to 1.
+    pub renormalizes: bool,
+    /// Whether the router and the experts have biases.
+    pub bias: bool,
+    pub clamp: Option<Clamp>,
+    pub shared: Option<SharedMlp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FeedForwardKind {
+    Mlp { width: usize, bias: bool },
+    Mixture(MixtureKind),
+}
+
+/// What may differ between the blocks of one model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct BlockKind {
+    pub mixer: MixerKind,
+    pub feed_forward: FeedForwardKind,
+}
+
+impl BlockKind {
+    pub fn attention(&self) -> Option<&AttentionKind> {
+        match &self.mixer {
+            MixerKind::Attention(attention) => Some(attention),
+            MixerKind::Delta(_) => None,
+        }
+    }
+}
+
+/// Where the mixer and the feed-forward part each have an RMS norm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Norms {
+    Before,
+    /// On the part's output, before that joins the residual.
+    After,
+    Both,
+}
+
+/// Each block ends by reading a vector of its own, which is made from the token alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockInputs {
+    pub vocabulary: usize,
+    pub width: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Description {
     pub vocabulary: usize,
     pub width: usize,
-    pub mlp_width: usize,
+    /// The number of query heads in every block with attention.
     pub heads: usize,
+    /// The most key heads that a block has.
     pub kv_heads: usize,
-    /// The width of one attention head. It is even, and at most 256.
-    pub head_width: usize,
     /// The longest sequence that may be scored: the model's limit or ours, whichever is lower.
     pub max_tokens: usize,
+    /// A sequence of more tokens than this takes [`Rope::long_frequencies`].
+    pub long_after: Option<usize>,
     pub blocks: Vec<BlockKind>,
     pub ropes: Vec<Rope>,
     pub activation: Activation,
+    pub norms: Norms,
     pub norm_epsilon: f32,
-    /// A number that is added to every norm weight, because Gemma stores each weight minus one.
+    /// A number that is added to every norm weight, because some models store each minus one.
     pub norm_offset: f32,
     pub embedding_scale: f32,
-    /// The factor that multiplies the attention logits.
-    pub query_scale: f32,
-    /// Whether queries and keys are RMS-normalised head by head before the rotary embedding.
-    pub head_norms: bool,
-    /// Whether the outputs of attention and of the MLP are normalised before they join the
-    /// residual.
-    pub post_norms: bool,
-    pub qkv_bias: bool,
-    pub output_bias: bool,
-    pub mlp_bias: bool,
+    /// The factor that multiplies what a mixer or a feed-forward part adds to the residual.
+    pub update_scale: f32,
+    pub block_inputs: Option<BlockInputs>,
+    /// Whether each block multiplies its result by a learnt number.
+    pub has_block_scales: bool,
+    /// Whether one tensor holds the projections of queries, keys and values, and another the MLP's
+    /// gate and up projection.
+    pub is_fused: bool,
+    /// Whether the embedding serves as the head, where no head was saved.
+    pub is_tied: bool,
+    /// The factor that multiplies the head's logits.
+    pub logit_scale: f32,
+    /// As [`AttentionKind::cap`], for the head's logits.
+    pub logit_cap: Option<f32>,
 }
 
 impl Description {
-    /// The multiplications and additions of one row's weight products in `blocks` blocks.
+    /// Describes a model with norms before its parts, SiLU and no further factors.
+    pub fn plain(width: usize, heads: usize, blocks: Vec<BlockKind>, ropes: Vec<Rope>) -> Self {
+        let kv_heads = blocks.iter().filter_map(|it| Some(it.attention()?.kv_heads)).max();
+        Self {
+            vocabulary: 0,
+            width,
+            heads,
+            kv_heads: kv_heads.unwrap_or(heads),
+            max_tokens: crate::limits::TOKENS,
+            long_after: None,
+            blocks,
+            ropes,
+            activation: Activation::Silu,
+            norms: Norms::Before,
+            norm_epsilon: 1e-6,
+            norm_offset: 0.0,
+            embedding_scale: 1.0,
+            update_scale: 1.0,
+            block_inputs: None,
+            has_block_scales: false,
+            is_fused: false,
+            is_tied: false,
+            logit_scale: 1.0,
+            logit_cap: None,
+        }
+    }
+
+    /// The number of weights that one row is multiplied by in a block.
+    #[cfg(any(test, feature = "cli"))]
+    pub fn active_weights(&self, block: &BlockKind) -> usize {
+        let mixer = match block.mixer {
+            MixerKind::Attention(it) => {
+                let keys = if let KeySource::Block(_) = it.keys { 0 } else { 2 * it.kv_heads };
+                ((2 + usize::from(it.is_gated)) * self.heads + keys) * it.head_width
+            }
+            MixerKind::Delta(it) => {
+                2 * it.key_heads * it.key_width + it.value_heads * (3 * it.value_width + 2)
+            }
+        };
+        let feed_forward = match block.feed_forward {
+            FeedForwardKind::Mlp { width, .. } => 3 * width,
+            FeedForwardKind::Mixture(it) => {
+                let shared = match it.shared {
+                    None => 0,
+                    Some(SharedMlp::Gated(width) | SharedMlp::Normalised(width)) => width,
+                };
+                it.experts + 3 * (it.active * it.mlp_width + shared)
+            }
+        };
+        self.width * (mixer + feed_forward + self.block_inputs.map_or(0, |it| 3 * it.width))
+    }
+
+    /// The multiplications and additions of one row's weight products in the first `blocks` blocks.
     #[cfg(feature = "cli")]
     pub fn row_flops(&self, blocks: usize) -> f64 {
-        let attention = 2 * (self.heads + self.kv_heads) * self.head_width;
-        (2 * blocks * self.width * (attention + 3 * self.mlp_width)) as f64
+        self.blocks[..blocks].iter().map(|block| 2.0 * self.active_weights(block) as f64).sum()
     }
 
     /// The multiplications and additions of one row in the language-model head.
@@ -73,20 +310,52 @@ impl Description {
     }
 
     /// An identity of the values that shape the scores and that the tensors do not show.
-    /// Resumable results store it, so a value added here must not change it for older models.
+    /// Resumable results and probes store it, so a value that is added here must count only for
+    /// models that no release could load.
     pub fn fingerprint(&self) -> String {
-        let block = |&BlockKind { window, rope }| {
-            json!([window, self.ropes[rope].frequencies, self.ropes[rope].amplitude])
-        };
-        let values = json!([
-            [self.heads, self.kv_heads, self.max_tokens],
-            [self.norm_epsilon, self.norm_offset, self.embedding_scale, self.query_scale],
-            [self.qkv_bias, self.output_bias, self.mlp_bias, self.head_norms, self.post_norms],
-            self.activation == Activation::Silu,
-            self.blocks.iter().map(block).collect::<Vec<_>>(),
-        ]);
+        let first = self.blocks.iter().find_map(BlockKind::attention);
+        let first = first.copied().unwrap_or(AttentionKind::plain(0, 0, 0.0));
+        let mlp_bias =
+            matches!(self.blocks[0].feed_forward, FeedForwardKind::Mlp { bias: true, .. });
+        let head_norms = first.head_norms != HeadNorms::None;
+        let mut values = vec![
+            json!([self.heads, self.kv_heads, self.max_tokens]),
+            json!([self.norm_epsilon, self.norm_offset, self.embedding_scale, first.scale]),
+            json!([
+                first.qkv_bias,
+                first.output_bias,
+                mlp_bias,
+                head_norms,
+                self.norms != Norms::Before
+            ]),
+            json!(self.activation == Activation::Silu),
+            self.blocks.iter().map(|block| self.block_identity(block)).collect(),
+        ];
+        values.extend((self.update_scale != 1.0).then(|| json!(self.update_scale)));
         let mut hash = fnv::FnvHasher::default();
-        hash.write(values.to_string().as_bytes());
+        hash.write(json!(values).to_string().as_bytes());
         format!("{:016x}", hash.finish())
+    }
+
+    fn block_identity(&self, block: &BlockKind) -> Value {
+        let mut values = Vec::new();
+        if let Some(it) = block.attention() {
+            let Rope { frequencies, amplitude, long_frequencies, .. } = &self.ropes[it.rope];
+            values.extend([json!(it.window), json!(frequencies), json!(amplitude)]);
+            values.extend(it.cap.map(|cap| json!(cap)));
+            values.extend(it.query_growth.map(|it| json!([it.rate, it.period])));
+            values.extend(long_frequencies.iter().map(|it| json!([self.long_after, it])));
+            if let KeySource::Block(owner) = it.keys {
+                values.push(json!(owner));
+            }
+        }
+        if let FeedForwardKind::Mixture(it) = block.feed_forward {
+            values.push(json!([
+                it.active,
+                it.renormalizes,
+                it.clamp.map(|it| [it.slope, it.limit])
+            ]));
+        }
+        values.into()
     }
 }

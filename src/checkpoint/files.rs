@@ -17,9 +17,6 @@ pub(crate) type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 /// The one file that every model has.
 pub(super) const CONFIG: &str = "config.json";
-/// PEFT saves this file with an adapter, such as a LoRA.
-const ADAPTER: &str = "adapter_config.json";
-const MERGE_ADAPTER: &str = "merge it into its base model (PEFT's merge_and_unload) and save that";
 
 pub(crate) struct Files {
     name: String,
@@ -126,18 +123,6 @@ impl Files {
         parsed.map_err(|error| damaged(&path, text, &format!("is not {kind} ({error})")))
     }
 
-    /// Refuses a model with an adapter. transformers would apply it, so the weights alone are
-    /// another model than the one that is meant.
-    pub(super) fn refuse_adapter(&self) -> Result<()> {
-        if self.optional(ADAPTER)?.is_none() {
-            return Ok(());
-        }
-        Err(self.error(format!(
-            "an adapter ({ADAPTER}) lies beside the model, and gramlens cannot apply it: \
-             {MERGE_ADAPTER}. To run the weights as they are, give a directory without that file"
-        )))
-    }
-
     /// Makes an error that names this model.
     pub(super) fn error(&self, message: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: {message}", self.name))
@@ -145,9 +130,6 @@ impl Files {
 
     /// Makes the error for a file that is needed and is not there.
     pub(super) fn missing(&self, name: &str) -> Error {
-        if name == CONFIG && self.optional(ADAPTER).is_ok_and(|adapter| adapter.is_some()) {
-            return self.error(format!("this is an adapter alone: {MERGE_ADAPTER}"));
-        }
         let present: Vec<String> = match &self.source {
             Source::Directory(directory) => {
                 let entries = fs::read_dir(directory).into_iter().flatten().flatten();
@@ -298,7 +280,6 @@ pub(super) mod tests {
     fn other_formats_are_named_with_their_cure() {
         for (present, wanted, phrases) in [
             ("model-q4.gguf", CONFIG, ["is a GGUF checkpoint", "made from"]),
-            ("adapter_config.json", CONFIG, ["adapter", "merge"]),
             ("pytorch_model.bin", "model.safetensors", ["PyTorch .bin", "save_pretrained"]),
             ("README.md", CONFIG, ["there is no config.json", "check the name"]),
         ] {

@@ -3,22 +3,17 @@
 use serde_json::Value;
 
 use super::files::CONFIG;
-use super::{Files, Tensors};
+use super::{Description, Files, Weights, open_weights};
 use crate::error::Result;
 
 /// Opens the tensors with the language-model head, and gives the head's name without `.weight`.
-pub(crate) fn head_tensors(files: &Files) -> Result<(Tensors, &'static str)> {
-    let config = files.json(CONFIG)?.unwrap_or_default();
-    let setting =
-        |key| [&config[key], &config["text_config"][key]].into_iter().find(|it| !it.is_null());
-    if setting("final_logit_softcapping").is_some() {
-        return Err(files.error("final_logit_softcapping is not supported, so it has no logits"));
-    }
-    let is_gemma = config["model_type"].as_str().is_some_and(|name| name.starts_with("gemma"));
-    let tied = setting("tie_word_embeddings").map_or(is_gemma, |tied| tied == true);
-    let tensors = Tensors::open_with_head(files)?;
+pub(crate) fn head_tensors(
+    files: &Files,
+    model: &Description,
+) -> Result<(Box<dyn Weights>, &'static str)> {
+    let tensors = open_weights(files, true)?;
     // As in transformers, a head that was saved counts even where the config says that it is tied.
-    match (tensors.has_head(), tied) {
+    match (tensors.has_head(), model.is_tied) {
         (true, _) => Ok((tensors, "lm_head")),
         (false, true) => Ok((tensors, "embed_tokens")),
         (false, false) => Err(files.error(

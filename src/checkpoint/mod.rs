@@ -1,23 +1,31 @@
 //! A model's files: where they are, what they describe and the tensors in them.
 
+mod adapter;
 mod config;
 mod description;
 mod files;
+mod gguf;
 mod head;
 #[cfg(feature = "hub")]
 mod hub;
+mod mapping;
+mod quantised;
 mod rope;
 #[cfg(any(test, feature = "cli"))]
 mod shapes;
+mod tensor;
 mod tensors;
+mod weights;
 
-pub(crate) use description::{Activation, BlockKind, Description, Rope};
+pub(crate) use description::*;
 pub(crate) use files::{Files, Progress, is_hub_id, shared_probe};
 pub(crate) use head::{head_tensors, stop_tokens};
-pub use tensors::Element;
 #[cfg(feature = "cli")]
-pub(crate) use tensors::release;
-pub(crate) use tensors::{Tensor, Tensors};
+pub(crate) use mapping::release;
+pub(crate) use quantised::*;
+pub use tensor::Element;
+pub(crate) use tensor::Tensor;
+pub(crate) use weights::{Source, Weights, open_weights};
 
 /// The cure for every kind of quantised checkpoint.
 const USE_UNQUANTISED: &str =

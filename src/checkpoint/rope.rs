@@ -28,19 +28,19 @@ struct Settings {
     beta_fast: Option<f64>,
     beta_slow: Option<f64>,
     truncate: Option<bool>,
+    short_factor: Option<Vec<f32>>,
+    long_factor: Option<Vec<f32>>,
 }
 
 /// Makes the rotary embedding that a config's settings describe. `positions` is the model's
-/// `max_position_embeddings`.
+/// `max_position_embeddings`. If it has long frequencies, the length after which they apply comes
+/// with it.
 pub(super) fn read(
     settings: Map<String, Value>,
     head_width: usize,
     positions: usize,
-) -> Result<Rope, String> {
+) -> Result<(Rope, Option<usize>), String> {
     let settings = Settings::deserialize(settings).map_err(|e| format!("RoPE settings: {e}"))?;
-    if let Some(share) = settings.partial_rotary_factor.filter(|&share| share != 1.0) {
-        return Err(format!("partial_rotary_factor {share} is not supported; only 1 is"));
-    }
     let kind = match (settings.rope_type.as_deref(), settings.older_type.as_deref()) {
         (Some(new), Some(old)) if new != old => {
             return Err(format!("RoPE type is {old:?} but rope_type is {new:?}; set them alike"));
@@ -50,10 +50,18 @@ pub(super) fn read(
     let need = |value: Option<f64>, name: &str| value.ok_or(format!("{kind} RoPE needs {name}"));
     let trained = settings.original_max_position_embeddings.unwrap_or(positions as f64);
     let base = f64::from(settings.rope_theta as f32);
-    let periods = (0..head_width / 2)
-        .map(|pair| base.powf(f64::from((2 * pair) as f32 / head_width as f32)) as f32);
+    let share = settings.partial_rotary_factor.unwrap_or(1.0);
+    let turned = (head_width as f64 * share) as usize;
+    // A proportional RoPE keeps the pairs and the frequencies of a whole head, and stops early.
+    let rotary_width = if kind == "proportional" { head_width } else { turned };
+    if !(0.0..=1.0).contains(&share) || !rotary_width.is_multiple_of(2) {
+        return Err(format!("partial_rotary_factor {share} must leave an even share of a head"));
+    }
+    let periods = (0..turned / 2)
+        .map(|pair| base.powf(f64::from((2 * pair) as f32 / rotary_width as f32)) as f32);
     let plain = periods.clone().map(f32::recip);
-    let unscaled = |frequencies| Rope { frequencies, amplitude: 1.0 };
+    let unscaled = |frequencies| Rope { head_width, rotary_width, ..Rope::whole(frequencies) };
+    let factor = settings.factor.unwrap_or(positions as f64 / trained);
     let rope = match kind {
         "default" => unscaled(plain.collect()),
         "linear" => {
@@ -66,23 +74,41 @@ pub(super) fn read(
             let high = need(settings.high_freq_factor, "high_freq_factor")?;
             unscaled(plain.map(|frequency| llama3(frequency, factor, low, high, trained)).collect())
         }
-        "yarn" => {
-            let factor = settings.factor.unwrap_or(positions as f64 / trained);
+        "proportional" => {
+            let factor = settings.factor.unwrap_or(1.0) as f32;
+            unscaled(plain.map(|frequency| frequency / factor).collect())
+        }
+        "yarn" => Rope {
+            amplitude: yarn_amplitude(&settings, factor) as f32,
+            ..unscaled(yarn(&settings, periods.collect(), factor as f32, trained))
+        },
+        "longrope" => {
+            let slowed = |factors: &Option<Vec<f32>>, name: &str| match factors {
+                Some(factors) if factors.len() == turned / 2 => {
+                    Ok(periods.clone().zip(factors).map(|(it, by)| (by * it).recip()).collect())
+                }
+                _ => Err(format!("longrope needs a {name} of {} numbers", turned / 2)),
+            };
+            let usual = (1.0 + factor.max(1.0).ln() / trained.ln()).sqrt();
             Rope {
-                frequencies: yarn(&settings, periods.collect(), factor as f32, trained),
-                amplitude: yarn_amplitude(&settings, factor) as f32,
+                amplitude: settings.attention_factor.unwrap_or(usual) as f32,
+                long_frequencies: Some(slowed(&settings.long_factor, "long_factor")?),
+                ..unscaled(slowed(&settings.short_factor, "short_factor")?)
             }
         }
         _ => {
             return Err(format!(
-                "RoPE of type {kind:?} is not supported; default, linear, llama3 and yarn are"
+                "RoPE of type {kind:?} is not supported; default, linear, llama3, longrope, \
+                 proportional and yarn are"
             ));
         }
     };
-    if !rope.frequencies.iter().chain([&rope.amplitude]).all(|x| x.is_finite() && *x > 0.0) {
+    let frequencies = rope.frequencies.iter().chain(rope.long_frequencies.iter().flatten());
+    if !frequencies.chain([&rope.amplitude]).all(|x| x.is_finite() && *x > 0.0) {
         return Err("rope_theta and RoPE's factors must be positive numbers".into());
     }
-    Ok(rope)
+    let long_after = rope.long_frequencies.as_ref().map(|_| trained as usize);
+    Ok((rope, long_after))
 }
 
 /// Slows the long waves, keeps the short ones and blends those between.

@@ -33,10 +33,9 @@ mod tests {
             ("smollm2-135m", 1, 134_515_008),
         ] {
             let model = Description::shape(name).unwrap();
-            let attention = 2 * (model.heads + model.kv_heads) * model.head_width;
-            let block = attention + 3 * model.mlp_width + 2;
-            let rows = embeddings * model.vocabulary + model.blocks.len() * block + 1;
-            assert_eq!(rows * model.width, published, "{name}");
+            let block = model.active_weights(&model.blocks[0]) + 2 * model.width;
+            let others = (embeddings * model.vocabulary + 1) * model.width;
+            assert_eq!(model.blocks.len() * block + others, published, "{name}");
         }
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::backend::{Backend, Move, Prediction, States};
+use crate::block::Stores;
 use crate::error::Result;
 use crate::plan::{List, Plan};
 
 pub(super) struct Cache<B: Backend> {
-    /// The KV cache: for each block, its keys and values by slot.
-    pub keys: Vec<B::Keys>,
+    /// The KV cache, and whatever else the mixers keep.
+    pub stores: Stores<B>,
     /// For each block that a probe reads, its states by slot.
     states: BTreeMap<usize, B::Array<f32>>,
     /// The predictions of the last pass that had queries, for the next one to take its tokens from.
@@ -18,9 +19,13 @@ pub(super) struct Cache<B: Backend> {
 }
 
 impl<B: Backend> Cache<B> {
-    pub fn new(blocks: usize) -> Self {
-        let keys = (0..blocks).map(|_| Default::default()).collect();
-        Self { keys, states: BTreeMap::new(), predictions: Default::default(), moves: None }
+    pub fn new() -> Self {
+        Self {
+            stores: Stores::new(true),
+            states: BTreeMap::new(),
+            predictions: Default::default(),
+            moves: None,
+        }
     }
 
     /// Adds to a plan what [`keep_states`](Self::keep_states) needs.

@@ -1,8 +1,8 @@
 //! The language-model head, which only generation and log-probabilities load.
 
 use crate::backend::{Norm, Pool, Prediction, Probing, Purpose, Residual, States};
-use crate::block::{Axis, Loader, Projections};
-use crate::checkpoint::{Description, Element, Tensors};
+use crate::block::{Axis, Loader, Part, Projections};
+use crate::checkpoint::{Description, Element, Weights};
 use crate::error::Result;
 use crate::probe::Pooling;
 
@@ -25,20 +25,22 @@ impl<B: Probing> Head<B> {
     pub fn load(
         backend: &B,
         description: &Description,
-        tensors: Option<(&Tensors, &str)>,
+        tensors: Option<(&dyn Weights, &str)>,
     ) -> Result<Self> {
         let Description { width, vocabulary, .. } = *description;
         let name = tensors.map_or("lm_head", |(_, name)| name);
         let element = match tensors {
-            Some((it, _)) => it.get(&format!("{name}.weight"), &[vocabulary, width])?.element,
+            Some((it, _)) => it.get(&format!("{name}.weight"), &[vocabulary, width])?.element(),
             None => Element::Bf16,
         };
         let loader = Loader { backend, description, tensors: tensors.map(|it| it.0 as _), element };
-        let (parts, inputs) = (&[(name.into(), Axis::plain(vocabulary))], Axis::plain(width));
-        let projections = Projections { parts, inputs, interleaved: false, bias: false };
+        let (parts, inputs) = (&[Part::new(name, Axis::plain(vocabulary))], Axis::plain(width));
+        // The logits' factor goes into the norm, which is as good a place as any on their way.
+        let mut weights = loader.norm_weights(&Part::new("norm", inputs))?;
+        weights.iter_mut().for_each(|weight| *weight *= description.logit_scale);
         Ok(Self {
-            norm: loader.norm("norm", inputs)?,
-            weight: loader.weight(&projections, Purpose::General)?,
+            norm: Norm::new(backend, &weights, width, description.norm_epsilon)?,
+            weight: loader.weight(&Projections::stacked(parts, inputs, false), Purpose::General)?,
             element,
             vocabulary,
         })

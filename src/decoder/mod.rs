@@ -11,7 +11,7 @@ use self::cache::Cache;
 use self::head::{Head, HeadBuffers};
 use crate::backend::{Backend, Queue, Stage, States};
 use crate::block::{Activations, Axis, Block, Loader};
-use crate::checkpoint::{Description, Element, Tensors};
+use crate::checkpoint::{Description, Element, Weights};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 use crate::recorder::{LoadedProbes, PassOutput, Recorder};
@@ -36,7 +36,7 @@ pub(crate) trait Pass: Send + Sync {
     fn has_head(&self) -> bool;
 
     /// Must come before a plan with queries. See [`Head::load`].
-    fn load_head(&self, model: &Description, tensors: Option<(&Tensors, &str)>) -> Result<()>;
+    fn load_head(&self, model: &Description, tensors: Option<(&dyn Weights, &str)>) -> Result<()>;
 
     fn start(&self, plan: Arc<Plan>) -> Result<Running<'_>>;
 
@@ -73,12 +73,18 @@ pub(crate) struct Decoder<B: Backend> {
 
 impl<B: Backend> Decoder<B> {
     /// Without tensors, the weights are random.
-    pub fn load(backend: B, description: &Description, tensors: Option<&Tensors>) -> Result<Self> {
-        let element = tensors.map_or(Element::Bf16, Tensors::weight_element);
+    pub fn load(
+        backend: B,
+        description: &Description,
+        tensors: Option<&dyn Weights>,
+    ) -> Result<Self> {
+        let element = tensors.map_or(Element::Bf16, Weights::weight_element);
         let tensors = tensors.map(|it| it as _);
         let loader = Loader { backend: &backend, description, tensors, element };
+        let embedding =
+            || loader.table("embed_tokens", description.vocabulary, Axis::plain(description.width));
         let (embedding, blocks) =
-            backend.enter(|| -> Result<_> { Ok((loader.embedding()?, loader.blocks()?)) })?;
+            backend.enter(|| -> Result<_> { Ok((embedding()?, loader.blocks()?)) })?;
         Ok(Self {
             embedding,
             embedding_scale: description.embedding_scale,
@@ -114,10 +120,11 @@ impl<B: Backend> Decoder<B> {
         });
         let batch = self.backend.upload(plan)?;
         recorder.begin(&self.backend, &batch)?;
-        let swap_predictions = |cache: &mut Option<&mut Cache<B>>, recorder: &mut Recorder<B>| {
-            cache.iter_mut().for_each(|it| swap(&mut it.predictions, &mut recorder.predictions));
+        let swap_cache = |cache: &mut Cache<B>, flow: &mut Activations<B>, to: &mut Recorder<B>| {
+            swap(&mut cache.stores, &mut flow.stores);
+            swap(&mut cache.predictions, &mut to.predictions);
         };
-        swap_predictions(&mut cache, &mut recorder);
+        cache.iter_mut().for_each(|cache| swap_cache(cache, &mut flow, &mut recorder));
         queue.run(Stage::Embed, |backend| {
             let (last, scale) = (&recorder.predictions, self.embedding_scale);
             backend.embed(&batch, last, &self.embedding, scale, &mut flow.residual)
@@ -127,12 +134,7 @@ impl<B: Backend> Decoder<B> {
         for index in 0..blocks.len() {
             let _range = nvtx::range!("block {index}");
             let keep_diagonal = Recorder::<B>::reads_attention(&batch, index);
-            let mut swap_keys = |flow: &mut Activations<B>| {
-                cache.iter_mut().for_each(|it| swap(&mut it.keys[index], &mut flow.heads.keys));
-            };
-            swap_keys(&mut flow);
             flow.run(queue, &batch, blocks, index, keep_diagonal)?;
-            swap_keys(&mut flow);
             if keep_diagonal {
                 recorder.attention(queue, &batch, index, &flow.log_diagonal)?;
             }
@@ -154,7 +156,7 @@ impl<B: Backend> Decoder<B> {
         }
 
         let pending = recorder.finish(queue, batch)?;
-        swap_predictions(&mut cache, &mut recorder);
+        cache.iter_mut().for_each(|cache| swap_cache(cache, &mut flow, &mut recorder));
         self.idle().push(Workspace { flow, recorder, head });
         Ok(pending)
     }
@@ -183,7 +185,7 @@ impl<B: Backend> Pass for Decoder<B> {
         self.head.get().is_some()
     }
 
-    fn load_head(&self, model: &Description, tensors: Option<(&Tensors, &str)>) -> Result<()> {
+    fn load_head(&self, model: &Description, tensors: Option<(&dyn Weights, &str)>) -> Result<()> {
         // Not inside `get_or_init`, which is a lock. Of two callers' heads, one is dropped.
         let head = self.backend.enter(|| Head::load(&self.backend, model, tensors))?;
         self.head.get_or_init(|| head);
@@ -195,7 +197,7 @@ impl<B: Backend> Pass for Decoder<B> {
     }
 
     fn steps(&self) -> Steps<'_> {
-        let mut cache = Cache::new(self.blocks.len());
+        let mut cache = Cache::new();
         Box::new(move |mut plan| {
             cache.prepare(&mut plan);
             self.run(Arc::new(plan), Some(&mut cache))

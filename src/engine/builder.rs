@@ -6,7 +6,7 @@ use super::Engine;
 use crate::backend::Backend;
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::Cuda;
-use crate::checkpoint::{Description, Files, Progress, Tensors};
+use crate::checkpoint::{Description, Files, Progress, Weights, open_weights};
 use crate::decoder::{Decoder, Pass};
 use crate::error::{Error, Result};
 use crate::spec::{Device, Precision};
@@ -77,8 +77,8 @@ impl EngineBuilder {
         let description = Description::read(&files)?;
         let Description { vocabulary, max_tokens, .. } = description;
         let encoder = Encoder::load(&files, &self.template, vocabulary, max_tokens)?;
-        let tensors = Tensors::open(&files)?;
-        backend.load(self.model, description, encoder, Some((files, &tensors)))
+        let tensors = open_weights(&files, false)?;
+        backend.load(self.model, description, encoder, Some((files, &*tensors)))
     }
 
     /// Takes the model's name for that of a shape, and makes up its weights.
@@ -119,7 +119,7 @@ impl Opened {
         name: String,
         description: Description,
         encoder: Encoder,
-        checkpoint: Option<(Files, &Tensors)>,
+        checkpoint: Option<(Files, &dyn Weights)>,
     ) -> Result<Engine> {
         let (files, tensors) = checkpoint.unzip();
         let (device, pass, passed_over) = match self {
@@ -136,7 +136,7 @@ impl Opened {
             other => other,
         })?;
         let stops = OnceLock::new();
-        let weights = tensors.map(Tensors::fingerprint).unwrap_or_default();
+        let weights = tensors.map(Weights::fingerprint).unwrap_or_default();
         Ok(Engine { description, encoder, pass, device, passed_over, name, files, stops, weights })
     }
 }
@@ -144,7 +144,7 @@ impl Opened {
 fn load_pass<B: Backend>(
     backend: B,
     description: &Description,
-    tensors: Option<&Tensors>,
+    tensors: Option<&dyn Weights>,
 ) -> Result<Box<dyn Pass>> {
     Ok(Box::new(Decoder::load(backend, description, tensors)?))
 }

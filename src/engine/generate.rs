@@ -71,8 +71,9 @@ impl Engine {
         if self.pass.has_head() {
             return Ok(());
         }
-        let tensors = self.files.as_ref().map(head_tensors).transpose()?;
-        self.pass.load_head(&self.description, tensors.as_ref().map(|(it, name)| (it, *name)))
+        let tensors =
+            self.files.as_ref().map(|files| head_tensors(files, &self.description)).transpose()?;
+        self.pass.load_head(&self.description, tensors.as_ref().map(|(it, name)| (&**it, *name)))
     }
 }
 

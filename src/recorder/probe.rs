@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::backend::{Dense, Memory, Pool, Probing, Queue, States};
-use crate::block::{Activations, Axis, Block, Loader, Source};
-use crate::checkpoint::Description;
-use crate::checkpoint::{Element, Tensor};
+use crate::block::{Activations, Axis, Block, Loader};
+use crate::checkpoint::{Description, Element, Source, Tensor};
 use crate::error::Result;
 use crate::probe::{Contents, Pooling, Probe, Stack};
 

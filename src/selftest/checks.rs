@@ -1,7 +1,10 @@
 //! All the cases for a device, with their backends bound.
 
 use super::case::{Case, Repeat, Work};
-use super::{attention, details, long, measures, pass, predict, probing, rows, short, take};
+use super::{
+    attention, details, experts, long, measures, pass, predict, probing, quantised, recurrence,
+    rows, short, take,
+};
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
 use crate::backend::cuda::{Cuda, WRAPPER_TOLERANCE};
@@ -66,6 +69,11 @@ fn visit_backend<B: Backend>(
 ) -> Result<()> {
     for precision in [Precision::Exact, Precision::Fast] {
         cases.extend(rows::cases(precision).into_iter().chain(attention::cases(precision)));
+        cases.extend(
+            [quantised::cases, experts::cases, recurrence::cases]
+                .iter()
+                .flat_map(|it| it(precision)),
+        );
         // The statistics and the probes are the same in both precisions.
         if precision == Precision::Exact {
             cases.extend(

@@ -123,7 +123,7 @@ pub(super) fn read_product<B: Transformer>(
     pitch: usize,
 ) -> Result<Vec<f64>> {
     let values = &mut backend.array(&vec![0.0; rows * pitch])?;
-    let update = Update { product, norm: None };
+    let update = Update::plain(product);
     backend.rms_norm(Residual { values, pitch, rows: 0..rows }, Some(update), None)?;
     Ok(widen(&backend.read(values, rows * pitch)?))
 }

@@ -1,10 +1,14 @@
 //! Both backends against transformers' stored results for tiny seeded checkpoints.
 
 mod continuations;
+mod gguf;
 #[allow(dead_code)]
 #[path = "../gpu-sim/harness.rs"]
 mod harness;
+mod mixtures;
 mod observer;
+mod quantised;
+mod recurrent;
 mod token_risks;
 mod token_scores;
 mod tolerance;

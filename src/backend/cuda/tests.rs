@@ -104,7 +104,7 @@ fn multiply(cuda: &Cuda, operand: &Operand, rows: usize, entry: fn(usize) -> f32
 fn read_row(cuda: &Cuda, product: &Product) -> Vec<f32> {
     let values = &mut cuda.array(&vec![0.0; product.width]).unwrap();
     let residual = Residual { values, pitch: product.width, rows: 0..1 };
-    cuda.rms_norm(residual, Some(Update { product, norm: None }), None).unwrap();
+    cuda.rms_norm(residual, Some(Update::plain(product)), None).unwrap();
     cuda.read(values, product.width).unwrap()
 }
 

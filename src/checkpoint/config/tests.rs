@@ -1,5 +1,9 @@
+use serde_json::json;
+
+use super::mixers::{GLOBAL, LOCAL};
 use super::*;
 use crate::checkpoint::files::tests::{assert_refused, directory};
+use crate::checkpoint::{FeedForwardKind, HeadNorms, Norms};
 
 /// Configs, each with what transformers builds from it. See `tests/oracle/make_descriptions.py`.
 const DESCRIPTIONS: &str = include_str!("../../../tests/data/descriptions.jsonl");
@@ -16,16 +20,21 @@ fn cases() -> impl Iterator<Item = (Value, Description)> {
 #[test]
 fn sizes_windows_and_scales_are_those_of_transformers() {
     for (case, model) in cases() {
-        let windows: Vec<_> = model.blocks.iter().map(|block| block.window).collect();
+        let attentions: Vec<_> = model.blocks.iter().filter_map(BlockKind::attention).collect();
+        let (first, windows) = (attentions[0], attentions.iter().map(|it| it.window));
+        let FeedForwardKind::Mlp { width: mlp_width, bias } = model.blocks[0].feed_forward else {
+            panic!("it is a mixture")
+        };
         let found = json!({
-            "vocabulary": model.vocabulary, "width": model.width, "mlp_width": model.mlp_width,
-            "heads": model.heads, "kv_heads": model.kv_heads, "head_width": model.head_width,
-            "max_tokens": model.max_tokens, "windows": windows,
+            "vocabulary": model.vocabulary, "width": model.width, "mlp_width": mlp_width,
+            "heads": model.heads, "kv_heads": model.kv_heads, "head_width": first.head_width,
+            "max_tokens": model.max_tokens, "windows": windows.collect::<Vec<_>>(),
             "silu": model.activation == Activation::Silu,
             "norm_epsilon": model.norm_epsilon, "norm_offset": model.norm_offset,
-            "embedding_scale": model.embedding_scale, "query_scale": model.query_scale,
-            "head_norms": model.head_norms, "post_norms": model.post_norms,
-            "biases": [model.qkv_bias, model.output_bias, model.mlp_bias],
+            "embedding_scale": model.embedding_scale, "query_scale": first.scale,
+            "head_norms": first.head_norms != HeadNorms::None,
+            "post_norms": model.norms != Norms::Before,
+            "biases": [first.qkv_bias, first.output_bias, bias],
         });
         assert_eq!(found, case["description"], "{}", case["name"]);
     }
@@ -36,7 +45,8 @@ fn rope_frequencies_are_those_of_transformers() {
     let (mut identical, mut total) = (0, 0);
     for (case, model) in cases() {
         let name = &case["name"];
-        let chosen: Vec<_> = model.blocks.iter().map(|block| block.rope).collect();
+        let chosen: Vec<_> =
+            model.blocks.iter().filter_map(|it| Some(it.attention()?.rope)).collect();
         assert_eq!(json!(chosen), case["block_ropes"], "{name}");
         let expected: Vec<(Vec<f32>, f32)> = serde_json::from_value(case["ropes"].clone()).unwrap();
         for (rope, (frequencies, amplitude)) in model.ropes.iter().zip(expected) {
@@ -60,11 +70,11 @@ fn what_cannot_be_computed_is_refused_by_name() {
         |key: &str, value: Value| json!({"model_type": "gemma3", "text_config": {key: value}});
     let dynamic = || json!({"rope_type": "dynamic", "factor": 2});
     for (config, phrase) in [
-        (json!({"model_type": "phi3", "architectures": ["Phi3"]}), "\"phi3\" (Phi3) is not"),
+        (json!({"model_type": "phi", "architectures": ["Phi"]}), "\"phi\" (Phi) is not"),
         (json!([]), "no model_type"),
         (llama("rope_scaling", dynamic()), "\"dynamic\" is not supported"),
         (llama("rope_parameters", dynamic()), "\"dynamic\" is not supported"),
-        (llama("rope_scaling", json!({"type": "longrope"})), "\"longrope\" is not supported"),
+        (llama("rope_scaling", json!({"type": "longrope"})), "needs a long_factor of 64"),
         (llama("rope_scaling", json!({"type": "yarn", "rope_type": "linear"})), "set them alike"),
         (llama("rope_scaling", json!({"rope_type": "llama3", "factor": 8})), "low_freq_factor"),
         (llama("rope_scaling", json!({"rope_type": "linear", "factor": 0})), "must be positive"),
@@ -75,8 +85,6 @@ fn what_cannot_be_computed_is_refused_by_name() {
         (llama("hidden_act", json!("relu")), "hidden_act \"relu\""),
         (llama("is_causal", json!(false)), "bidirectional"),
         (llama("per_layer_config", json!({"0": {"head_dim": 8}})), "per_layer_config"),
-        (llama("quantization_config", json!({"quant_method": "fp8"})), "quantised with fp8"),
-        (llama("quantization", json!({"bits": 4})), "quantised"),
         (gemma("rope_scaling", dynamic()), "\"dynamic\" is not supported"),
         (gemma("rope_parameters", json!({LOCAL: dynamic()})), "\"dynamic\" is not supported"),
         (gemma("rope_parameters", dynamic()), "must be under full_attention"),
@@ -99,7 +107,7 @@ fn absurd_sizes_are_refused_not_allocated() {
             assert_refused(Description::from_json(&config), &[key]);
         }
     }
-    for (key, value) in [("head_dim", 258), ("head_dim", 15), ("num_key_value_heads", 5)] {
+    for (key, value) in [("head_dim", 514), ("head_dim", 15), ("num_key_value_heads", 5)] {
         assert_refused(Description::from_json(&json!({"model_type": "llama", key: value})), &[key]);
     }
 }
@@ -107,5 +115,8 @@ fn absurd_sizes_are_refused_not_allocated() {
 #[test]
 fn refusal_names_the_model_and_the_file() {
     let (_directory, files) = directory(&[(CONFIG, br#"{"model_type": "bert"}"#)]);
-    assert_refused(Description::read(&files), &[files.name(), CONFIG, "\"bert\"", "use a llama"]);
+    assert_refused(
+        Description::read(&files),
+        &[files.name(), CONFIG, "\"bert\"", "llama, mistral"],
+    );
 }

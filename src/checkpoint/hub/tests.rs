@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use super::mock::{Fault, Hub, ID, MAIN, V2, etag};
 use super::*;
 use crate::checkpoint::files::tests::{Contents, assert_refused};
-use crate::checkpoint::tensors::tests::safetensors;
-use crate::checkpoint::{Description, Files, Tensors};
+use crate::checkpoint::tensors::tests::{safetensors, stored};
+use crate::checkpoint::{Description, Files, open_weights};
 
 const LARGE: &str = "tokenizer.json";
 
@@ -292,7 +292,6 @@ fn other_formats_are_refused_before_their_weights_are_fetched() {
     let gptq = gptq.to_string();
     let cases: [(Contents, &str); 6] = [
         (&[("q4.gguf", b"")], "is a GGUF checkpoint"),
-        (&[("adapter_config.json", b""), ("adapter_model.safetensors", b"")], "an adapter alone"),
         (&[(CONFIG, llama), ("adapter_config.json", b"{}"), ("model.safetensors", b"")], "beside"),
         (&[(CONFIG, llama), ("pytorch_model.bin", b"")], "save_pretrained"),
         (&[(CONFIG, awq), ("model.safetensors", b"")], "quantised with awq"),
@@ -301,7 +300,10 @@ fn other_formats_are_refused_before_their_weights_are_fetched() {
     for (contents, phrase) in cases {
         let setup = Setup::with(contents);
         let files = setup.open().unwrap();
-        assert_refused(Description::read(&files).and_then(|_| Tensors::open(&files)), &[phrase]);
+        assert_refused(
+            Description::read(&files).and_then(|_| open_weights(&files, false)),
+            &[phrase],
+        );
         let mut downloads = setup.requests().into_iter().filter(|r| r.starts_with("GET /owner"));
         assert!(downloads.all(|request| request.ends_with(".json")), "{phrase}");
     }
@@ -320,8 +322,8 @@ fn shards_without_text_tensors_are_not_fetched() {
         ("model.safetensors.index.json", index.to_string().as_bytes()),
         ("text.safetensors", &safetensors(&[(embedding, "F32", &[1, 1], &[1, 2, 3, 4])])),
     ]);
-    let tensors = Tensors::open(&setup.open().unwrap()).unwrap();
-    assert_eq!(tensors.get("embed_tokens.weight", &[1, 1]).unwrap().bytes, [1, 2, 3, 4]);
+    let tensors = open_weights(&setup.open().unwrap(), false).unwrap();
+    assert_eq!(stored(&tensors.get("embed_tokens.weight", &[1, 1]).unwrap(), 4).1, [1, 2, 3, 4]);
     assert!(!setup.requests().iter().any(|request| request.contains("unused")));
 }
 
@@ -338,7 +340,7 @@ fn hub_model_downloads_into_an_empty_cache() {
         assert_eq!(repository.remote.get().is_some(), is_first);
         let files = Files::in_repository(MODEL, repository);
         assert_eq!(Description::read(&files), Description::shape("smollm2-135m"));
-        let tensors = Tensors::open(&files).unwrap();
-        assert_eq!(tensors.get("norm.weight", &[576]).unwrap().bytes.len(), 2 * 576);
+        let tensors = open_weights(&files, false).unwrap();
+        assert_eq!(tensors.get("norm.weight", &[576]).unwrap().values(0, 576).len(), 576);
     }
 }

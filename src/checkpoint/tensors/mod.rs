@@ -1,7 +1,6 @@
 //! The text model's tensors, memory-mapped from one safetensors file or several.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::path::Path;
@@ -10,8 +9,9 @@ use memmap2::Mmap;
 use safetensors::tensor::{Dtype, Metadata, SafeTensorError, SafeTensors};
 use serde::Deserialize;
 
-use super::files::{damaged, unreadable};
-use super::{Files, USE_UNQUANTISED};
+use super::files::{CONFIG, damaged};
+use super::mapping::{Mapped, map, release};
+use super::{Element, Files, Source, Tensor, USE_UNQUANTISED, Weights};
 use crate::error::{Error, Result};
 
 #[cfg(test)]
@@ -26,51 +26,6 @@ const HEAD: &str = "lm_head.weight";
 /// Name endings that only quantised checkpoints have.
 const QUANTISED: [&str; 6] =
     [".qweight", ".scales", ".weight_scale", ".weight_scale_inv", ".weight_packed", ".absmax"];
-
-/// How a tensor's numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Element {
-    /// bfloat16.
-    Bf16,
-    /// IEEE half precision.
-    F16,
-    /// IEEE single precision.
-    F32,
-}
-
-impl Element {
-    pub(crate) fn bytes(self) -> usize {
-        match self {
-            Self::Bf16 | Self::F16 => 2,
-            Self::F32 => 4,
-        }
-    }
-}
-
-/// One tensor of a checkpoint. Dropping it gives its pages back, so that loading holds one copy of
-/// the weights, not two.
-pub(crate) struct Tensor<'a> {
-    pub element: Element,
-    /// The tensor's values, row-major and little-endian. They may have any alignment.
-    pub bytes: &'a [u8],
-    /// Where the bytes are mapped from, if they are.
-    mapped: Option<(&'a Mmap, Range<usize>)>,
-}
-
-impl<'a> Tensor<'a> {
-    pub fn of(values: &'a [f32]) -> Self {
-        Self { element: Element::F32, bytes: bytemuck::cast_slice(values), mapped: None }
-    }
-}
-
-impl Drop for Tensor<'_> {
-    fn drop(&mut self) {
-        if let Some((map, range)) = self.mapped.take() {
-            release(map, range);
-        }
-    }
-}
 
 pub(crate) struct Tensors {
     model: String,
@@ -93,6 +48,15 @@ impl Tensors {
     /// Opens all of the text model's tensors but the head, whose file then need not be downloaded.
     pub fn open(files: &Files) -> Result<Self> {
         files.refuse_adapter()?;
+        let config = files.json(CONFIG)?.unwrap_or_default();
+        // MLX writes the second key.
+        let keys = [&config, &config["text_config"]]
+            .map(|c| [&c["quantization_config"], &c["quantization"]]);
+        if let Some(found) = keys.as_flattened().iter().find(|value| !value.is_null()) {
+            let method = found["quant_method"].as_str().map(|name| format!(" with {name}"));
+            let method = method.unwrap_or_default();
+            return Err(files.error(format!("the model is quantised{method}; {USE_UNQUANTISED}")));
+        }
         Self::open_named(files, text_name)
     }
 
@@ -127,10 +91,10 @@ impl Tensors {
             .collect();
         Ok(Self { model: files.name().into(), prefix, maps, entries })
     }
+}
 
-    /// Gives a tensor, after checking its shape. `name` has no prefix:
-    /// `layers.3.self_attn.q_proj.weight`.
-    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
+impl Source for Tensors {
+    fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
         const MISMATCH: &str = "check that the config and the weights are of one model";
         let Self { model, prefix, .. } = self;
         let refuse = |fault| Err(Error::Model(format!("{model}: tensor {prefix}{name} {fault}")));
@@ -150,16 +114,19 @@ impl Tensors {
                 "has shape {found:?} where the config implies {shape:?}; {MISMATCH}"
             ));
         }
-        let (map, range) = (&self.maps[entry.map], entry.range.clone());
-        Ok(Tensor { element, bytes: &map[range.clone()], mapped: Some((map, range)) })
+        Ok(Tensor::plain(
+            element,
+            Mapped { map: &self.maps[entry.map], range: entry.range.clone() },
+        ))
     }
+}
 
-    pub(super) fn has_head(&self) -> bool {
+impl Weights for Tensors {
+    fn has_head(&self) -> bool {
         self.entries.contains_key(HEAD)
     }
 
-    /// An element type that holds all the blocks' matrices without rounding.
-    pub fn weight_element(&self) -> Element {
+    fn weight_element(&self) -> Element {
         let is_weight =
             |(name, entry): &(&String, &Entry)| *name != EMBEDDING && entry.shape.len() == 2;
         let all = |dtype| self.entries.iter().filter(is_weight).all(|(_, it)| it.dtype == dtype);
@@ -170,9 +137,8 @@ impl Tensors {
         }
     }
 
-    /// A quick identity of the weights, the same in every build and however they are sharded.
     /// It reads the start, middle and end of each tensor: enough to tell fine-tunes apart.
-    pub fn fingerprint(&self) -> String {
+    fn fingerprint(&self) -> String {
         const SAMPLE: usize = 256;
         let mut hash = fnv::FnvHasher::default();
         for (name, entry) in &self.entries {
@@ -227,10 +193,7 @@ fn text_name<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
 
 /// The mapped file, the offset at which its data start, and its header, checked against its length.
 fn map_file(path: &Path) -> Result<(Mmap, usize, Metadata)> {
-    // SAFETY: the map is only read. As for every loader that maps weights, the file must not be
-    // rewritten meanwhile; the hub's cache never rewrites one.
-    let map = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
-    let map = map.map_err(|error| unreadable(path, &error))?;
+    let map = map(path)?;
     match SafeTensors::read_metadata(&map) {
         Ok((length, header)) => Ok((map, size_of::<u64>() + length, header)),
         Err(
@@ -245,15 +208,3 @@ fn map_file(path: &Path) -> Result<(Mmap, usize, Metadata)> {
         Err(error) => Err(damaged(path, &map, &format!("is not a safetensors file ({error})"))),
     }
 }
-
-/// Takes pages out of the process's resident memory. It is advice: a failure costs only memory.
-#[cfg(unix)]
-pub(crate) fn release(map: &Mmap, range: Range<usize>) {
-    let advice = memmap2::UncheckedAdvice::DontNeed;
-    // SAFETY: the map is a read-only view of a file, so a dropped page comes back unchanged when
-    // it is next read; live borrows see the same bytes. The range lies within the map.
-    unsafe { map.unchecked_advise_range(advice, range.start, range.len()) }.ok();
-}
-
-#[cfg(not(unix))]
-pub(crate) fn release(_: &Mmap, _: Range<usize>) {}

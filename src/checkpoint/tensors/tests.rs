@@ -26,6 +26,14 @@ fn open_files(contents: Contents) -> Result<Tensors> {
     Tensors::open(&directory(contents).1)
 }
 
+/// A plain tensor's element type and its first bytes.
+pub fn stored(tensor: &Tensor, len: usize) -> (Element, Vec<u8>) {
+    let Tensor::Plain { element, read } = tensor else { panic!("it is quantised") };
+    let mut bytes = vec![0; len];
+    read(0, &mut bytes);
+    (*element, bytes)
+}
+
 fn open(tensors: &[Stored]) -> Result<Tensors> {
     open_files(&[(SINGLE, &safetensors(tensors))])
 }
@@ -51,7 +59,7 @@ fn every_prefix_is_found_and_no_head_is_needed() {
         ]);
         let tensors = tensors.unwrap();
         let norm = tensors.get("norm.weight", &[1]).unwrap();
-        assert_eq!((norm.element, norm.bytes), (Element::F16, &[3, 4][..]), "{prefix}");
+        assert_eq!(stored(&norm, 2), (Element::F16, vec![3, 4]), "{prefix}");
     }
 }
 
@@ -62,7 +70,7 @@ fn shards_are_read_as_one_checkpoint() {
         [(EMBEDDING, Element::Bf16, EMBED), ("norm.weight", Element::F32, NORM)]
     {
         let tensor = tensors.get(name, shape).unwrap();
-        assert_eq!((tensor.element, tensor.bytes), (element, bytes));
+        assert_eq!(stored(&tensor, bytes.len()), (element, bytes.to_vec()));
         assert_eq!(bytes.len(), element.bytes() * shape.iter().product::<usize>());
     }
 }
@@ -135,7 +143,7 @@ fn mapped_pages_are_released_after_use() {
     tensors.fingerprint();
     assert_eq!(resident_kb(), 0);
     let tensor = tensors.get(EMBEDDING, &[SIZE / 4]).unwrap();
-    let bytes = tensor.bytes;
+    let (_, bytes) = stored(&tensor, SIZE);
     assert!(bytes.iter().all(|&byte| byte == 1));
     assert!(resident_kb() >= SIZE >> 10);
     drop(tensor);

@@ -96,8 +96,9 @@ impl<'e> Decoding<'e> {
     /// The most bytes that a slot takes. On no backend does an entry take more than four.
     fn slot_bytes(&self) -> usize {
         let model = &self.engine.description;
-        let keys =
-            model.blocks.len() * model.kv_heads * model.head_width.next_power_of_two().max(32);
+        let attentions = model.blocks.iter().filter_map(|block| block.attention());
+        let keys: usize =
+            attentions.map(|it| it.kv_heads * it.head_width.next_power_of_two().max(32)).sum();
         (2 * keys + self.cached_states.len() * model.width) * size_of::<f32>()
     }
 

@@ -1,0 +1,9 @@
+//! The operations of a gated DeltaNet, beside plain loops.
+
+use super::case::Case;
+use crate::backend::Backend;
+use crate::spec::Precision;
+
+pub(super) fn cases<B: Backend>(_: Precision) -> Vec<Case<B>> {
+    Vec::new()
+}

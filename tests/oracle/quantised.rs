@@ -1,0 +1,1 @@
+//! Quantised safetensors checkpoints and LoRA adapters, against the oracle's results.

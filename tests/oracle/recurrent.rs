@@ -1,0 +1,1 @@
+//! What is particular to blocks with a recurrent state.
