@@ -290,7 +290,7 @@ fn other_formats_are_refused_before_their_weights_are_fetched() {
     let awq = br#"{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}"#;
     let gptq = json!({"weight_map": {"model.layers.0.mlp.up_proj.qweight": "1.safetensors"}});
     let gptq = gptq.to_string();
-    let cases: [(Contents, &str); 6] = [
+    let cases: [(Contents, &str); _] = [
         (&[("q4.gguf", b"")], "is a GGUF checkpoint"),
         (&[(CONFIG, llama), ("adapter_config.json", b"{}"), ("model.safetensors", b"")], "beside"),
         (&[(CONFIG, llama), ("pytorch_model.bin", b"")], "save_pretrained"),
