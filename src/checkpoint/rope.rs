@@ -30,6 +30,8 @@ struct Settings {
     truncate: Option<bool>,
     short_factor: Option<Vec<f32>>,
     long_factor: Option<Vec<f32>>,
+    /// This is no key of transformers. A GGUF file has such a list in place of `llama3`'s settings.
+    divisors: Option<Vec<f32>>,
 }
 
 /// Makes the rotary embedding that a config's settings describe. `positions` is the model's
@@ -62,7 +64,7 @@ pub(super) fn read(
     let plain = periods.clone().map(f32::recip);
     let unscaled = |frequencies| Rope { head_width, rotary_width, ..Rope::whole(frequencies) };
     let factor = settings.factor.unwrap_or(positions as f64 / trained);
-    let rope = match kind {
+    let mut rope = match kind {
         "default" => unscaled(plain.collect()),
         "linear" => {
             let factor = need(settings.factor, "factor")? as f32;
@@ -103,6 +105,12 @@ pub(super) fn read(
             ));
         }
     };
+    if let Some(divisors) = &settings.divisors {
+        if divisors.len() != rope.frequencies.len() {
+            return Err(format!("RoPE needs {} divisors, not {}", turned / 2, divisors.len()));
+        }
+        rope.frequencies.iter_mut().zip(divisors).for_each(|(frequency, by)| *frequency /= by);
+    }
     let frequencies = rope.frequencies.iter().chain(rope.long_frequencies.iter().flatten());
     if !frequencies.chain([&rope.amplitude]).all(|x| x.is_finite() && *x > 0.0) {
         return Err("rope_theta and RoPE's factors must be positive numbers".into());

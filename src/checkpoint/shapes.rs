@@ -3,9 +3,14 @@
 use super::Description;
 use crate::error::{Error, Result};
 
-const SHAPES: [(&str, &str); 4] = [
+const SHAPES: [(&str, &str); 8] = [
     ("llama-3.1-8b", include_str!("shapes/llama-3.1-8b.json")),
     ("llama-3.2-1b", include_str!("shapes/llama-3.2-1b.json")),
+    ("qwen3-30b-a3b", include_str!("shapes/qwen3-30b-a3b.json")),
+    ("qwen3.5-9b", include_str!("shapes/qwen3.5-9b.json")),
+    // Two blocks of Qwen3-30B-A3B, and two dense ones with the same active parameters.
+    ("mixture-small", include_str!("shapes/mixture-small.json")),
+    ("mixture-small-dense", include_str!("shapes/mixture-small-dense.json")),
     ("smollm2-135m", include_str!("shapes/smollm2-135m.json")),
     ("tiny", include_str!("shapes/tiny.json")),
 ];

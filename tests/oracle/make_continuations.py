@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Stores transformers' greedy tokens, for each tiny checkpoint and for SmolLM2-135M-Instruct.
 
-    make_continuations.py
+    make_continuations.py [CHECKPOINT...]
 
 Each record has a prompt and the tokens after it, with their log-probabilities and their leads over
 the runners-up.
@@ -9,6 +9,7 @@ the runners-up.
 
 import json
 import random
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -69,9 +70,17 @@ def smollm2_records() -> list[Json]:
     return records
 
 
+def checkpoints() -> list[Path]:
+    """Those that the command line names, or else all that the oracle's tests read."""
+    named = [Path(argument) for argument in sys.argv[1:]]
+    return named or [*sorted(DATA.glob("models/*")), DATA / "llama-outliers"]
+
+
 def main() -> None:
-    for directory in sorted(it.parent for it in DATA.glob("**/config.json")):
+    for directory in checkpoints():
         write_lines(directory / FILE, tiny_records(directory))
+    if sys.argv[1:]:
+        return
     lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in smollm2_records())
     (DATA / "smollm2" / FILE).write_text("".join(lines), encoding="utf-8")
 

@@ -22,7 +22,8 @@ from compare import LIMITS, figures
 from outliers import plant_massive_entry, plant_outliers
 from parity import REQUESTS, RESULTS
 from reference import Json, decoder_blocks, load_model, score_requests
-from seeded import VOCABULARY, perturbed, random_model, short_requests, write_lines
+from seeded import draw, perturbed, random_model, request, short_requests, write_lines
+from tiny_configs import CONFIGS, LONG_AFTER, text
 
 SEEDS = 20
 
@@ -41,6 +42,17 @@ def long_requests(rng: random.Random) -> list[Json]:
     ]
 
 
+def straddling_requests(rng: random.Random) -> list[Json]:
+    """Sequences with a common prefix, on both sides of the length where the long RoPE begins."""
+    tokens = draw(rng, LONG_AFTER + 2)
+    lengths = (LONG_AFTER - 1, LONG_AFTER + 1, LONG_AFTER + 2)
+    return [
+        *usual_requests(rng),
+        request("on both sides", tokens[:LONG_AFTER], (tokens[:length] for length in lengths)),
+        request("just long", tokens[: LONG_AFTER + 1]),
+    ]
+
+
 def large_requests(rng: random.Random) -> list[Json]:
     lengths = (63, 64, 129, 300, 1200)
     return [*short_requests(rng), *(perturbed(f"{n} tokens", rng, n, -5) for n in lengths)]
@@ -55,21 +67,6 @@ class Fixture:
     beyond_f16: bool = False
     # Changes the random weights before they are saved.
     edit: Callable[[Any], None] | None = None
-
-
-def text(model_type: str, width: int, mlp: int, heads: tuple[int, int, int], **more: Any) -> Json:
-    """`heads` is the number of query heads, the number of key heads and their width."""
-    return {
-        "model_type": model_type,
-        "vocab_size": VOCABULARY,
-        "hidden_size": width,
-        "intermediate_size": mlp,
-        "num_hidden_layers": 2,
-        **dict(zip(("num_attention_heads", "num_key_value_heads", "head_dim"), heads, strict=True)),
-        "max_position_embeddings": 1024,
-        "tie_word_embeddings": True,
-        **more,
-    }
 
 
 def gemma(width: int, mlp: int, heads: tuple[int, int, int], **more: Any) -> Json:
@@ -158,7 +155,9 @@ FIXTURES = {
             "mm_tokens_per_image": 4,
         },
     ),
+    **{name: Fixture(config) for name, config in CONFIGS.items()},
 }
+FIXTURES["phi3-long"].requests = straddling_requests
 
 # These are made only when they are named.
 ON_DEMAND = {

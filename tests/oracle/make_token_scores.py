@@ -1,23 +1,25 @@
 #!/usr/bin/env python3
 """Stores what transformers gives for log_prob, per_token, spectrum and --perturb model.
 
-    make_token_scores.py
+    make_token_scores.py [CHECKPOINT...]
 
 Each stored request gets its log_prob, for the tiny checkpoints and for SmolLM2-135M-Instruct. A
 tiny checkpoint's first request also gets its tokens' values and its spectrum, at the first layer.
 """
 
 import json
+import sys
 from collections.abc import Iterator
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 import torch
-from make_continuations import DATA, SMOLLM2
+from make_continuations import DATA, SMOLLM2, checkpoints
 from reference import (
     JITTER,
     Json,
+    activations,
     conversations,
     load_model,
     normalize,
@@ -91,16 +93,16 @@ def log_prob(model: Any, tokenizer: Any, request: Json) -> Json:
 @torch.inference_mode()
 def details(model: Any, request: Json) -> Json:
     tokens = request["tokens"]
-    output = model(torch.tensor([tokens]), output_hidden_states=True, output_attentions=True)
-    states = output.hidden_states[1][0].double()
+    (first, *_), (diagonal, *_) = activations(model, tokens)
+    states = first.double()
     gram = states @ states.T
     pivots = 2 * torch.linalg.cholesky(gram + (JITTER * gram.diag()).diag()).diag().log()
-    attention = output.attentions[0][0].diagonal(dim1=1, dim2=2).double().log().mean(0)
+    attention = [[None]] * len(tokens)
+    if diagonal is not None:
+        attention = rounded(diagonal.double().log().mean(0)[:, None])
     start = request["response_start"]
     log_probs = [None] * start + rounded(predictions(model, tokens, slice(start, None))[0])
-    columns = zip(
-        tokens, rounded(pivots[:, None]), rounded(attention[:, None]), log_probs, strict=True
-    )
+    columns = zip(tokens, rounded(pivots[:, None]), attention, log_probs, strict=True)
     names = ("token", "hidden_score", "attention_score", "log_prob")
     return {
         "per_token": [dict(zip(names, values, strict=True)) for values in columns],
@@ -125,11 +127,13 @@ def read_requests(directory: Path) -> list[Json]:
 
 
 def main() -> None:
-    for directory in sorted(it.parent for it in DATA.glob("**/config.json")):
+    for directory in checkpoints():
         model, requests = load_model(directory), read_requests(directory)
         records = [log_prob(model, None, request) for request in requests]
         records[0] |= details(model, requests[0])
         write_lines(directory / FILE, records)
+    if sys.argv[1:]:
+        return
     directory = DATA / "smollm2"
     model, tokenizer = load_model(SMOLLM2), AutoTokenizer.from_pretrained(SMOLLM2)
     write_lines(directory / FILE, (log_prob(model, tokenizer, r) for r in read_requests(directory)))

@@ -9,28 +9,44 @@ from typing import Any
 
 import torch
 from reference import Json
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 VOCABULARY = 320
+
+
+def distribution(model: Any, name: str, parameter: torch.Tensor) -> tuple[float, float]:
+    """The mean and the standard deviation of a parameter's entries."""
+    family = model.config.model_type
+    if "embed_tokens" in name:
+        table = model.get_submodule(name.removesuffix(".weight"))
+        return 0.0, 1 / float(getattr(table, "embed_scale", 1.0))
+    if name.endswith("A_log"):
+        # Some heads forget within a few tokens, and others remember hundreds.
+        return -2.5, 1.5
+    if name.endswith("bias"):
+        return 0.0, 0.3
+    if name.endswith("sinks"):
+        return 1.0, 1.0
+    if name.endswith("k_norm.weight") and family.startswith("gemma4"):
+        # Its logits have no other scale.
+        return len(parameter) ** -0.5, 0.25 * len(parameter) ** -0.5
+    if parameter.dim() == 1:
+        is_offset = family.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name
+        return 0.0 if is_offset else 1.0, 0.25
+    is_transposed = family == "gpt_oss" and "experts" in name
+    return 0.0, parameter.shape[-2 if is_transposed else -1] ** -0.5
 
 
 def random_model(config: Json, seed: int, device: str = "cpu") -> Any:
     """Every parameter is random, at scales where each one matters and attention is uneven."""
     settings = AutoConfig.for_model(**copy.deepcopy(config))  # transformers edits what it is given
+    kind = AutoModelForImageTextToText if "text_config" in config else AutoModelForCausalLM
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(settings, dtype=torch.float32)
+        model = kind.from_config(settings, dtype=torch.float32)
     generator = torch.Generator(device).manual_seed(seed)
-    norm_centre = 0.0 if config["model_type"].startswith("gemma") else 1.0
-    for name, parameter in model.named_parameters():
-        if "embed_tokens" in name:
-            centre, spread = 0.0, 1 / getattr(model.get_input_embeddings(), "embed_scale", 1.0)
-        elif name.endswith("bias"):
-            centre, spread = 0.0, 0.3
-        elif parameter.dim() == 1:
-            centre, spread = norm_centre, 0.25
-        else:
-            centre, spread = 0.0, parameter.shape[-1] ** -0.5
-        parameter.data.normal_(centre, float(spread), generator=generator)
+    scalars = [it for it in model.named_buffers() if it[0].endswith("layer_scalar")]
+    for name, parameter in [*model.named_parameters(), *scalars]:
+        parameter.data.normal_(*distribution(model, name, parameter), generator=generator)
     return model
 
 
