@@ -1,47 +1,52 @@
 //! The text model's tensors, memory-mapped from one safetensors file or several.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::hash::Hasher;
-use std::ops::Range;
-use std::path::Path;
-
-use memmap2::Mmap;
-use safetensors::tensor::{Dtype, Metadata, SafeTensorError, SafeTensors};
-use serde::Deserialize;
-
-use super::files::{CONFIG, damaged};
-use super::mapping::{Mapped, map, release};
-use super::{Element, Files, Source, Tensor, USE_UNQUANTISED, Weights};
-use crate::error::{Error, Result};
-
+mod experts;
+mod names;
+mod rows;
+mod store;
 #[cfg(test)]
 pub(super) mod tests;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hasher;
+
+use safetensors::Dtype;
+use serde::Deserialize;
+
+use self::names::{EMBEDDING, HEAD, Prefixes};
+use self::rows::Rows;
+use self::store::{Entry, Store};
+use super::files::CONFIG;
+use super::{Element, Files, Source, Tensor, USE_UNQUANTISED, Weights};
+use crate::error::{Error, Result};
+
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-/// The text model is the one with this tensor. What stands before the name is its prefix.
-const EMBEDDING: &str = "embed_tokens.weight";
-/// The name of the language-model head's tensor, which may have any prefix.
-const HEAD: &str = "lm_head.weight";
+const MISMATCH: &str = "check that the config and the weights are of one model";
 /// Name endings that only quantised checkpoints have.
 const QUANTISED: [&str; 6] =
     [".qweight", ".scales", ".weight_scale", ".weight_scale_inv", ".weight_packed", ".absmax"];
 
 pub(crate) struct Tensors {
     model: String,
-    prefix: String,
-    maps: Vec<Mmap>,
-    /// Each tensor's entry, by its name without the prefix.
-    entries: BTreeMap<String, Entry>,
+    prefixes: Prefixes,
+    /// Its names have no prefix.
+    store: Store,
 }
 
-struct Entry {
-    dtype: Dtype,
-    shape: Vec<usize>,
-    /// The file that holds the tensor, as an index into [`Tensors::maps`]. `range` is its bytes
-    /// there.
-    map: usize,
-    range: Range<usize>,
+/// Where a tensor lies in the files.
+struct Place {
+    name: String,
+    /// The index on the first axis, if the stored tensor holds all the experts of a block.
+    expert: Option<usize>,
+    /// Whether plain numbers are stored there column by column.
+    is_transposed: bool,
+}
+
+impl Place {
+    fn whole(name: String) -> Self {
+        Self { name, expert: None, is_transposed: false }
+    }
 }
 
 impl Tensors {
@@ -57,79 +62,87 @@ impl Tensors {
             let method = method.unwrap_or_default();
             return Err(files.error(format!("the model is quantised{method}; {USE_UNQUANTISED}")));
         }
-        Self::open_named(files, text_name)
+        Self::open_wanted(files, false)
     }
 
     pub(super) fn open_with_head(files: &Files) -> Result<Self> {
-        Self::open_named(files, |name, prefix| {
-            if name.ends_with(HEAD) { Some(HEAD) } else { text_name(name, prefix) }
-        })
+        Self::open_wanted(files, true)
     }
 
-    fn open_named(files: &Files, own_name: OwnName) -> Result<Self> {
+    fn open_wanted(files: &Files, with_head: bool) -> Result<Self> {
         let paths = match files.optional(SINGLE)? {
             Some(path) => vec![path],
-            None => shards(files, own_name)?
+            None => shards(files, with_head)?
                 .iter()
                 .map(|name| files.required(name))
                 .collect::<Result<_>>()?,
         };
-        let (mut maps, mut entries) = (Vec::new(), BTreeMap::new());
-        for path in paths {
-            let (map, start, header) = map_file(&path)?;
-            for (name, info) in header.tensors() {
-                let range = start + info.data_offsets.0..start + info.data_offsets.1;
-                let shape = info.shape.clone();
-                entries.insert(name, Entry { dtype: info.dtype, shape, map: maps.len(), range });
-            }
-            maps.push(map);
+        let mut store = Store::open(&paths)?;
+        let prefixes = prefixes(files, &store.entries, with_head)?;
+        let own = |(name, entry): (String, Entry)| Some((prefixes.strip(&name)?.into(), entry));
+        store.entries = store.entries.into_iter().filter_map(own).collect();
+        Ok(Self { model: files.name().into(), prefixes, store })
+    }
+
+    fn has(&self, place: &Place) -> bool {
+        self.store.entries.contains_key(&place.name)
+    }
+
+    fn fault(&self, name: &str, fault: impl std::fmt::Display) -> Error {
+        Error::Model(format!("{}: tensor {} {fault}", self.model, self.prefixes.restore(name)))
+    }
+
+    fn read(&self, place: &Place, shape: &[usize]) -> Result<Tensor<'_>> {
+        let refuse = |fault: String| Err(self.fault(&place.name, fault));
+        let Some(whole) = self.store.entries.get(&place.name) else {
+            return refuse(format!("of shape {shape:?} is missing; {MISMATCH}"));
+        };
+        let element = match (whole.element(), whole.dtype) {
+            (Some(element), _) => element,
+            (_, Dtype::F64) => return refuse("is F64; save the model in bf16, f16 or f32".into()),
+            (_, other) => return refuse(format!("is quantised to {other:?}; {USE_UNQUANTISED}")),
+        };
+        let mut stored = shape.to_vec();
+        if place.is_transposed {
+            stored.reverse();
         }
-        let prefix = text_prefix(files, &entries)?;
-        let entries = entries
-            .into_iter()
-            .filter_map(|(name, entry)| Some((own_name(&name, &prefix)?.to_owned(), entry)))
-            .collect();
-        Ok(Self { model: files.name().into(), prefix, maps, entries })
+        let entry = place.expert.map_or_else(|| Some(whole.clone()), |it| whole.slice(it));
+        let Some(entry) = entry.filter(|entry| entry.shape == stored) else {
+            let found = &whole.shape;
+            let of = place.expert.map(|it| format!(" for expert {it}")).unwrap_or_default();
+            return refuse(format!(
+                "has shape {found:?} where the config implies {stored:?}{of}; {MISMATCH}"
+            ));
+        };
+        let bytes = self.store.bytes(&entry);
+        if !place.is_transposed {
+            return Ok(Tensor::plain(element, bytes));
+        }
+        let rows = Rows::transposed(bytes, shape[0], element.bytes());
+        let read = move |row, to: &mut [u8]| to.copy_from_slice(rows.row(row));
+        Ok(Tensor::Plain { element, read: Box::new(read) })
     }
 }
 
 impl Source for Tensors {
     fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor<'_>> {
-        const MISMATCH: &str = "check that the config and the weights are of one model";
-        let Self { model, prefix, .. } = self;
-        let refuse = |fault| Err(Error::Model(format!("{model}: tensor {prefix}{name} {fault}")));
-        let Some(entry) = self.entries.get(name) else {
-            return refuse(format!("of shape {shape:?} is missing; {MISMATCH}"));
-        };
-        let element = match entry.dtype {
-            Dtype::BF16 => Element::Bf16,
-            Dtype::F16 => Element::F16,
-            Dtype::F32 => Element::F32,
-            Dtype::F64 => return refuse("is F64; save the model in bf16, f16 or f32".into()),
-            other => return refuse(format!("is quantised to {other:?}; {USE_UNQUANTISED}")),
-        };
-        if entry.shape != shape {
-            let found = &entry.shape;
-            return refuse(format!(
-                "has shape {found:?} where the config implies {shape:?}; {MISMATCH}"
-            ));
-        }
-        Ok(Tensor::plain(
-            element,
-            Mapped { map: &self.maps[entry.map], range: entry.range.clone() },
-        ))
+        self.of_mixture(name, shape).unwrap_or_else(|| self.read(&Place::whole(name.into()), shape))
     }
 }
 
 impl Weights for Tensors {
     fn has_head(&self) -> bool {
-        self.entries.contains_key(HEAD)
+        self.has(&Place::whole(format!("{HEAD}.weight")))
     }
 
     fn weight_element(&self) -> Element {
-        let is_weight =
-            |(name, entry): &(&String, &Entry)| *name != EMBEDDING && entry.shape.len() == 2;
-        let all = |dtype| self.entries.iter().filter(is_weight).all(|(_, it)| it.dtype == dtype);
+        let is_weight = |(name, entry): &(&String, &Entry)| match entry.shape.len() {
+            2 => !name.starts_with(EMBEDDING),
+            3 => name.contains(".experts."),
+            _ => false,
+        };
+        let weights = || self.store.entries.iter().filter(is_weight);
+        let all = |dtype| weights().all(|(_, it)| it.dtype == dtype);
         match (all(Dtype::BF16), all(Dtype::F16)) {
             (true, _) => Element::Bf16,
             (_, true) => Element::F16,
@@ -137,74 +150,33 @@ impl Weights for Tensors {
         }
     }
 
-    /// It reads the start, middle and end of each tensor: enough to tell fine-tunes apart.
     fn fingerprint(&self) -> String {
-        const SAMPLE: usize = 256;
         let mut hash = fnv::FnvHasher::default();
-        for (name, entry) in &self.entries {
-            hash.write(name.as_bytes());
-            hash.write(serde_json::json!([entry.dtype, entry.shape]).to_string().as_bytes());
-            let map = &self.maps[entry.map];
-            let bytes = &map[entry.range.clone()];
-            let length = SAMPLE.min(bytes.len());
-            let last = bytes.len() - length;
-            for start in [0, last / 2, last] {
-                hash.write(&bytes[start..][..length]);
-            }
-            // This releases the whole map, because on a page fault the system maps the neighbouring
-            // pages too.
-            release(map, 0..map.len());
-        }
+        self.store.sample(&mut hash);
         format!("{:016x}", hash.finish())
     }
 }
 
-/// A function that gets a tensor's full name and the prefix, and gives its name here if the tensor
-/// is wanted.
-type OwnName = for<'a> fn(&'a str, &str) -> Option<&'a str>;
-
 /// The files that hold wanted tensors; not those with only a vision tower.
-fn shards(files: &Files, own_name: OwnName) -> Result<BTreeSet<String>> {
+fn shards(files: &Files, with_head: bool) -> Result<BTreeSet<String>> {
     let index = files.json(INDEX)?.ok_or_else(|| files.missing(SINGLE))?;
     let places = BTreeMap::<String, String>::deserialize(&index["weight_map"])
         .map_err(|error| files.error(format!("{INDEX} has no usable weight_map ({error})")))?;
-    let prefix = text_prefix(files, &places)?;
-    let text = places.into_iter().filter(|(name, _)| own_name(name, &prefix).is_some());
-    Ok(text.map(|(_, file)| file).collect())
+    let prefixes = prefixes(files, &places, with_head)?;
+    let wanted = places.into_iter().filter(|(name, _)| prefixes.strip(name).is_some());
+    Ok(wanted.map(|(_, file)| file).collect())
 }
 
 /// What stands before the text model's tensor names. Refuses names that show quantisation.
-fn text_prefix<T>(files: &Files, tensors: &BTreeMap<String, T>) -> Result<String> {
+fn prefixes<T>(files: &Files, tensors: &BTreeMap<String, T>, with_head: bool) -> Result<Prefixes> {
     if let Some(name) = tensors.keys().find(|name| QUANTISED.iter().any(|q| name.ends_with(q))) {
         return Err(
             files.error(format!("the model is quantised (it has {name}); {USE_UNQUANTISED}"))
         );
     }
-    let prefixes = tensors.keys().filter_map(|name| name.strip_suffix(EMBEDDING));
-    prefixes.min_by_key(|prefix| prefix.len()).map(str::to_owned).ok_or_else(|| {
-        files.error(format!("no tensor is named {EMBEDDING}; save the model with transformers"))
+    Prefixes::find(tensors.keys().map(String::as_str), with_head).ok_or_else(|| {
+        files.error(format!(
+            "no tensor is named {EMBEDDING}.weight; save the model with transformers"
+        ))
     })
-}
-
-fn text_name<'a>(name: &'a str, prefix: &str) -> Option<&'a str> {
-    let is_text = |name: &&str| [EMBEDDING, "layers.", "norm."].iter().any(|s| name.starts_with(s));
-    name.strip_prefix(prefix).filter(is_text)
-}
-
-/// The mapped file, the offset at which its data start, and its header, checked against its length.
-fn map_file(path: &Path) -> Result<(Mmap, usize, Metadata)> {
-    let map = map(path)?;
-    match SafeTensors::read_metadata(&map) {
-        Ok((length, header)) => Ok((map, size_of::<u64>() + length, header)),
-        Err(
-            SafeTensorError::HeaderTooSmall
-            | SafeTensorError::InvalidHeaderLength
-            | SafeTensorError::MetadataIncompleteBuffer,
-        ) => {
-            let fault =
-                format!("is truncated or damaged: {} bytes do not fit its header", map.len());
-            Err(damaged(path, &map, &fault))
-        }
-        Err(error) => Err(damaged(path, &map, &format!("is not a safetensors file ({error})"))),
-    }
 }

@@ -6,6 +6,7 @@ use crate::checkpoint::files::tests::{Contents, assert_refused, directory};
 /// A tensor's name, dtype, shape and data.
 type Stored<'a> = (&'a str, &'a str, &'a [usize], &'a [u8]);
 
+const TABLE: &str = "embed_tokens.weight";
 const EMBED: Stored = ("model.embed_tokens.weight", "BF16", &[2, 1], &[1, 2, 3, 4]);
 const NORM: Stored = ("model.norm.weight", "F32", &[1], &[5, 6, 7, 8]);
 
@@ -67,7 +68,7 @@ fn every_prefix_is_found_and_no_head_is_needed() {
 fn shards_are_read_as_one_checkpoint() {
     let tensors = open_sharded("2.safetensors").unwrap();
     for (name, element, (_, _, shape, bytes)) in
-        [(EMBEDDING, Element::Bf16, EMBED), ("norm.weight", Element::F32, NORM)]
+        [(TABLE, Element::Bf16, EMBED), ("norm.weight", Element::F32, NORM)]
     {
         let tensor = tensors.get(name, shape).unwrap();
         assert_eq!(stored(&tensor, bytes.len()), (element, bytes.to_vec()));
@@ -90,7 +91,7 @@ fn shard_names_cannot_leave_the_directory() {
 #[test]
 fn wrong_shape_and_missing_tensor_name_the_shapes() {
     let tensors = open(&[EMBED]).unwrap();
-    assert_refused(tensors.get(EMBEDDING, &[1, 2]), &[EMBED.0, "[2, 1]", "[1, 2]"]);
+    assert_refused(tensors.get(TABLE, &[1, 2]), &[EMBED.0, "[2, 1]", "[1, 2]"]);
     assert_refused(tensors.get("norm.weight", &[7]), &["model.norm.weight", "[7]", "missing"]);
 }
 
@@ -135,18 +136,87 @@ fn mapped_pages_are_released_after_use() {
     let tensors = open(&[(EMBED.0, "F32", &[SIZE / 4], &vec![1; SIZE])]).unwrap();
     let resident_kb = || {
         let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
-        let start = format!("{:x}-", tensors.maps[0].as_ptr().addr());
+        let start = format!("{:x}-", tensors.store.maps[0].as_ptr().addr());
         let mut lines = maps.lines().skip_while(|line| !line.starts_with(&start));
         let size = lines.find_map(|line| line.strip_prefix("Rss:")).unwrap();
         size.trim_end_matches("kB").trim().parse::<usize>().unwrap()
     };
     tensors.fingerprint();
     assert_eq!(resident_kb(), 0);
-    let tensor = tensors.get(EMBEDDING, &[SIZE / 4]).unwrap();
+    let tensor = tensors.get(TABLE, &[SIZE / 4]).unwrap();
     let (_, bytes) = stored(&tensor, SIZE);
     assert!(bytes.iter().all(|&byte| byte == 1));
     assert!(resident_kb() >= SIZE >> 10);
     drop(tensor);
     assert_eq!(resident_kb(), 0);
     assert!(bytes.iter().all(|&byte| byte == 1));
+}
+
+fn floats(values: impl IntoIterator<Item = usize>) -> Vec<u8> {
+    values.into_iter().flat_map(|value| (value as f32).to_le_bytes()).collect()
+}
+
+#[test]
+fn head_is_that_of_the_text_model() {
+    for (text, head) in [
+        ("model.", ""),
+        ("model.language_model.", ""),
+        ("language_model.model.", "language_model."),
+    ] {
+        let file = safetensors(&[
+            (&format!("{text}embed_tokens.weight"), "F32", &[1], &floats([1])),
+            (&format!("{text}per_layer_projection_norm.weight"), "F32", &[1], &floats([2])),
+            (&format!("{head}lm_head.weight"), "F32", &[1], &floats([3])),
+            ("mtp.embed_tokens.weight", "F32", &[1], &floats([4])),
+            ("mtp.lm_head.weight", "F32", &[1], &floats([5])),
+            ("talker_of_a_long_name.lm_head.weight", "F32", &[1], &floats([6])),
+        ]);
+        let tensors = Tensors::open_with_head(&directory(&[(SINGLE, &file)]).1).unwrap();
+        let values = [TABLE, "per_layer_projection_norm.weight", "lm_head.weight"]
+            .map(|name| tensors.get(name, &[1]).unwrap().values(0, 1)[0]);
+        assert_eq!(values, [1.0, 2.0, 3.0], "{text}");
+    }
+}
+
+#[test]
+fn stacked_experts_are_presented_one_by_one() {
+    // Each stored number is its own offset. There are more units than one strip transposes.
+    let (experts, units, width) = (2, 70, 3);
+    let (both, down) = (floats(0..experts * 2 * units * width), floats(0..experts * units * width));
+    let matrix = |tensors: &Tensors, name: &str, rows: usize, columns: usize| -> Vec<usize> {
+        let name = format!("layers.0.mlp.experts.1.{name}.weight");
+        let tensor = tensors.get(&name, &[rows, columns]).unwrap();
+        (0..rows).flat_map(|row| tensor.values(row, columns)).map(|it| it as usize).collect()
+    };
+    let grid = |rows, columns, at: &dyn Fn(usize, usize) -> usize| -> Vec<usize> {
+        (0..rows * columns).map(|it| at(it / columns, it % columns)).collect()
+    };
+
+    let by_rows = open(&[
+        EMBED,
+        ("model.layers.0.experts.gate_up_proj", "F32", &[experts, 2 * units, width], &both),
+        ("model.layers.0.experts.down_proj", "F32", &[experts, width, units], &down),
+    ]);
+    let by_rows = by_rows.unwrap();
+    let up = grid(units, width, &|unit, input| (3 * units + unit) * width + input);
+    assert_eq!(matrix(&by_rows, "up_proj", units, width), up);
+    let rows = grid(width, units, &|output, unit| (width + output) * units + unit);
+    assert_eq!(matrix(&by_rows, "down_proj", width, units), rows);
+    let third = by_rows.get("layers.0.mlp.experts.2.down_proj.weight", &[width, units]);
+    assert_refused(third, &["experts.down_proj", "[2, 3, 70]", "expert 2"]);
+
+    let biases = floats(0..experts * 2 * units);
+    let by_columns = open(&[
+        EMBED,
+        ("model.layers.0.mlp.experts.gate_up_proj", "F32", &[experts, width, 2 * units], &both),
+        ("model.layers.0.mlp.experts.gate_up_proj_bias", "F32", &[experts, 2 * units], &biases),
+        ("model.layers.0.mlp.experts.down_proj", "F32", &[experts, units, width], &down),
+    ]);
+    let by_columns = by_columns.unwrap();
+    let up = grid(units, width, &|unit, input| (width + input) * 2 * units + 2 * unit + 1);
+    assert_eq!(matrix(&by_columns, "up_proj", units, width), up);
+    let columns = grid(width, units, &|output, unit| (units + unit) * width + output);
+    assert_eq!(matrix(&by_columns, "down_proj", width, units), columns);
+    let bias = by_columns.get("layers.0.mlp.experts.1.gate_proj.bias", &[units]).unwrap();
+    assert!(bias.values(0, units).into_iter().eq((0..units).map(|it| 2.0 * (units + it) as f32)));
 }
