@@ -1,5 +1,6 @@
 //! What a pass is to compute.
 
+use crate::checkpoint::Description;
 use crate::error::Result;
 use crate::probe::Probe;
 use crate::spec::Spec;
@@ -24,6 +25,10 @@ pub(crate) struct Wanted {
     pub head: Option<usize>,
     /// The blocks whose states generation keeps by slot. Its probe reads slots, and not rows.
     pub cached_states: Vec<usize>,
+    /// The blocks that have a recurrent state in place of attention, ascending.
+    pub recurrent_blocks: Vec<usize>,
+    /// As [`Description::long_after`].
+    pub long_after: Option<usize>,
 }
 
 impl Wanted {
@@ -40,12 +45,18 @@ impl Wanted {
             probe: spec.probe.clone(),
             tap: spec.tap.clone(),
             head: (spec.needs_head() || spec.taps_log_probs()).then_some(blocks),
-            cached_states: Vec::new(),
+            ..Self::default()
         };
         if !wanted.measures() && !wanted.details() {
             wanted.blocks.clear();
         }
         Ok(wanted)
+    }
+
+    /// Adds what it takes to run this model's blocks. An observer, whose host runs them, does without.
+    pub fn on(&self, model: &Description) -> Self {
+        let blocks = (0..model.blocks.len()).filter(|&it| model.blocks[it].attention().is_none());
+        Self { recurrent_blocks: blocks.collect(), long_after: model.long_after, ..self.clone() }
     }
 
     /// Whether each request and layer has an outcome. If nothing at all is wanted it does, so that
