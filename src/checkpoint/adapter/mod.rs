@@ -20,3 +20,19 @@ impl Files {
         )))
     }
 }
+
+impl Files {
+    /// The adapter's files, if they are to be asked for this one in place of the model's.
+    pub(super) fn adapter_for(&self, _name: &str) -> Result<Option<&Self>> {
+        Ok(None)
+    }
+}
+
+/// Merges the files' adapter, if they have one, into a model's weights.
+pub(super) fn merge(
+    _: &Files,
+    weights: Box<dyn super::Weights>,
+    _with_head: bool,
+) -> Result<Box<dyn super::Weights>> {
+    Ok(weights)
+}
