@@ -12,6 +12,7 @@ mod magnitude;
 mod matrix;
 mod measures;
 mod observing;
+mod packed;
 mod probing;
 mod recurrence;
 mod short;

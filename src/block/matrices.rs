@@ -1,24 +1,36 @@
-//! Takes a checkpoint's matrices to a backend.
+//! Takes a checkpoint's matrices to a backend, each tensor in the format that it came in.
 
 use std::hash::Hasher;
 
 use super::{Axis, Loader, Part, Projections};
 use crate::backend::{Matrix, Purpose, Random, Transformer, Values};
-use crate::checkpoint::{Element, Tensor};
+use crate::checkpoint::{Element, Source, Tensor};
 use crate::error::Result;
 
-/// Copies a row into zeroed, padded bytes. `element` is the tensor's own, or f32.
-fn copy_row(tensor: &Tensor, row: usize, columns: Axis, element: Element, padded: &mut [u8]) {
+/// Gives a matrix whose columns are padded. Padding would cut the groups of a quantised one, which
+/// is therefore widened to f32.
+fn padded<'a>(source: &'a dyn Source, name: &str, rows: usize, axis: Axis) -> Result<Tensor<'a>> {
+    let tensor = source.get(&format!("{name}.weight"), &[rows, axis.len()])?;
+    if axis.padded() == axis.len() {
+        return Ok(tensor);
+    }
+    let element = tensor.element();
     let size = element.bytes();
-    let mut bytes = vec![0; columns.len() * size];
-    match tensor {
-        Tensor::Plain { element: own, read } if *own == element => read(row, &mut bytes),
-        _ => bytes.copy_from_slice(bytemuck::cast_slice(&tensor.values(row, columns.len()))),
-    }
-    let pieces = bytes.chunks(columns.size * size);
-    for (to, piece) in padded.chunks_mut(columns.pitch() * size).zip(pieces) {
-        to[..piece.len()].copy_from_slice(piece);
-    }
+    let read = move |row: usize, padded: &mut [u8]| {
+        let mut bytes = vec![0; axis.len() * size];
+        match &tensor {
+            Tensor::Plain { read, .. } => read(row, &mut bytes),
+            Tensor::Quantised { .. } => {
+                bytes.copy_from_slice(bytemuck::cast_slice(&tensor.values(row, axis.len())));
+            }
+        }
+        padded.fill(0);
+        let pieces = bytes.chunks(axis.size * size);
+        for (to, piece) in padded.chunks_mut(axis.pitch() * size).zip(pieces) {
+            to[..piece.len()].copy_from_slice(piece);
+        }
+    };
+    Ok(Tensor::Plain { element, read: Box::new(read) })
 }
 
 fn random(name: &str, rows: usize, columns: usize, amplitude: f32) -> Matrix<'static> {
@@ -31,18 +43,14 @@ fn random(name: &str, rows: usize, columns: usize, amplitude: f32) -> Matrix<'st
 impl<B: Transformer> Loader<'_, B> {
     /// Loads a table with a row for each token. `name` is the tensor's without `.weight`.
     pub fn table(&self, name: &str, rows: usize, width: Axis) -> Result<B::Table> {
-        let name = &format!("{name}.weight");
-        let Some(tensors) = self.tensors else {
-            return self.backend.table(&random(name, rows, width.padded(), 1.0));
+        let columns = width.padded();
+        let Some(source) = self.tensors else {
+            return self.backend.table(&random(&format!("{name}.weight"), rows, columns, 1.0));
         };
-        let tensor = tensors.get(name, &[rows, width.len()])?;
-        let element = tensor.element();
-        let fill = |row, padded: &mut [u8]| {
-            padded.fill(0);
-            copy_row(&tensor, row, width, element, padded);
-        };
-        let values = Values::Rows(&fill);
-        self.backend.table(&Matrix { element, rows, columns: width.padded(), values })
+        let tensors = &[padded(source, name, rows, width)?];
+        let sources: Vec<_> = (0..rows).map(|row| Some((0, row))).collect();
+        let values = Values::Tensors { tensors, rows: &sources };
+        self.backend.table(&Matrix { element: tensors[0].element(), rows, columns, values })
     }
 
     pub fn weight(&self, projections: &Projections, purpose: Purpose<B>) -> Result<B::Weight> {
@@ -55,33 +63,39 @@ impl<B: Transformer> Loader<'_, B> {
         projections: &Projections,
         load: impl FnOnce(&Matrix, Option<&[f32]>) -> Result<T>,
     ) -> Result<T> {
-        let Projections { parts, inputs, .. } = *projections;
-        let (sources, element) = (projections.rows(), self.element);
+        self.with_stack(std::slice::from_ref(projections), load)
+    }
+
+    /// Does what [`Self::with_matrix`] does for several weights, whose rows follow each other. They
+    /// have the same inputs, and all or none have a bias.
+    pub fn with_stack<T>(
+        &self,
+        stack: &[Projections],
+        load: impl FnOnce(&Matrix, Option<&[f32]>) -> Result<T>,
+    ) -> Result<T> {
+        let Projections { inputs, bias: has_bias, .. } = stack[0];
+        let (mut parts, mut sources) = (Vec::<&Part>::new(), Vec::new());
+        for projections in stack {
+            let in_stack = |(part, row)| (parts.len() + part, row);
+            sources.extend(projections.rows().into_iter().map(|source| source.map(in_stack)));
+            parts.extend(projections.parts);
+        }
         let (rows, columns) = (sources.len(), inputs.padded());
-        let Some(tensors) = self.tensors else {
+        let Some(source) = self.tensors else {
             // With this amplitude, the outputs have the same variance as the inputs.
             let amplitude = (3.0 / columns as f32).sqrt();
             return load(&random(&parts[0].name, rows, columns, amplitude), None);
         };
-        let bias_of = |Part { name, tensor_rows, .. }: &Part| -> Result<Vec<f32>> {
-            Ok(tensors.get(&format!("{name}.bias"), &[*tensor_rows])?.values(0, *tensor_rows))
-        };
-        let biases =
-            projections.bias.then(|| parts.iter().map(bias_of).collect::<Result<Vec<_>>>());
+        let bias_of =
+            |part: &&Part| self.values(&format!("{}.bias", part.name), &[part.tensor_rows], 0.0);
+        let biases = has_bias.then(|| parts.iter().map(bias_of).collect::<Result<Vec<_>>>());
         let bias: Option<Vec<f32>> = biases.transpose()?.map(|biases| {
             let entry = |(part, row): (usize, usize)| biases[part][row];
             sources.iter().map(|source| source.map_or(0.0, entry)).collect()
         });
-        let matrix_of = |Part { name, tensor_rows, .. }: &Part| {
-            tensors.get(&format!("{name}.weight"), &[*tensor_rows, inputs.len()])
-        };
-        let matrices = parts.iter().map(matrix_of).collect::<Result<Vec<_>>>()?;
-        let fill = |output: usize, padded: &mut [u8]| {
-            padded.fill(0);
-            if let Some((part, row)) = sources[output] {
-                copy_row(&matrices[part], row, inputs, element, padded);
-            }
-        };
-        load(&Matrix { element, rows, columns, values: Values::Rows(&fill) }, bias.as_deref())
+        let tensors = parts.iter().map(|part| padded(source, &part.name, part.tensor_rows, inputs));
+        let tensors = &tensors.collect::<Result<Vec<_>>>()?;
+        let values = Values::Tensors { tensors, rows: &sources };
+        load(&Matrix { element: self.element, rows, columns, values }, bias.as_deref())
     }
 }

@@ -24,7 +24,7 @@ pub(crate) use head::{head_tensors, stop_tokens};
 pub(crate) use mapping::release;
 pub(crate) use quantised::*;
 pub use tensor::Element;
-pub(crate) use tensor::Tensor;
+pub(crate) use tensor::{Format, Tensor};
 pub(crate) use weights::{Source, Weights, open_weights};
 
 /// The cure for every kind of quantised checkpoint.

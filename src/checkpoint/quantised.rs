@@ -49,6 +49,15 @@ pub(crate) enum Offsets {
 }
 
 impl Levels {
+    /// The number of bits in a code.
+    pub fn bits(self) -> usize {
+        match self {
+            Self::Integers { bits, .. } => bits.into(),
+            Self::Table(_) => 4,
+            Self::E4m3 => 8,
+        }
+    }
+
     pub fn of(self, code: u8) -> f32 {
         match self {
             Self::Integers { middle, .. } => f32::from(code) - f32::from(middle),

@@ -34,6 +34,13 @@ impl Element {
     }
 }
 
+/// How a tensor is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Plain(Element),
+    Quantised(Scheme),
+}
+
 /// A function that gets the index of a row, and writes all of that row.
 pub(crate) type ReadRow<'a, Row> = Box<dyn Fn(usize, &mut Row) + Send + Sync + 'a>;
 
@@ -59,6 +66,13 @@ impl<'a> Tensor<'a> {
 
     pub fn of(values: &'a [f32]) -> Self {
         Self::plain(Element::F32, bytemuck::cast_slice::<f32, u8>(values))
+    }
+
+    pub fn format(&self) -> Format {
+        match self {
+            Self::Plain { element, .. } => Format::Plain(*element),
+            Self::Quantised { scheme, .. } => Format::Quantised(*scheme),
+        }
     }
 
     /// An element type that holds the tensor's values without rounding.

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::isa::vectorize;
 use super::linear::{PANEL, strip_width};
 use super::{Array, Cpu, fixed};
-use crate::backend::{Matrix, Values};
-use crate::checkpoint::Element;
+use crate::backend::{ALIGN, Matrix};
+use crate::checkpoint::{Element, Format};
 use crate::error::Result;
 
 /// A weight matrix, stored as `[panel][strip][input][output in the strip]` with zeros after the
@@ -25,13 +25,10 @@ pub(crate) struct Weight {
 
 /// Writes one row of a matrix. `bytes` must be aligned to the element.
 pub(super) fn fill_row(matrix: &Matrix, row: usize, bytes: &mut [u8]) {
-    match matrix.values {
-        Values::Rows(fill) => fill(row, bytes),
-        Values::Random(random) => {
-            for (index, entry) in (row * matrix.columns..).zip(bytemuck::cast_slice_mut(bytes)) {
-                *entry = random.at(index);
-            }
-        }
+    if matrix.format(row / ALIGN) == Format::Plain(matrix.element) {
+        matrix.read_plain(row, bytes);
+    } else {
+        bytes.copy_from_slice(bytemuck::cast_slice(&matrix.row_values(row)));
     }
 }
 

@@ -13,6 +13,7 @@ use super::runtime::{Buffer, Element, Event, Pinned, Ptr};
 use super::scaling::fixed_scale;
 use super::split_f16::split_f16;
 use crate::backend::{ALIGN, Magnitude, Matrix, Norm, Values};
+use crate::checkpoint::Format;
 use crate::error::Result;
 
 /// The size of a piece. It is large enough to fill the bus, and small enough to keep pinned for
@@ -35,7 +36,7 @@ pub(super) struct Staging {
 }
 
 impl DeviceMatrix {
-    /// Takes the matrix as it is.
+    /// Takes a uniform matrix as it is.
     pub(super) fn new(cuda: &Cuda, matrix: &Matrix) -> Result<Self> {
         let mut new = Self::empty(cuda, matrix, matrix.element.into())?;
         match matrix.values {
@@ -43,11 +44,11 @@ impl DeviceMatrix {
                 assert_eq!(new.element, Element::Bf16);
                 randomize(cuda, random, &mut new.values)?;
             }
-            Values::Rows(fill) => {
+            Values::Rows(_) | Values::Tensors { .. } => {
                 for piece in pieces(matrix) {
                     let to = new.row(piece.start);
                     // SAFETY: `new` has room for all rows.
-                    unsafe { send(cuda, fill, piece, new.row_bytes(), to) }?;
+                    unsafe { send_rows(cuda, matrix, piece, to) }?;
                 }
             }
         }
@@ -65,20 +66,20 @@ impl DeviceMatrix {
         let (rows, columns, element) = (matrix.rows, matrix.columns, Element::from(matrix.element));
         // The scale is known only once all rows have been measured, so they are visited twice.
         // 16-bit rows wait in their place. f32 has no room there, and travels again.
-        let (new, wide_rows) = match matrix.values {
-            Values::Rows(fill) if element == Element::F32 => {
-                (Self::empty(cuda, matrix, Element::F16)?, Some(fill))
-            }
-            _ => (Self::new(cuda, matrix)?, None),
+        let new = match element {
+            Element::F32 => Self::empty(cuda, matrix, Element::F16)?,
+            _ => Self::new(cuda, matrix)?,
         };
         let mut wide = Buffer::<f32>::default();
         let mut each_piece = |visit: &mut dyn FnMut(Ptr<u8>, Range<usize>) -> Result<()>| {
-            let Some(fill) = wide_rows else { return visit(new.row(0), 0..rows) };
+            if element != Element::F32 {
+                return visit(new.row(0), 0..rows);
+            }
             pieces(matrix).try_for_each(|piece| {
                 wide.reserve(&cuda.gpu, piece.len() * columns)?;
                 let to = wide.ptr().cast();
                 // SAFETY: `wide` has room for the piece.
-                unsafe { send(cuda, fill, piece.clone(), columns * element.bytes(), to) }?;
+                unsafe { send_rows(cuda, matrix, piece.clone(), to) }?;
                 visit(to, piece)
             })
         };
@@ -132,16 +133,34 @@ fn pieces(matrix: &Matrix) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
 }
 
-/// Fills some rows on all threads, and queues their copy. Two pieces take turns, so that one
-/// travels while the other is filled.
+/// Fills some rows on all threads, in the matrix's element type, and queues their copy.
 ///
 /// # Safety
 /// `to` has room for the rows.
-unsafe fn send(
+unsafe fn send_rows(cuda: &Cuda, matrix: &Matrix, rows: Range<usize>, to: Ptr<u8>) -> Result<()> {
+    let row_bytes = matrix.columns * matrix.element.bytes();
+    let fill_row = |(bytes, row): (&mut [u8], usize)| {
+        if matrix.format(row / ALIGN) == Format::Plain(matrix.element) {
+            matrix.read_plain(row, bytes);
+        } else {
+            bytes.copy_from_slice(bytemuck::cast_slice(&matrix.row_values(row)));
+        }
+    };
+    let len = rows.len() * row_bytes;
+    let fill = |bytes: &mut [u8]| bytes.par_chunks_mut(row_bytes).zip(rows).for_each(fill_row);
+    // SAFETY: the caller's promise.
+    unsafe { send(cuda, len, fill, to) }
+}
+
+/// Has `fill` write a piece of `len` bytes, and queues its copy. Two pieces take turns, so that one
+/// travels while the other is filled.
+///
+/// # Safety
+/// `to` has room for the piece.
+pub(super) unsafe fn send(
     cuda: &Cuda,
-    fill: &(dyn Fn(usize, &mut [u8]) + Sync),
-    rows: Range<usize>,
-    row_bytes: usize,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]),
     to: Ptr<u8>,
 ) -> Result<()> {
     let stagings = || cuda.stagings.lock().unwrap_or_else(PoisonError::into_inner);
@@ -152,9 +171,9 @@ unsafe fn send(
         None => Staging { bytes: Pinned::default(), sent: cuda.gpu.event(false)? },
     };
     staging.sent.wait()?;
-    staging.bytes.reserve(&cuda.gpu, rows.len() * row_bytes)?;
-    let bytes = &mut staging.bytes.as_mut_slice()[..rows.len() * row_bytes];
-    bytes.par_chunks_mut(row_bytes).zip(rows).for_each(|(bytes, row)| fill(row, bytes));
+    staging.bytes.reserve(&cuda.gpu, len)?;
+    let bytes = &mut staging.bytes.as_mut_slice()[..len];
+    fill(bytes);
     // SAFETY: the caller answers for `to`. The bytes next change after `sent`, and a drop waits.
     unsafe { cuda.gpu.upload_async(to, bytes) }?;
     cuda.gpu.record(&staging.sent)?;

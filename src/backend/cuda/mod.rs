@@ -29,9 +29,11 @@ mod runtime;
 mod scaling;
 mod split_f16;
 mod statistics;
+mod stored;
 mod take;
 mod transformer;
 mod triangles;
+mod widen;
 #[cfg(any(test, feature = "cli"))]
 mod wrappers;
 

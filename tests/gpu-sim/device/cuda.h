@@ -102,6 +102,13 @@ __forceinline__ int __popc(unsigned x) { return __builtin_popcount(x); }
 __forceinline__ int __ffs(int x) { return __builtin_ffs(x); }
 __forceinline__ int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 
+// Each of the selector's four low nibbles picks one of the eight bytes, by its three low bits.
+__forceinline__ unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    const uint64_t bytes = uint64_t{high} << 32 | low;
+    const auto picked = [=](int i) { return unsigned(bytes >> 8 * (selector >> 4 * i & 7)) & 255; };
+    return picked(0) | picked(1) << 8 | picked(2) << 16 | picked(3) << 24;
+}
+
 // Mixed types convert as in arithmetic, and a NaN loses to a number, as in CUDA's overloads.
 template <class A, class B>
 __forceinline__ auto min(A a, B b) {
