@@ -124,6 +124,7 @@ impl Engine {
         spec.probe.iter().try_for_each(|probe| self.check_probe(probe))?;
         let mut readout = Readout::new(spec, self.layer_count(), self.description.width)?;
         readout.encoder = Some(&self.encoder);
+        readout.wanted = readout.wanted.on(&self.description);
         if readout.wanted.head.is_some() || readout.spec.perturb == Some(Perturb::Model) {
             self.load_head()?;
         }
@@ -131,6 +132,7 @@ impl Engine {
     }
 
     pub(crate) fn plan(&self, requests: &[Encoded], wanted: &Wanted, tuning: Tuning) -> Arc<Plan> {
+        let wanted = &wanted.on(&self.description);
         let sequences = Sequences::new(requests, wanted);
         Arc::new(Plan::scoring(&sequences, Dimensions::of(&self.description), wanted, tuning))
     }

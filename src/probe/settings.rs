@@ -60,6 +60,13 @@ pub(crate) struct Identity {
     pub layers: Option<usize>,
 }
 
+impl Identity {
+    /// Identifies a model whose weights are not at hand.
+    pub fn of_shape(name: Option<String>, width: usize, layers: Option<usize>) -> Self {
+        Self { name, fingerprint: None, width, layers }
+    }
+}
+
 /// A site is the residual stream after one block, and is written `block:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

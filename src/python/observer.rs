@@ -83,7 +83,7 @@ impl PyObserver {
         let (mut spec, mut states) = (options::spec(options)?, None);
         if let Some((path, name)) = saved {
             let blocks = spec.resolve_layers(layer_count)?;
-            let model = Identity { name, fingerprint: None, width, layers: Some(layer_count) };
+            let model = Identity::of_shape(name, width, Some(layer_count));
             let writer = WholeFile::new(&path)
                 .and_then(|file| StatesWriter::new(file, Origin::new(model, None), &blocks));
             states = Some(writer.map_err(|error| of_command(&error))?);

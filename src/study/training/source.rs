@@ -181,7 +181,7 @@ pub(super) fn model_of(
             named.name.as_deref().unwrap_or("which has no name")
         );
     }
-    let unknown = Identity { name: None, fingerprint: None, width, layers: None };
+    let unknown = Identity::of_shape(None, width, None);
     let model = given.or(named).unwrap_or(unknown);
     ensure!(model.width == width, "the states are {width} wide, but the model {}", model.width);
     if let (Some(layers), Some(&deepest)) = (model.layers, file.blocks().last()) {
