@@ -8,8 +8,13 @@
 // Key tiles start at multiples of their size, so a row's order of summation is the same in any
 // batch. Values load while the logits are computed, and the next keys while the values are used.
 // Without VALUES only the diagonal is computed, for activations that come without a log-sum-exp.
+//
+// The context of a head of 512 does not fit in the registers, nor its queries in shared memory. So
+// the grid's second axis cuts that context into slices, each block computes all the logits for its
+// slice, and the queries come through the L1 cache.
 #include "heads.cuh"
 #include "operand.cuh"
+#include "soft_cap.cuh"
 
 namespace attending {
 
@@ -27,14 +32,17 @@ struct Tile {
     Stretch pairs;
 };
 
-// src/backend/cuda/attend.rs sizes shared memory by these: PAIRS queries, KEYS keys, KEYS values.
+// src/backend/cuda/attend.rs sizes shared memory by these: QUERIES queries, KEYS keys, KEYS values.
 template <int SIZE, int PARTS>
 struct Shape {
     static constexpr Element ELEMENT = PARTS == 1 ? Element::F16 : Element::BF16;
     static constexpr int WIDTH = SIZE * PARTS;
     // One piece of padding puts the eight rows of an `ldmatrix` in different banks.
     static constexpr int PITCH = WIDTH + PIECE;
-    static constexpr int KEYS = WIDTH <= 128 ? 64 : 8192 / WIDTH;
+    static constexpr int KEYS = WIDTH <= 128 ? 64 : WIDTH <= 256 ? 32 : STEP;
+    static constexpr bool IS_SLICED = SIZE > 256;
+    static constexpr int SLICE = IS_SLICED ? 256 / PARTS : SIZE;
+    static constexpr int QUERIES = IS_SLICED ? 0 : PAIRS;
 };
 
 // A warp starts to copy ROWS heads, of which lane i has the index of the i-th. NO_HEAD gives zeros.
@@ -82,24 +90,30 @@ struct Softmax {
     using S = Shape<SIZE, PARTS>;
     using Logits = float[S::KEYS / 8][4];
 
-    float context[SIZE / 8][4] = {};
+    float context[S::SLICE / 8][4] = {};
     // The maximum starts finite, so that a tile in which a row sees no key makes no NaN.
     float maximum[2] = {-0x1p127f, -0x1p127f};
     // These two are this lane's share: the four lanes of a row add theirs at the end.
     float total[2] = {}, own_logit[2] = {};
 
-    __device__ __forceinline__ static void score(Logits& logits, const uint16_t* queries,
+    // A sink is a first key, whose logit is given and whose value is zero.
+    __device__ __forceinline__ void start_with(int side, float sink) {
+        constexpr float LOG2_E = 1.44269504088896341f;
+        maximum[side] = sink * LOG2_E;
+        total[side] = threadIdx.x % 4 == 0;
+    }
+
+    // `load_queries(fragment, column)` gives the left factor for 16 columns of the stored queries.
+    template <class LoadQueries>
+    __device__ __forceinline__ static void score(Logits& logits, LoadQueries load_queries,
                                                  const uint16_t* keys) {
         const int lane = threadIdx.x % WARP;
-        queries += lane % 16 * S::PITCH + lane / 16 * PIECE;
         keys += (lane / 16 * 8 + lane % 8) * S::PITCH + lane / 8 % 2 * PIECE;
-#pragma unroll
+#pragma unroll(S::IS_SLICED ? 4 : SIZE / STEP)
         for (int column = 0; column < SIZE; column += STEP) {
             uint32_t a[PARTS][4], b[PARTS][4];
 #pragma unroll
-            for (int part = 0; part < PARTS; ++part) {
-                ldmatrix_x4(a[part], queries + part * SIZE + column);
-            }
+            for (int part = 0; part < PARTS; ++part) load_queries(a[part], part * SIZE + column);
 #pragma unroll
             for (int key = 0; key < S::KEYS; key += STEP) {
 #pragma unroll
@@ -108,6 +122,14 @@ struct Softmax {
                 }
                 multiply<PARTS>(logits[key / 8], logits[key / 8 + 1], a, b);
             }
+        }
+    }
+
+    __device__ __forceinline__ static void limit(Logits& logits, float cap) {
+#pragma unroll
+        for (auto& tile : logits) {
+#pragma unroll
+            for (float& logit : tile) logit = soft_cap(logit, cap);
         }
     }
 
@@ -164,7 +186,7 @@ struct Softmax {
                 }
             }
 #pragma unroll
-            for (int column = 0; column < SIZE; column += STEP) {
+            for (int column = 0; column < S::SLICE; column += STEP) {
 #pragma unroll
                 for (int part = 0; part < PARTS; ++part) {
                     ldmatrix_x4_trans(b[part], values + key * S::PITCH + part * SIZE + column);
@@ -189,21 +211,26 @@ struct Softmax {
     }
 };
 
+// `cap` is in base 2 as the logits are, or 0 if there is none. `sinks` may be null.
 template <int SIZE, int PARTS, bool VALUES>
 __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* paths,
                                             const Heads& from, int window, uint32_t causal,
-                                            const Operand& context, float* log_diagonal) {
+                                            float cap, const float* sinks, const Operand& context,
+                                            float* log_diagonal) {
     using S = Shape<SIZE, PARTS>;
     constexpr int WARP_KEYS = S::KEYS / WARPS;
     // The shuffle tells the compiler that a branch on `warp` does not diverge.
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
     uint16_t* queries = dynamic_shared<uint16_t>() + warp * STEP * S::PITCH;
-    uint16_t* keys = dynamic_shared<uint16_t>() + PAIRS * S::PITCH;
+    uint16_t* keys = dynamic_shared<uint16_t>() + S::QUERIES * S::PITCH;
     uint16_t* values = keys + S::KEYS * S::PITCH;
 
-    // The key heads of a tile are neighbours in the grid, so the plan's longest tiles start first.
-    const Tile tile = tiles[blockIdx.x / from.kv_heads];
-    const uint32_t kv_head = blockIdx.x % from.kv_heads, group = from.heads / from.kv_heads;
+    const int slice = S::IS_SLICED ? blockIdx.y * S::SLICE : 0;
+
+    // The groups of a tile are neighbours in the grid, so the plan's longest tiles start first.
+    const Tile tile = tiles[blockIdx.x / from.groups];
+    const uint32_t group = from.heads / from.groups, first_head = blockIdx.x % from.groups * group;
+    const uint32_t kv_head = first_head / (from.heads / from.kv_heads);
     const uint32_t last_pair = tile.pairs.start + tile.pairs.len - 1;
     const uint32_t warp_pair = tile.pairs.start + warp * STEP;
     // Rows past the tile's last pair repeat it, and are not stored.
@@ -213,9 +240,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
         return int(tile.position + causal * offset_of(pair));
     };
     const auto row_of = [&](uint32_t pair) { return tile.row + offset_of(pair) - from.first_row; };
-    const auto head_of = [&](uint32_t pair) {
-        return kv_head * group + min(pair, last_pair) % group;
-    };
+    const auto head_of = [&](uint32_t pair) { return first_head + min(pair, last_pair) % group; };
 
     const int last_key = position_of(last_pair);
     const int first_key = max(position_of(tile.pairs.start) + 1 - window, 0) / S::KEYS * S::KEYS;
@@ -233,7 +258,7 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
     // so its values do not wait for it.
     const bool has_pairs = warp_pair <= last_pair;
     uint32_t indices = look_up(first_key);
-    if (has_pairs) {
+    if (has_pairs && !S::IS_SLICED) {
         const uint32_t pair = warp_pair + lane;
         gather<S, STEP>(queries, from.queries, row_of(pair) * from.heads + head_of(pair));
     }
@@ -243,7 +268,23 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
     const int earliest = position_of(warp_pair), latest = position_of(warp_pair + STEP - 1);
     const uint32_t pairs[2] = {warp_pair + lane / 4, warp_pair + lane / 4 + 8};
     const int positions[2] = {position_of(pairs[0]), position_of(pairs[1])};
+    const auto load_queries = [&](uint32_t (&fragment)[4], int column) {
+        if constexpr (S::IS_SLICED) {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const size_t head = row_of(pairs[i % 2]) * from.heads + head_of(pairs[i % 2]);
+                const int entry = column + i / 2 * PIECE + lane % 4 * 2;
+                fragment[i] = load<uint32_t>(from.queries + head * S::WIDTH + entry);
+            }
+        } else {
+            ldmatrix_x4(fragment, queries + lane % 16 * S::PITCH + lane / 16 * PIECE + column);
+        }
+    };
     Softmax<SIZE, PARTS> softmax;
+    if (sinks) {
+        softmax.start_with(0, sinks[head_of(pairs[0])]);
+        softmax.start_with(1, sinks[head_of(pairs[1])]);
+    }
     for (int start = first_key; start <= last_key; start += S::KEYS) {
         const int end = start + S::KEYS;
         const bool attends = has_pairs && start <= latest && earliest - (end - 1) < window;
@@ -253,20 +294,21 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
         cp_async_wait<0>();
         __syncthreads();
         if (VALUES && start != first_key) fetch(values, from.values, indices);
-        if (attends) softmax.score(logits, queries, keys);
+        if (attends) softmax.score(logits, load_queries, keys);
 
         cp_async_wait<0>();
         __syncthreads();
         indices = next_indices;
         if (end <= last_key) fetch(keys, from.keys, indices);
         if (!attends) continue;
+        if (cap != 0) softmax.limit(logits, cap);
         if (end > earliest || latest - start >= window) {
             softmax.mask(logits, 0, positions[0] - start, window);
             softmax.mask(logits, 1, positions[1] - start, window);
         }
         softmax.weigh(logits, 0);
         softmax.weigh(logits, 1);
-        if (VALUES) softmax.accumulate(logits, values);
+        if (VALUES) softmax.accumulate(logits, values + slice);
     }
     if (!has_pairs) return;
 
@@ -277,17 +319,20 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
         const bool stored = pairs[side] <= last_pair;
         const float total = warp_reduce<4>(softmax.total[side], Sum()), share = 1 / total;
         const float own_logit = warp_reduce<4>(softmax.own_logit[side], Sum());
-        if (log_diagonal && stored && lane % 4 == 0) {
+        if (log_diagonal && stored && slice == 0 && lane % 4 == 0) {
             constexpr float LN_2 = 0.693147180559945309f;
             log_diagonal[(from.first_row + row) * from.heads + head] =
                 (own_logit - softmax.maximum[side]) * LN_2 - logf(total);
         }
         if (!VALUES) continue;
-        const int start = head * from.head_width + softmax.quad_offset();
+        const int start = head * from.head_width + slice + softmax.quad_offset();
 #pragma unroll
-        for (int column = 0; column < SIZE; column += STEP) {
-            const float4 quad = softmax.context_quad(side, column) * share;
-            if (!stored || column >= from.head_width) continue;
+        for (int column = 0; column < S::SLICE; column += STEP) {
+            float4 quad = softmax.context_quad(side, column) * share;
+            if (!stored || slice + column >= from.head_width) continue;
+            if (from.gates) {
+                quad = quad * load<float4>(from.gates + row * context.width + start + column);
+            }
             if (PARTS == 1) {
                 uint16_t* values = static_cast<uint16_t*>(context.values) + row * context.width;
                 store(values + start + column, narrow<Element::F16>(quad));
@@ -302,8 +347,9 @@ __device__ __forceinline__ void attend_tile(const Tile* tiles, const uint32_t* p
 #define ATTEND(SIZE, PARTS, BLOCKS)                                                               \
     extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                 \
         attend_##SIZE##x##PARTS(const Tile* tiles, const uint32_t* paths, Heads from, int window, \
-                                uint32_t causal, Operand context, float* log_diagonal) {          \
-        attend_tile<SIZE, PARTS, true>(tiles, paths, from, window, causal, context,               \
+                                uint32_t causal, float cap, const float* sinks, Operand context,  \
+                                float* log_diagonal) {                                            \
+        attend_tile<SIZE, PARTS, true>(tiles, paths, from, window, causal, cap, sinks, context,   \
                                        log_diagonal);                                             \
     }
 
@@ -315,12 +361,15 @@ ATTEND(128, 1, 3)
 ATTEND(128, 2, 2)
 ATTEND(256, 1, 2)
 ATTEND(256, 2, 2)
+ATTEND(512, 1, 2)
+ATTEND(512, 2, 2)
 
 #define DIAGONAL(SIZE)                                                                           \
     extern "C" __global__ void __launch_bounds__(THREADS)                                        \
         attend_diagonal_##SIZE(const Tile* tiles, const uint32_t* paths, Heads from, int window, \
                                float* log_diagonal) {                                            \
-        attend_tile<SIZE, 2, false>(tiles, paths, from, window, 1, Operand{}, log_diagonal);     \
+        attend_tile<SIZE, 2, false>(tiles, paths, from, window, 1, 0, nullptr, Operand{},        \
+                                    log_diagonal);                                               \
     }
 
 DIAGONAL(32)

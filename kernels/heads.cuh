@@ -11,7 +11,11 @@ struct Heads {
     uint16_t* queries;
     // The KV cache, as [slot][key head].
     uint16_t *keys, *values;
+    // What multiplies the context, as [row of the chunk][head][head_width], or null.
+    float* gates;
     int heads, kv_heads, head_width, parts;
+    // The plan's tiles are for so many groups of query heads. It is a multiple of `kv_heads`.
+    int groups, padding;
     // The chunk's first row in the batch.
     size_t first_row;
 };

@@ -5,6 +5,7 @@
 // takes a second pass, and top-p usually one more; the row stays in L2 for those. Nothing is sorted.
 #include "operand.cuh"
 #include "prediction.cuh"
+#include "soft_cap.cuh"
 
 namespace prediction {
 
@@ -80,12 +81,21 @@ struct Row {
     const Product& logits;
     size_t row;
     uint32_t vocabulary;
+    // The soft cap, or 0 if there is none.
+    float cap;
+
+    __device__ __forceinline__ float4 quad_at(uint32_t token) const {
+        const float4 quad = load_product(logits, row, token);
+        if (cap == 0) return quad;
+        return make_float4(soft_cap(quad.x, cap), soft_cap(quad.y, cap), soft_cap(quad.z, cap),
+                           soft_cap(quad.w, cap));
+    }
 
     // One pass: calls `visit(logit, token)` for this thread's share of the vocabulary.
     template <class Visit>
     __device__ __forceinline__ void each(Visit visit) const {
         for (uint32_t token = first_column(); token < vocabulary; token += QUAD * THREADS) {
-            const float4 quad = load_product(logits, row, token);
+            const float4 quad = quad_at(token);
             visit(quad.x, token);
             if (token + 1 < vocabulary) visit(quad.y, token + 1);
             if (token + 2 < vocabulary) visit(quad.z, token + 2);
@@ -94,7 +104,7 @@ struct Row {
     }
 
     __device__ __forceinline__ float logit(uint32_t token) const {
-        const float4 quad = load_product(logits, row, token / QUAD * QUAD);
+        const float4 quad = quad_at(token / QUAD * QUAD);
         return token & 2 ? (token & 1 ? quad.w : quad.z) : (token & 1 ? quad.y : quad.x);
     }
 
@@ -141,9 +151,9 @@ struct Row {
 // `logits` starts at `first_row` of the head's rows. Shared memory holds 8 bytes for each warp.
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     predict(const Query* queries, Product logits, uint32_t first_row, uint32_t vocabulary,
-            Prediction* predictions) {
+            float cap, Prediction* predictions) {
     const Query query = queries[blockIdx.x];
-    const Row row = {logits, query.row - first_row, vocabulary};
+    const Row row = {logits, query.row - first_row, vocabulary, cap};
     uint64_t best = 0;
     Softmax own;
     row.each([&](float x, uint32_t token) {

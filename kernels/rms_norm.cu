@@ -1,5 +1,6 @@
-// residual += update_norm(update), then output = output_norm(residual). The update, its norm and
-// the output may each be absent. One block: one row.
+// residual = (residual + update_norm(update) * scale) * sum_scale, then
+// output = output_norm(residual). The update, its norm and the output may each be absent. One
+// block: one row.
 //
 // The sum waits in shared memory for its norm, so the residual is read once. A thread reads back
 // only what it wrote there.
@@ -12,8 +13,8 @@ constexpr int MAX_THREADS = 256, WARPS = MAX_THREADS / WARP;
 
 // Shared memory: scratch for three reductions, then `width` values if there is an output.
 extern "C" __global__ void __launch_bounds__(MAX_THREADS)
-    rms_norm(float* residual, int width, Product update, Norm update_norm, Norm output_norm,
-             Operand output) {
+    rms_norm(float* residual, int width, Product update, Norm update_norm, float scale,
+             float sum_scale, Norm output_norm, Operand output) {
     float* scratch = dynamic_shared<float>();
     float* kept = scratch + 3 * WARPS;
     const size_t row = blockIdx.x;
@@ -34,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
         if (update.values) {
             float4 added = load_product(update, row, column);
             if (update_norm.weights) added = update_norm.apply(added, column, update_root);
-            sum = sum + added;
+            sum = (sum + added * scale) * sum_scale;
             store(residual + column, sum);
         }
         if (output_norm.weights) store(kept + column, sum);

@@ -1,6 +1,7 @@
-// Normalises and rotates a chunk's queries and keys, and stores them and its values for `attend`.
-// Grid: rows x groups of heads. SIZE / 8 lanes take a query head, or a key head with its value
-// head, and each of them a quad of both rotary halves.
+// Normalises and rotates a chunk's queries and keys, and stores them, its values and its gates for
+// `attend`. Grid: rows x groups of heads. Up to a warp of lanes takes a query head with its gates,
+// or a key head with its value head, and each lane the same quads of both rotary halves.
+// Shared memory: two values for each warp.
 #include "heads.cuh"
 #include "norm.cuh"
 #include "operand.cuh"
@@ -12,86 +13,181 @@ constexpr int THREADS = 128;
 // What multiplies each kind of head as it is stored. As in src/backend/cuda/heads.rs.
 struct Factors {
     float queries, keys, values;
+    // As QueryGrowth in src/checkpoint/description.rs. The period is 0 if queries do not grow.
+    float growth_rate;
+    uint32_t growth_period;
 };
 
+struct Norms {
+    Norm queries, keys, values;
+    // Whether the first two each take all of a row's heads as one vector.
+    uint32_t span_heads, padding;
+};
+
+// A lane's share of a head. Its quads past the head's width are zeros, and fill the padding.
 template <int SIZE>
-__device__ __forceinline__ void rotate_heads(const Product& qkv, const uint32_t* positions,
-                                             const uint32_t* slots, const float* rope_table,
-                                             const Norm& query_norm, const Norm& key_norm,
-                                             Factors factors, const Heads& to) {
-    constexpr int LANES = SIZE / (2 * QUAD);
+struct Share {
+    static constexpr int LANES = SIZE / (2 * QUAD) < WARP ? SIZE / (2 * QUAD) : WARP;
+    static constexpr int QUADS = SIZE / (2 * QUAD * LANES);
+
+    // Half the head's width, or 0 if the lane has no head.
+    int half;
+    float4 quads[QUADS][2] = {};
+
+    __device__ __forceinline__ static int column(int quad) {
+        return (quad * LANES + threadIdx.x % LANES) * QUAD;
+    }
+
+    // Calls `visit(pair, column)` with each pair of quads that lies in the head.
+    template <class Visit>
+    __device__ __forceinline__ void each(Visit visit) {
+#pragma unroll
+        for (int i = 0; i < QUADS; ++i) {
+            if (column(i) < half) visit(quads[i], column(i));
+        }
+    }
+
+    __device__ __forceinline__ void load_from(const Product& product, int head) {
+        each([&](float4(&pair)[2], int column) {
+            const int at = 2 * half * head + column;
+            load_product<2>(product, blockIdx.x, {at, at + half}, pair);
+        });
+    }
+
+    // Sums `term(quad)` over the head. The whole warp calls it.
+    template <class Term>
+    __device__ __forceinline__ float sum(Term term) {
+        float own = 0;
+        each([&](float4(&pair)[2], int) { own += term(pair[0]) + term(pair[1]); });
+        return warp_reduce<LANES>(own, Sum());
+    }
+
+    __device__ __forceinline__ float squares() {
+        return sum([](float4 quad) { return sum_of_squares(quad); });
+    }
+
+    __device__ __forceinline__ float magnitude() {
+        return sum([](float4 quad) { return reduce_magnitudes(quad, Sum()); });
+    }
+
+    // The head's weights start at `first` among the norm's.
+    __device__ __forceinline__ void normalize(const Norm& norm, int first, float squares) {
+        const float root = norm.inverse_root(squares);
+        each([&](float4(&pair)[2], int column) {
+            pair[0] = norm.apply(pair[0], first + column, root);
+            pair[1] = norm.apply(pair[1], first + half + column, root);
+        });
+    }
+
+    __device__ __forceinline__ void fill(float value) {
+        each([&](float4(&pair)[2], int) { pair[0] = pair[1] = splat(value); });
+    }
+
+    __device__ __forceinline__ void store_to(uint16_t* heads, size_t index, int parts,
+                                             float factor) const {
+#pragma unroll
+        for (int i = 0; i < QUADS; ++i) {
+            uint16_t* start = heads + index * parts * SIZE + column(i);
+            uint16_t *first = start + (column(i) < half ? 0 : SIZE / 2), *second = start + half;
+            if (parts == 1) {
+                store(first, narrow<Element::F16>(quads[i][0] * factor));
+                store(second, narrow<Element::F16>(quads[i][1] * factor));
+            } else {
+                store_parts<Element::BF16>(first, SIZE, quads[i][0] * factor);
+                store_parts<Element::BF16>(second, SIZE, quads[i][1] * factor);
+            }
+        }
+    }
+};
+
+// The sum of squares of some columns of the block's row. The whole block calls it.
+__device__ __forceinline__ float row_squares(const Product& product, int start, int end,
+                                             float* scratch) {
+    float squares = 0;
+    for (int column = start + first_column(); column < end; column += QUAD * THREADS) {
+        squares += sum_of_squares(load_product(product, blockIdx.x, column));
+    }
+    return block_reduce(squares, Sum(), scratch);
+}
+
+__device__ __forceinline__ float4 sigmoid(float4 a) {
+    const auto one = [](float x) { return __fdividef(1, 1 + expf(-x)); };
+    return make_float4(one(a.x), one(a.y), one(a.z), one(a.w));
+}
+
+// The product has `new_keys` key heads, which is none in a block that reads another's.
+template <int SIZE>
+__device__ __forceinline__ void rotate_heads(const Product& qkv, int new_keys,
+                                             const uint32_t* positions, const uint32_t* slots,
+                                             const float* rope_table, const Norms& norms,
+                                             const Factors& factors, const Heads& to) {
     const size_t row = blockIdx.x, slot = slots[to.first_row + row];
-    const int head = (blockIdx.y * THREADS + threadIdx.x) / LANES;
-    const int half = to.head_width / 2, column = threadIdx.x % LANES * QUAD;
-    const bool is_query = head < to.heads, exists = head < to.heads + to.kv_heads;
-    // The other lanes of a head write its padding.
-    const bool has_values = exists && column < half;
+    const uint32_t position = positions[to.first_row + row];
+    const int head = (blockIdx.y * THREADS + threadIdx.x) / Share<SIZE>::LANES;
+    const bool is_query = head < to.heads, exists = head < to.heads + new_keys;
+    const int half = to.head_width / 2, own_head = is_query ? head : head - to.heads;
 
-    float4 x[2] = {splat(0), splat(0)}, value[2] = {splat(0), splat(0)};
-    float4 cosines = splat(0), sines = splat(0);
-    if (has_values) {
-        const size_t position = positions[to.first_row + row];
-        const float* angles = rope_table + position * to.head_width + column;
-        cosines = load<float4>(angles), sines = load<float4>(angles + half);
-        const int at = head * to.head_width + column, value_at = at + to.kv_heads * to.head_width;
-        load_product<2>(qkv, row, {at, at + half}, x);
-        if (!is_query) load_product<2>(qkv, row, {value_at, value_at + half}, value);
+    // Beside a query come its gates, and beside a key its value.
+    Share<SIZE> x = {exists ? half : 0}, beside = {exists && (!is_query || to.gates) ? half : 0};
+    x.load_from(qkv, head);
+    beside.load_from(qkv, is_query ? to.heads + 2 * new_keys + head : head + new_keys);
+
+    if (norms.span_heads) {
+        const int keys = to.heads * to.head_width, values = keys + new_keys * to.head_width;
+        float* scratch = dynamic_shared<float>();
+        const float of_queries = row_squares(qkv, 0, keys, scratch);
+        const float of_keys = row_squares(qkv, keys, values, scratch + THREADS / WARP);
+        const Norm norm = is_query ? norms.queries : norms.keys;
+        x.normalize(norm, own_head * to.head_width, is_query ? of_queries : of_keys);
+    } else if (norms.queries.weights) {
+        const Norm norm = is_query ? norms.queries : norms.keys;
+        x.normalize(norm, 0, x.squares());
     }
-
-    if (query_norm.weights) {
-        const Norm norm = is_query ? query_norm : key_norm;
-        const float squares = sum_of_squares(x[0]) + sum_of_squares(x[1]);
-        const float root = norm.inverse_root(warp_reduce<LANES>(squares, Sum()));
-        if (has_values) {
-            x[0] = norm.apply(x[0], column, root), x[1] = norm.apply(x[1], half + column, root);
-        }
+    if (norms.values.weights) {
+        const float squares = beside.squares();
+        if (!is_query) beside.normalize(norms.values, 0, squares);
     }
-    const float4 first = x[0] * cosines - x[1] * sines, second = x[1] * cosines + x[0] * sines;
+    x.each([&](float4(&pair)[2], int column) {
+        const float* angles = rope_table + size_t{position} * to.head_width + column;
+        const float4 cosines = load<float4>(angles), sines = load<float4>(angles + half);
+        const float4 first = pair[0] * cosines - pair[1] * sines;
+        pair[1] = pair[1] * cosines + pair[0] * sines, pair[0] = first;
+    });
 
-    const float magnitude = warp_reduce<LANES>(
-        reduce_magnitudes(first, Sum()) + reduce_magnitudes(second, Sum()) +
-            reduce_magnitudes(value[0], Sum()) + reduce_magnitudes(value[1], Sum()),
-        Sum());
+    const bool finite = x.magnitude() + beside.magnitude() < 0x1p127f;
     if (!exists) return;
-
-    const auto store_head = [&](uint16_t* heads, size_t index, float4 first, float4 second,
-                                float factor) {
-        first = first * factor, second = second * factor;
-        uint16_t* start = heads + index * to.parts * SIZE + column;
-        uint16_t *first_half = start + (has_values ? 0 : SIZE / 2), *second_half = start + half;
-        if (to.parts == 1) {
-            store(first_half, narrow<Element::F16>(first));
-            store(second_half, narrow<Element::F16>(second));
-        } else {
-            store_parts<Element::BF16>(first_half, SIZE, first);
-            store_parts<Element::BF16>(second_half, SIZE, second);
-        }
-    };
     if (is_query) {
-        store_head(to.queries, row * to.heads + head, first, second, factors.queries);
+        float factor = factors.queries;
+        if (factors.growth_period) {
+            factor *= 1 + factors.growth_rate * logf(float(1 + position / factors.growth_period));
+        }
+        x.store_to(to.queries, row * to.heads + head, to.parts, factor);
+        beside.each([&](float4(&pair)[2], int column) {
+            float* gates = to.gates + (row * to.heads + head) * to.head_width + column;
+            store(gates, sigmoid(pair[0])), store(gates + half, sigmoid(pair[1]));
+        });
         return;
     }
     // A mask can replace a logit, but a weight of zero does not cancel a NaN among the values. So a
     // key stands in for its value: the rows that attend to it get NaN, and no others.
-    const bool finite = magnitude < 0x1p127f;
-    const size_t index = slot * to.kv_heads + head - to.heads;
-    store_head(to.keys, index, finite ? first : splat(NAN), second, factors.keys);
-    store_head(to.values, index, finite ? value[0] : splat(0), finite ? value[1] : splat(0),
-               factors.values);
+    if (!finite) x.fill(NAN), beside.fill(0);
+    x.store_to(to.keys, slot * to.kv_heads + own_head, to.parts, factors.keys);
+    beside.store_to(to.values, slot * to.kv_heads + own_head, to.parts, factors.values);
 }
 
-#define ROTATE(SIZE)                                                                              \
-    extern "C" __global__ void __launch_bounds__(THREADS)                                         \
-        rotate_##SIZE(Product qkv, const uint32_t* positions, const uint32_t* slots,              \
-                      const float* rope_table, Norm query_norm, Norm key_norm, Factors factors,   \
-                      Heads to) {                                                                 \
-        rotate_heads<SIZE>(qkv, positions, slots, rope_table, query_norm, key_norm, factors, to); \
+// BLOCKS is the number of thread blocks that the registers of a multiprocessor must hold.
+#define ROTATE(SIZE, BLOCKS)                                                                       \
+    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                  \
+        rotate_##SIZE(Product qkv, int new_keys, const uint32_t* positions, const uint32_t* slots, \
+                      const float* rope_table, Norms norms, Factors factors, Heads to) {           \
+        rotate_heads<SIZE>(qkv, new_keys, positions, slots, rope_table, norms, factors, to);       \
     }
 
-ROTATE(32)
-ROTATE(64)
-ROTATE(128)
-ROTATE(256)
+ROTATE(32, 8)
+ROTATE(64, 8)
+ROTATE(128, 8)
+ROTATE(256, 8)
+ROTATE(512, 4)
 
 #undef ROTATE
 

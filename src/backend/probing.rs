@@ -81,13 +81,15 @@ pub(crate) trait Probing: BlockOperations {
     ) -> Result<()>;
 
     /// Answers a tile's queries from its rows' logits, of which those past the vocabulary are
-    /// padding. It keeps the answers of the batch's other tiles.
+    /// padding. With a cap c, a logit x counts as c tanh(x / c). It keeps the answers of the batch's
+    /// other tiles.
     fn predict(
         &self,
         batch: &Self::Batch,
         tile: &HeadTile,
         logits: &Self::Product,
         vocabulary: usize,
+        cap: Option<f32>,
         predictions: &mut Self::Array<Prediction>,
     ) -> Result<()>;
 }

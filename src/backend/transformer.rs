@@ -5,9 +5,10 @@
 //! first; the residual and the log diagonal hold the whole batch's, and the keys every slot.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Magnitude, Matrix, Memory, Prediction};
-use crate::checkpoint::{Activation, Element};
+use crate::checkpoint::{Activation, Element, QueryGrowth};
 use crate::error::Result;
 use crate::plan::Chunk;
 
@@ -18,7 +19,7 @@ pub(crate) struct Norm<B: Memory> {
     /// The weights, padded with zeros as x is.
     pub weights: B::Array<f32>,
     /// The width of x, without its padding.
-    pub width: usize,
+    pub width: f32,
     pub epsilon: f32,
     /// The magnitude of its results.
     pub magnitude: Magnitude,
@@ -30,7 +31,15 @@ impl<B: Memory> Norm<B> {
         let root = (width as f32).sqrt();
         let entry = |weight: &f32| Magnitude { bound: weight.abs() * root, typical: weight.abs() };
         let magnitude = Magnitude::of_all(weights.iter().map(entry));
-        Ok(Self { weights: backend.array(weights)?, width, epsilon, magnitude })
+        Ok(Self { weights: backend.array(weights)?, width: width as f32, epsilon, magnitude })
+    }
+
+    /// Makes the norm that leaves rows of this pitch as they are, for a part that reads the residual
+    /// itself. With an infinite width, the root is that of epsilon alone.
+    pub fn identity(backend: &B, pitch: usize) -> Result<Self> {
+        let (weights, magnitude) =
+            (backend.array(&vec![1.0; pitch])?, Magnitude { bound: f32::INFINITY, typical: 1.0 });
+        Ok(Self { weights, width: f32::INFINITY, epsilon: 1.0, magnitude })
     }
 }
 
@@ -40,7 +49,7 @@ pub(crate) enum Purpose<'a, B: Memory> {
     /// The input can be any operand, and the product is as accurate as f32.
     General,
     /// The input comes from this norm, and the product goes to [`Transformer::rotate`]. It has so many
-    /// columns of queries, then of keys, and the rest are values.
+    /// columns of queries, then of keys, and the rest are values and gates.
     Heads { norm: &'a Norm<B>, queries: usize, keys: usize },
     /// The input comes from this norm, and the weight is one for [`Transformer::gate`].
     Gate {
@@ -59,34 +68,99 @@ pub(crate) struct Residual<'a, B: Memory> {
     pub rows: Range<usize>,
 }
 
-/// A product that joins the residual stream, after a norm of its own in some families.
+/// A product that joins the residual stream, which becomes
+/// `(residual + norm(product) * scale) * sum_scale`.
 pub(crate) struct Update<'a, B: Transformer> {
     pub product: &'a B::Product,
     pub norm: Option<&'a Norm<B>>,
+    pub scale: f32,
+    pub sum_scale: f32,
 }
 
 impl<'a, B: Transformer> Update<'a, B> {
     pub fn plain(product: &'a B::Product) -> Self {
-        Self { product, norm: None }
+        Self { product, norm: None, scale: 1.0, sum_scale: 1.0 }
     }
 }
 
-/// One block's attention. A product row holds its query heads, key heads and value heads in turn.
+/// Which blocks attend to a store of keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeySharing {
+    None,
+    /// Later blocks read this block's.
+    Lends,
+    /// This block reads an earlier one's, and its product has no keys and values.
+    Borrows,
+}
+
+/// One block's attention. A product row holds its query heads, key heads, value heads and gates in
+/// turn.
 pub(crate) struct Attention<B: Memory> {
-    /// The width of a head with its padding: a multiple of 32, and at most 256. The plan has the
-    /// numbers of heads.
+    /// The number of key heads, which divides the plan's. The plan has the number of query heads.
+    pub kv_heads: usize,
+    /// The width of a head with its padding: a multiple of 32, and at most 512.
     pub head_width: usize,
-    /// For each position, `head_width / 2` cosines and then as many sines. Entries i and
-    /// `i + head_width / 2` of a head turn together.
-    pub rope_table: std::sync::Arc<B::Array<f32>>,
-    /// The factor that the cosines and sines have been multiplied by.
+    /// For each of the plan's positions, `head_width / 2` cosines and then as many sines. Entries i
+    /// and `i + head_width / 2` of a head turn together.
+    pub rope_table: Arc<B::Array<f32>>,
+    /// The largest factor that cosines and sines have been multiplied by.
     pub amplitude: f32,
     /// The norms of the query heads and of the key heads, which come before the rotary embedding.
     pub head_norms: Option<[Norm<B>; 2]>,
+    /// Whether those take all of a row's heads as one vector, and have weights for each head.
+    pub norms_span_heads: bool,
+    /// The norm of each value head.
+    pub value_norm: Option<Norm<B>>,
     /// The factor that multiplies the logits.
     pub scale: f32,
+    pub query_growth: Option<QueryGrowth>,
+    /// With a cap c, a logit x becomes c tanh(x / c).
+    pub cap: Option<f32>,
+    /// For each query head, a logit that takes part in the softmax and has no value.
+    pub sinks: Option<B::Array<f32>>,
+    /// Whether the product has a gate for each entry of the context, which is multiplied by that
+    /// gate's sigmoid.
+    pub is_gated: bool,
+    pub sharing: KeySharing,
     /// The number of positions that a token attends to, its own included.
     pub window: usize,
+}
+
+impl<B: Memory> Attention<B> {
+    /// Makes attention with nothing but its rotary embedding and its window.
+    pub fn plain(
+        kv_heads: usize,
+        head_width: usize,
+        rope_table: Arc<B::Array<f32>>,
+        window: usize,
+    ) -> Self {
+        Self {
+            kv_heads,
+            head_width,
+            rope_table,
+            amplitude: 1.0,
+            head_norms: None,
+            norms_span_heads: false,
+            value_norm: None,
+            scale: 1.0,
+            query_growth: None,
+            cap: None,
+            sinks: None,
+            is_gated: false,
+            sharing: KeySharing::None,
+            window,
+        }
+    }
+
+    /// The number of key heads in a product row.
+    pub fn new_keys(&self) -> usize {
+        if self.sharing == KeySharing::Borrows { 0 } else { self.kv_heads }
+    }
+
+    /// The number of columns of the product, for so many query heads.
+    pub fn product_width(&self, heads: usize) -> usize {
+        ((1 + usize::from(self.is_gated)) * heads + 2 * self.new_keys()) * self.head_width
+    }
 }
 
 pub(crate) trait Transformer: Memory {

@@ -80,6 +80,15 @@ impl<B: BlockOperations> Activations<B> {
 /// What happens to a part's output as it joins the residual stream.
 pub(super) struct Exit<B: BlockOperations> {
     pub norm: Option<Norm<B>>,
+    /// This and the next are as in [`Update`].
+    pub scale: f32,
+    pub sum_scale: f32,
+}
+
+impl<B: BlockOperations> Exit<B> {
+    fn is_plain(&self) -> bool {
+        self.norm.is_none() && self.scale == 1.0 && self.sum_scale == 1.0
+    }
 }
 
 /// One chunk on its way through one block.
@@ -104,7 +113,12 @@ impl<B: BlockOperations> Step<'_, '_, B> {
     pub fn add(&mut self, exit: &Exit<B>, next: Option<&Norm<B>>) -> Result<()> {
         let Activations { residual: values, pitch, normed, product, .. } = self.flow;
         let residual = Residual { values, pitch: *pitch, rows: self.chunk.rows.clone() };
-        let update = Update { norm: exit.norm.as_ref(), ..Update::plain(&*product) };
+        let update = Update {
+            product,
+            norm: exit.norm.as_ref(),
+            scale: exit.scale,
+            sum_scale: exit.sum_scale,
+        };
         let output = next.map(|next| (next, normed));
         self.queue.run(Stage::Norm, |b| b.rms_norm(residual, Some(update), output))
     }
@@ -119,7 +133,7 @@ impl<B: BlockOperations> Step<'_, '_, B> {
         let Activations { residual: values, pitch, inner, product, .. } = self.flow;
         let residual = Residual { values, pitch: *pitch, rows: self.chunk.rows.clone() };
         let is_added = self.queue.run(Stage::Linear, |b| {
-            if exit.norm.is_none() && b.accumulate(inner, weight, residual)? {
+            if exit.is_plain() && b.accumulate(inner, weight, residual)? {
                 return Ok(true);
             }
             b.linear(inner, weight, product).map(|()| false)

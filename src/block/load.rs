@@ -39,15 +39,24 @@ impl<B: Transformer> Loader<'_, B> {
         Norm::new(self.backend, &weights, part.tensor_rows, self.description.norm_epsilon)
     }
 
-    /// Makes the table that [`Attention`](crate::backend::Attention) describes. The angles are f32
+    /// Makes the table that [`Attention`](crate::backend::Attention) describes. With long
+    /// frequencies, the positions of long sequences follow those of short ones. The angles are f32
     /// products, as transformers rounds them.
     pub fn rope_table(&self, rope: &Rope) -> Result<B::Array<f32>> {
+        let Description { max_tokens, long_after, .. } = *self.description;
         let head_width = Axis::heads(1, rope.head_width).padded();
-        let mut table = vec![0.0; self.description.max_tokens * head_width];
-        table.par_chunks_mut(head_width).enumerate().for_each(|(position, angles)| {
+        let mut table = vec![0.0; (long_after.unwrap_or(0) + max_tokens) * head_width];
+        table.par_chunks_mut(head_width).enumerate().for_each(|(row, angles)| {
+            let (position, frequencies) = match long_after.and_then(|first| row.checked_sub(first))
+            {
+                Some(position) => {
+                    (position, rope.long_frequencies.as_ref().unwrap_or(&rope.frequencies))
+                }
+                None => (row, &rope.frequencies),
+            };
             let (cosines, sines) = angles.split_at_mut(head_width / 2);
             cosines.fill(1.0);
-            for (pair, frequency) in rope.frequencies.iter().enumerate() {
+            for (pair, frequency) in frequencies.iter().enumerate() {
                 let (sine, cosine) = (position as f32 * frequency).sin_cos();
                 (cosines[pair], sines[pair]) = (cosine * rope.amplitude, sine * rope.amplitude);
             }

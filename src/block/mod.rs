@@ -79,32 +79,37 @@ impl<B: BlockOperations> Loader<'_, B> {
 
     fn block(&self, index: usize, rope_tables: &[Arc<B::Array<f32>>]) -> Result<Block<B>> {
         let model: &Description = self.description;
-        if model.has_block_scales
-            || model.update_scale != 1.0
-            || model.norms == Norms::After
-            || model.logit_cap.is_some()
-        {
+        if model.block_inputs.is_some() {
             return Err(crate::error::Error::Model("this family is not supported yet".into()));
         }
         let (kind, prefix) = (model.blocks[index], &format!("layers.{index}"));
         let norm =
             |name| self.norm(&Part::new(format!("{prefix}.{name}"), Axis::plain(model.width)));
-        let exit = |name| -> Result<_> {
-            Ok(Exit { norm: (model.norms != Norms::Before).then(|| norm(name)).transpose()? })
+        let entry_norm = |name| match model.norms {
+            Norms::After => Norm::identity(self.backend, Axis::plain(model.width).padded()),
+            _ => norm(name),
+        };
+        let exit = |name, sum_scale| -> Result<_> {
+            let norm = (model.norms != Norms::Before).then(|| norm(name)).transpose()?;
+            Ok(Exit { norm, scale: model.update_scale, sum_scale })
+        };
+        let block_scale = match model.has_block_scales {
+            true => self.values(&format!("{prefix}.layer_scalar"), &[1], 1.0)?[0],
+            false => 1.0,
         };
 
-        let entry = norm("input_layernorm")?;
+        let entry = entry_norm("input_layernorm")?;
         let part = match &kind.mixer {
             MixerKind::Attention(kind) => {
                 Mixer::Attention(SelfAttention::load(self, index, kind, &entry, rope_tables)?)
             }
             MixerKind::Delta(kind) => Mixer::Delta(Delta::load(self, index, kind, &entry)?),
         };
-        let mixer = Sublayer { entry, part, exit: exit("post_attention_layernorm")? };
+        let mixer = Sublayer { entry, part, exit: exit("post_attention_layernorm", 1.0)? };
 
         let entry = match model.norms {
             Norms::Before => norm("post_attention_layernorm")?,
-            _ => norm("pre_feedforward_layernorm")?,
+            _ => entry_norm("pre_feedforward_layernorm")?,
         };
         let part = match kind.feed_forward {
             FeedForwardKind::Mlp { width, bias } => {
@@ -114,7 +119,8 @@ impl<B: BlockOperations> Loader<'_, B> {
                 FeedForward::Mixture(Mixture::load(self, prefix, &kind, &entry)?)
             }
         };
-        let feed_forward = Sublayer { entry, part, exit: exit("post_feedforward_layernorm")? };
+        let feed_forward =
+            Sublayer { entry, part, exit: exit("post_feedforward_layernorm", block_scale)? };
         Ok(Block { mixer, feed_forward })
     }
 }

@@ -69,6 +69,12 @@ pub(crate) struct QueryGrowth {
     pub period: usize,
 }
 
+impl QueryGrowth {
+    pub fn at(self, position: usize) -> f32 {
+        1.0 + self.rate * ((1 + position / self.period) as f32).ln()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct AttentionKind {
     /// The number of key heads, which divides [`Description::kv_heads`].

@@ -11,6 +11,7 @@ pub(super) struct Head<B: Probing> {
     weight: B::Weight,
     element: Element,
     vocabulary: usize,
+    cap: Option<f32>,
 }
 
 /// What flows through it.
@@ -35,7 +36,7 @@ impl<B: Probing> Head<B> {
         };
         let loader = Loader { backend, description, tensors: tensors.map(|it| it.0 as _), element };
         let (parts, inputs) = (&[Part::new(name, Axis::plain(vocabulary))], Axis::plain(width));
-        // The logits' factor goes into the norm, which is as good a place as any on their way.
+        // The logits are linear in the norm's weights, so their factor costs nothing there.
         let mut weights = loader.norm_weights(&Part::new("norm", inputs))?;
         weights.iter_mut().for_each(|weight| *weight *= description.logit_scale);
         Ok(Self {
@@ -43,6 +44,7 @@ impl<B: Probing> Head<B> {
             weight: loader.weight(&Projections::stacked(parts, inputs, false), Purpose::General)?,
             element,
             vocabulary,
+            cap: description.logit_cap,
         })
     }
 
@@ -67,7 +69,7 @@ impl<B: Probing> Head<B> {
             let residual = Residual { values: &mut *states, pitch, rows: tile.rows.clone() };
             backend.rms_norm(residual, None, Some((&self.norm, normed)))?;
             backend.linear(normed, &self.weight, logits)?;
-            backend.predict(batch, tile, logits, self.vocabulary, predictions)?;
+            backend.predict(batch, tile, logits, self.vocabulary, self.cap, predictions)?;
         }
         Ok(())
     }

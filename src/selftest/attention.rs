@@ -7,8 +7,8 @@ use fastrand::Rng;
 use super::case::{Case, Repeat, relative_error};
 use super::inputs::{Outline, everything, noise, plan};
 use super::operands::{TwinNorm, read_operand, tolerance, widen};
-use crate::backend::{Attention, Heads, Purpose, Transformer};
-use crate::checkpoint::Element;
+use crate::backend::{Attention, Heads, KeySharing, Purpose, Transformer};
+use crate::checkpoint::{Element, HeadNorms, QueryGrowth};
 use crate::error::Result;
 use crate::plan::{Dimensions, Plan, Tuning};
 use crate::spec::Precision;
@@ -23,7 +23,15 @@ struct Shape {
     kv_heads: usize,
     head_width: usize,
     window: usize,
-    head_norms: bool,
+    head_norms: HeadNorms,
+    /// The plan has so many times the key heads.
+    groups_per_key: usize,
+    query_growth: Option<QueryGrowth>,
+    cap: Option<f32>,
+    has_sinks: bool,
+    is_gated: bool,
+    /// Whether the queries come from a second block, which reads the first one's keys.
+    is_borrowed: bool,
     chunk_rows: usize,
     /// Whether attention is causal. Otherwise each row attends to its whole sequence.
     causal: bool,
@@ -46,7 +54,13 @@ const SMALL: Shape = Shape {
     kv_heads: 2,
     head_width: 32,
     window: 1 << 15,
-    head_norms: false,
+    head_norms: HeadNorms::None,
+    groups_per_key: 1,
+    query_growth: None,
+    cap: None,
+    has_sinks: false,
+    is_gated: false,
+    is_borrowed: false,
     chunk_rows: 1 << 15,
     causal: true,
     poisoned: None,
@@ -60,13 +74,19 @@ const fn crowded(name: &'static str, head_width: usize) -> Shape {
     Shape { name, outline, heads: 1024 / head_width, head_width, ..SINGLE }
 }
 
-const SHAPES: [Shape; 19] = [
+const SHAPES: [Shape; 28] = [
     SMALL,
     Shape { name: "f16", element: Element::F16, ..SMALL },
     Shape { name: "f32", element: Element::F32, heads: 2, ..SMALL },
-    Shape { name: "head-96", head_width: 96, head_norms: true, ..SINGLE },
+    Shape { name: "head-96", head_width: 96, head_norms: HeadNorms::EachHead, ..SINGLE },
     Shape { name: "head-128", head_width: 128, outline: PAPER, ..SINGLE },
-    Shape { name: "head-256", head_width: 256, outline: PAPER, head_norms: true, ..SINGLE },
+    Shape {
+        name: "head-256",
+        head_width: 256,
+        outline: PAPER,
+        head_norms: HeadNorms::EachHead,
+        ..SINGLE
+    },
     Shape { name: "group-7", heads: 7, ..SINGLE },
     Shape { name: "long-in-chunks", outline: LONG, chunk_rows: 100, ..SINGLE },
     Shape { name: "window", outline: LONG, window: 37, ..SINGLE },
@@ -81,6 +101,15 @@ const SHAPES: [Shape; 19] = [
     Shape { name: "not-finite-window", outline: PAPER, window: 5, poisoned: Some(11), ..SINGLE },
     Shape { name: "loose-query", loose: Some(0), ..SINGLE },
     Shape { name: "loose-value", loose: Some(127), ..SINGLE },
+    Shape { name: "capped", cap: Some(1.5), ..SINGLE },
+    Shape { name: "sinks", has_sinks: true, ..SMALL },
+    Shape { name: "gated", is_gated: true, head_width: 96, chunk_rows: 16, ..SINGLE },
+    Shape { name: "growing", query_growth: Some(QueryGrowth { rate: 0.3, period: 4 }), ..SINGLE },
+    Shape { name: "fewer-keys", groups_per_key: 2, heads: 8, ..SMALL },
+    Shape { name: "borrowed", is_borrowed: true, head_norms: HeadNorms::WithValues, ..SINGLE },
+    Shape { name: "head-320", head_width: 320, head_norms: HeadNorms::WithValues, ..SINGLE },
+    Shape { head_norms: HeadNorms::AcrossHeads, kv_heads: 2, ..crowded("norms-across-heads", 64) },
+    Shape { heads: 4, ..crowded("head-512", 512) },
     crowded("heads-32", 32),
     crowded("heads-16", 64),
     crowded("heads-8", 128),
@@ -108,7 +137,42 @@ const PASSAGE: Shape = Shape {
 
 impl Shape {
     fn pitch(self) -> usize {
-        (self.heads + 2 * self.kv_heads) * self.head_width
+        ((1 + usize::from(self.is_gated)) * self.heads + 2 * self.kv_heads) * self.head_width
+    }
+
+    fn sinks(self) -> Option<Vec<f32>> {
+        self.has_sinks.then(|| (0..self.heads).map(|head| head as f32 - 0.5).collect())
+    }
+
+    /// The norms of the queries, the keys and the values, as far as the shape has them.
+    fn norms<B: Transformer>(self, backend: &B) -> Result<Vec<TwinNorm<B>>> {
+        let heads: &[usize] = match self.head_norms {
+            HeadNorms::None => &[],
+            HeadNorms::EachHead => &[1, 1],
+            HeadNorms::WithValues => &[1, 1, 1],
+            HeadNorms::AcrossHeads => &[self.heads, self.kv_heads],
+        };
+        let norm = |(heads, seed)| {
+            TwinNorm::new(backend, &mut Rng::with_seed(seed), heads * self.head_width, 1.0)
+        };
+        heads.iter().copied().zip(1..).map(norm).collect()
+    }
+
+    fn attention<B: Transformer>(self, backend: &B, sharing: KeySharing) -> Result<Attention<B>> {
+        let rope_table = Arc::new(backend.array(&self.rope_table())?);
+        let mut norms = self.norms(backend)?.into_iter().map(|twin| twin.norm);
+        Ok(Attention {
+            head_norms: norms.next().zip(norms.next()).map(Into::into),
+            norms_span_heads: self.head_norms == HeadNorms::AcrossHeads,
+            value_norm: norms.next(),
+            scale: self.scale(),
+            query_growth: self.query_growth,
+            cap: self.cap,
+            sinks: self.sinks().map(|sinks| backend.array(&sinks)).transpose()?,
+            is_gated: self.is_gated,
+            sharing,
+            ..Attention::plain(self.kv_heads, self.head_width, rope_table, self.window)
+        })
     }
 
     /// The scale of the logits. It is four times the usual one, so that they lie far apart.
@@ -129,12 +193,14 @@ impl Shape {
         let (rope_table, half) = (widen(&self.rope_table()), self.head_width / 2);
         for (row, &position) in qkv.chunks_mut(self.pitch()).zip(&plan[plan.positions]) {
             let (cosines, sines) = rope_table[position as usize * self.head_width..].split_at(half);
-            let heads = row.chunks_mut(self.head_width).take(self.heads + self.kv_heads);
-            for (index, head) in heads.enumerate() {
-                if self.head_norms {
-                    let normed = norms[usize::from(index >= self.heads)].plain(head);
-                    head.copy_from_slice(&normed);
-                }
+            let mut rest = &mut *row;
+            for (norm, heads) in norms.iter().zip([self.heads, self.kv_heads, self.kv_heads]) {
+                let kind;
+                (kind, rest) = rest.split_at_mut(heads * self.head_width);
+                let normed = norm.plain(kind);
+                kind.copy_from_slice(&normed);
+            }
+            for head in row.chunks_mut(self.head_width).take(self.heads + self.kv_heads) {
                 for at in 0..half {
                     let (x, y) = (head[at], head[half + at]);
                     head[at] = x * cosines[at] - y * sines[at];
@@ -158,18 +224,27 @@ impl Shape {
             let path = paths.find(|path| path.contains(&row)).expect("a span covers its sequence");
             let end = if self.causal { position as usize + 1 } else { path.len() };
             let keys = &path[end.saturating_sub(self.window)..end];
+            let growth = self.query_growth.map_or(1.0, |QueryGrowth { rate, period }| {
+                1.0 + f64::from(rate) * (f64::from(position) / period as f64).floor().ln_1p()
+            });
             for head in 0..heads {
                 let key_head = heads + head / (heads / kv_heads);
                 let logit = |&key: &u32| -> f64 {
                     let pairs = head_of(row, head).iter().zip(head_of(key, key_head));
-                    pairs.map(|(q, k)| q * k * f64::from(self.scale())).sum()
+                    let logit: f64 =
+                        pairs.map(|(q, k)| q * k * growth * f64::from(self.scale())).sum();
+                    self.cap.map(f64::from).map_or(logit, |cap| cap * (logit / cap).tanh())
                 };
                 let weights: Vec<f64> = keys.iter().map(logit).map(f64::exp).collect();
-                let total: f64 = weights.iter().sum();
+                let sink = self.sinks().map_or(0.0, |sinks| f64::from(sinks[head]).exp());
+                let total = weights.iter().sum::<f64>() + sink;
                 log_diagonal.push((weights[keys.len() - 1] / total).ln());
                 context.extend((0..head_width).map(|at| {
                     let values = keys.iter().map(|&key| head_of(key, key_head + kv_heads)[at]);
-                    values.zip(&weights).map(|(value, weight)| value * weight / total).sum::<f64>()
+                    let mean: f64 =
+                        values.zip(&weights).map(|(value, weight)| value * weight / total).sum();
+                    let gate = self.is_gated.then(|| head_of(row, heads + 2 * kv_heads + head)[at]);
+                    gate.map_or(mean, |gate| mean / (1.0 + (-gate).exp()))
                 }));
             }
         }
@@ -181,24 +256,17 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
     let Shape { element, heads, kv_heads, head_width, chunk_rows, .. } = shape;
     let (pitch, width) = (shape.pitch(), heads * head_width);
     let (outlines, tuning) = (vec![shape.outline; shape.requests], backend.tuning()?);
-    let (dimensions, wanted) = (Dimensions { width, heads, kv_heads }, everything(1, 0.0));
+    let dimensions = Dimensions { width, heads, kv_heads: kv_heads * shape.groups_per_key };
+    let wanted = everything(1, 0.0);
     let batch = backend.upload(match shape.causal {
         true => plan(&outlines, dimensions, &wanted, Tuning { chunk_rows, ..tuning }),
         false => Arc::new(Plan::whole(&[shape.outline.tokens, 1, 9], dimensions, tuning)),
     })?;
 
-    let head_norms = || -> Result<_> {
-        let norm = |seed| TwinNorm::new(backend, &mut Rng::with_seed(seed), head_width, 1.0);
-        Ok([norm(1)?, norm(2)?])
-    };
-    let attention = Attention {
-        head_width,
-        rope_table: Arc::new(backend.array(&shape.rope_table())?),
-        amplitude: 1.0,
-        head_norms: Some(head_norms()?.map(|twin| twin.norm)).filter(|_| shape.head_norms),
-        scale: shape.scale(),
-        window: shape.window,
-    };
+    let sharing = if shape.is_borrowed { KeySharing::Lends } else { KeySharing::None };
+    let (lender, borrower) =
+        (shape.attention(backend, sharing)?, shape.attention(backend, KeySharing::Borrows)?);
+    let attention = if shape.is_borrowed { &borrower } else { &lender };
     let rng = &mut Rng::with_seed(3);
     let (mut gains, mut inputs) = (noise(rng, pitch), noise(rng, batch.rows() * pitch));
     if let Some(column) = shape.loose {
@@ -217,16 +285,27 @@ fn check<B: Transformer>(backend: &B, shape: Shape, rotate: Repeat, attend: Repe
         let operand = norm.operand(backend, element, &inputs, chunk.rows.clone())?;
         let (rows, keys) = (chunk.rows.len(), kv_heads * head_width);
         let purpose = Purpose::Heads { norm: &norm.norm, queries: width, keys };
-        let (product, values) = read_operand(backend, &operand, element, rows, pitch, purpose)?;
+        let (product, mut values) = read_operand(backend, &operand, element, rows, pitch, purpose)?;
+        rotate(&mut || backend.rotate(&batch, chunk, &lender, &product, &mut store))?;
+        if shape.is_borrowed {
+            let norm = TwinNorm::new(backend, rng, width, 1.0)?;
+            let operand = norm.operand(backend, element, &noise(rng, rows * width), 0..rows)?;
+            let purpose = Purpose::Heads { norm: &norm.norm, queries: width, keys: 0 };
+            let (product, queries) =
+                read_operand(backend, &operand, element, rows, width, purpose)?;
+            backend.rotate(&batch, chunk, &borrower, &product, &mut store)?;
+            for (row, queries) in values.chunks_mut(pitch).zip(queries.chunks(width)) {
+                row[..width].copy_from_slice(queries);
+            }
+        }
         qkv.extend(values);
-        rotate(&mut || backend.rotate(&batch, chunk, &attention, &product, &mut store))?;
         attend(&mut || {
-            backend.attend(&batch, chunk, &attention, &store, &mut context, Some(&mut log_diagonal))
+            backend.attend(&batch, chunk, attention, &store, &mut context, Some(&mut log_diagonal))
         })?;
         contexts.extend(read_operand(backend, &context, element, rows, width, Purpose::General)?.1);
     }
 
-    shape.rotate_plainly(&batch, &head_norms()?, &mut qkv);
+    shape.rotate_plainly(&batch, &shape.norms(backend)?, &mut qkv);
     let (expected, expected_diagonal) = shape.attend_plainly(&batch, &qkv);
     // A row that attends from its sequence's end has no diagonal.
     if !shape.causal {

@@ -44,7 +44,12 @@ fn predict_plainly(logits: &[f64], query: &Query) -> [f64; 3] {
 
 /// Checks `predict`. All logits are negative, so the padding's zeros would win. One row is not
 /// finite.
-fn predict<B: Probing>(backend: &B, vocabulary: usize, repeat: Repeat) -> Result<f64> {
+fn predict<B: Probing>(
+    backend: &B,
+    vocabulary: usize,
+    cap: Option<f32>,
+    repeat: Repeat,
+) -> Result<f64> {
     const ROWS: usize = 5;
     const SEEDS: u64 = 4;
     let (rng, pitch) = (&mut Rng::with_seed(3), vocabulary.next_multiple_of(ALIGN));
@@ -76,7 +81,10 @@ fn predict<B: Probing>(backend: &B, vocabulary: usize, repeat: Repeat) -> Result
         let mut product = B::Product::default();
         backend.linear(&operand, &weight, &mut product)?;
         logits.extend(read_product(backend, &product, tile.rows.len(), pitch)?);
-        repeat(&mut || backend.predict(&batch, tile, &product, vocabulary, &mut predictions))?;
+        repeat(&mut || backend.predict(&batch, tile, &product, vocabulary, cap, &mut predictions))?;
+    }
+    if let Some(cap) = cap.map(f64::from) {
+        logits.iter_mut().for_each(|logit| *logit = cap * (*logit / cap).tanh());
     }
     let errors = backend.read(&predictions, queries.len())?.into_iter().zip(&queries).map(
         |(actual, query)| {
@@ -89,17 +97,17 @@ fn predict<B: Probing>(backend: &B, vocabulary: usize, repeat: Repeat) -> Result
     Ok(errors.fold(0.0, f64::max))
 }
 
-fn case<B: Probing>(name: &str, vocabulary: usize) -> Case<B> {
+fn case<B: Probing>(name: &str, vocabulary: usize, cap: Option<f32>) -> Case<B> {
     let name = format!("predict/{name}");
-    Case::new(name, TOLERANCE, move |backend, repeat| predict(backend, vocabulary, repeat))
+    Case::new(name, TOLERANCE, move |backend, repeat| predict(backend, vocabulary, cap, repeat))
 }
 
 pub(super) fn cases<B: Probing>() -> Vec<Case<B>> {
-    vec![case("small", 97), case("ragged", 2203)]
+    vec![case("small", 97, None), case("ragged", 2203, None), case("capped", 97, Some(90.0))]
 }
 
 pub(super) fn large_cases<B: Probing>() -> Vec<Case<B>> {
-    vec![case("llama-8b", 128_256)]
+    vec![case("llama-8b", 128_256, None)]
 }
 
 #[cfg(test)]

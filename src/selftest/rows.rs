@@ -195,8 +195,10 @@ fn rms_norm<B: Transformer>(backend: &B, shape: Shape, post: bool, repeat: Repea
     let norm = TwinNorm::new(backend, rng, pitch, shape.scale)?;
     let before = noise(rng, (rows.end + 1) * pitch);
     let (values, mut output) = (&mut backend.array(&before)?, backend.operand(shape.element));
+    let [scale, sum_scale] = if post { [0.75, 1.25] } else { [1.5, 0.5] };
     repeat(&mut || {
-        let update = Update { product: &product, norm: post.then_some(&post_norm.norm) };
+        let update =
+            Update { product: &product, norm: post.then_some(&post_norm.norm), scale, sum_scale };
         let residual = Residual { values, pitch, rows: rows.clone() };
         backend.rms_norm(residual, Some(update), Some((&norm.norm, &mut output)))
     })?;
@@ -206,7 +208,9 @@ fn rms_norm<B: Transformer>(backend: &B, shape: Shape, post: bool, repeat: Repea
     }
     let mut expected = widen(&before);
     let touched = &mut expected[rows.start * pitch..rows.end * pitch];
-    touched.iter_mut().zip(added).for_each(|(sum, added)| *sum += added);
+    for (sum, added) in touched.iter_mut().zip(added) {
+        *sum = (*sum + added * f64::from(scale)) * f64::from(sum_scale);
+    }
     let (_, normed) =
         read_operand(backend, &output, shape.element, shape.rows, pitch, Purpose::General)?;
     let error = relative_error(&normed, &norm.plain(touched));

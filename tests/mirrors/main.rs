@@ -20,6 +20,7 @@ const STRUCTS: &[Mirror] = &[
     ["backend/cuda/operand.rs", "OperandView", "operand.cuh", "Operand"],
     ["backend/cuda/operand.rs", "ProductView", "operand.cuh", "Product"],
     ["backend/cuda/rms_norm.rs", "NormView", "norm.cuh", "Norm"],
+    ["backend/cuda/rotate.rs", "Norms", "rotate.cu", "rotation::Norms"],
     ["backend/cuda/take.rs", "ForeignView", "take.cu", "taking::Foreign"],
     ["backend/cuda/triangles.rs", "Wave", "triangles.cuh", "triangles::Wave"],
     ["backend/magnitude.rs", "Magnitude", "measure_rows.cu", "measuring_rows::Magnitude"],

@@ -6,7 +6,7 @@ use std::f32::consts::{LN_2, LOG2_E};
 use pulp::Simd;
 use rayon::prelude::*;
 
-use super::exp::exp2;
+use super::exp::{exp2, soft_cap};
 use super::isa::{lanes_of, prefetch, vectorize};
 use super::lanes::F32;
 use super::linear::tile;
@@ -25,18 +25,30 @@ const KEYS: usize = 64;
 
 /// The settings of the softmax, which mean what those of [`Attention`] do.
 #[derive(Clone, Copy)]
-pub(super) struct Softmax {
+pub(super) struct Softmax<'a> {
+    pub kv_heads: usize,
     pub head_width: usize,
     /// The head width, or 0 if the store has no values and only the diagonal is wanted.
     pub context_width: usize,
     pub scale: f32,
+    pub cap: Option<f32>,
+    /// A sink for each query head, or none.
+    pub sinks: &'a [f32],
     pub window: usize,
+}
+
+impl Softmax<'_> {
+    /// The settings for the diagonal alone, of attention that has neither a cap nor sinks.
+    pub fn without_values(kv_heads: usize, head_width: usize, scale: f32, window: usize) -> Self {
+        Self { kv_heads, head_width, context_width: 0, scale, cap: None, sinks: &[], window }
+    }
 }
 
 /// The work on one tile, for one key head.
 struct Task<'a> {
-    softmax: Softmax,
+    softmax: Softmax<'a>,
     tile: AttentionTile,
+    first_head: usize,
     group: usize,
     causal: bool,
     /// The queries, starting at the tile's row and the group's first head.
@@ -63,14 +75,20 @@ impl Task<'_> {
         scratch: &mut [f32],
         results: &mut [f32],
     ) {
-        let Softmax { head_width: width, context_width, scale, window } = self.softmax;
+        let Softmax { head_width: width, context_width, scale, cap, sinks, window, .. } =
+            self.softmax;
         let (queries, scratch) = scratch.split_at_mut(width * P);
         let (contexts, logits) = scratch.split_at_mut(context_width * P);
         contexts.fill(0.0);
-        let mut positions = [0; P];
+        // A sink counts as a first key. Without one the maximum still starts finite, so that a block
+        // without any of a lane's keys leaves that lane as it is.
+        let (mut positions, mut first_logits) = ([0; P], [f32::MIN; P]);
         for (lane, position) in positions.iter_mut().enumerate() {
             let (row, head) = (self.pair(lane) / self.group, self.pair(lane) % self.group);
             *position = self.tile.position as usize + if self.causal { row } else { 0 };
+            if let Some(sink) = sinks.get(self.first_head + head) {
+                first_logits[lane] = sink * LOG2_E;
+            }
             let query = &self.queries[row * self.query_pitch + head * width..][..width];
             for (lanes, value) in queries.chunks_exact_mut(P).zip(query) {
                 lanes[lane] = value * (scale * LOG2_E);
@@ -80,10 +98,10 @@ impl Task<'_> {
         let own: [S::f32s; V] = bytemuck::cast(positions.map(|position| position as f32));
 
         let zero = F32::splat(simd, 0.0);
-        // The maximum starts finite, so that a block without any of a lane's keys leaves that lane
-        // as it is.
-        let mut largest = [F32::splat(simd, f32::MIN); V];
-        let (mut totals, mut diagonal) = ([zero; V], [0.0; P]);
+        let mut largest =
+            bytemuck::cast::<_, [S::f32s; V]>(first_logits).map(|raw| F32 { simd, raw });
+        let first_total = F32::splat(simd, if sinks.is_empty() { 0.0 } else { 1.0 });
+        let (mut totals, mut diagonal) = ([first_total; V], [0.0; P]);
         let (first, end) = ((positions[0] + 1).saturating_sub(window), positions[P - 1] + 1);
         let [first_row, last_row] = [0, P - 1].map(|lane| self.pair(lane) / self.group);
         for block in (first / KEYS * KEYS..end).step_by(KEYS) {
@@ -106,6 +124,11 @@ impl Task<'_> {
                     lines.iter_mut().zip(tile(simd, keys, queries.iter().copied()))
                 {
                     line.iter_mut().zip(logits).for_each(|(raw, logit)| *raw = logit.raw);
+                }
+            }
+            if let Some(cap) = cap {
+                for raw in lines[..slots.len()].as_flattened_mut() {
+                    *raw = soft_cap(F32 { simd, raw: *raw }, cap * LOG2_E).raw;
                 }
             }
             for (lane, &position) in positions.iter().enumerate() {
@@ -188,7 +211,8 @@ impl<'a> Results<'a> {
         let Dimensions { heads, kv_heads, .. } = plan.dimensions;
         let Softmax { head_width: width, context_width, .. } = softmax;
         let (group, causal) = (heads / kv_heads, plan.causal);
-        let (query_pitch, slot_pitch) = (heads * width, kv_heads * (width + context_width));
+        let query_pitch = queries.len() / chunk.rows.len();
+        let slot_pitch = softmax.kv_heads * (width + context_width);
 
         let mut tiles = plan[plan.tiles][chunk.tiles.clone()].to_vec();
         tiles.sort_unstable_by_key(|tile| (tile.row, tile.pairs.start));
@@ -197,13 +221,15 @@ impl<'a> Results<'a> {
             assert!(tile.pairs.len as usize <= PAIRS);
             let row = tile.row as usize - chunk.rows.start;
             let queries = &queries[row * query_pitch + key_head * group * width..];
-            let (store, path) =
-                (&store[key_head * width..], &plan[plan.paths][tile.path as usize..]);
+            // In a block with fewer key heads than the plan, several groups read one.
+            let store = &store[key_head / (kv_heads / softmax.kv_heads) * width..];
+            let path = &plan[plan.paths][tile.path as usize..];
             let results;
             (results, rest) = rest.split_at_mut(tile.pairs.len as usize * (context_width + 1));
             let task = Task {
                 softmax,
                 tile,
+                first_head: key_head * group,
                 group,
                 causal,
                 queries,
@@ -251,13 +277,16 @@ pub(super) fn attend(
     cpu: &Cpu,
     plan: &Plan,
     chunk: &Chunk,
-    &Attention { head_width: width, scale, window, .. }: &Attention<Cpu>,
+    attention: &Attention<Cpu>,
     Heads { queries, keys }: &Heads<Cpu>,
     context: &mut Operand,
     log_diagonal: Option<&mut Array<f32>>,
 ) -> Result<()> {
     let (heads, rows) = (plan.dimensions.heads, chunk.rows.len());
-    let softmax = Softmax { head_width: width, context_width: width, scale, window };
+    let Attention { kv_heads, head_width: width, scale, cap, window, .. } = *attention;
+    let sinks = attention.sinks.as_deref().unwrap_or_default();
+    let softmax =
+        Softmax { kv_heads, head_width: width, context_width: width, scale, cap, sinks, window };
     let mut staging = std::mem::take(&mut context.staging);
     staging.resize(rows * heads * (width + 1))?;
     let results = Results::compute(cpu, (plan, chunk), softmax, [queries, keys], &mut staging)?;
@@ -267,6 +296,10 @@ pub(super) fn attend(
     cpu.write_operand(context, heads * width, (0..rows).into_par_iter(), |row, _, values| {
         for (head, values) in values.chunks_exact_mut(width).enumerate() {
             values.copy_from_slice(&results.of(row, head)[..width]);
+        }
+        if attention.is_gated {
+            let gates = &queries[(2 * row + 1) * values.len()..];
+            values.iter_mut().zip(gates).for_each(|(value, gate)| *value *= gate);
         }
     })?;
     context.staging = staging;

@@ -1,6 +1,6 @@
-//! The exponential, for the softmax and the gate.
+//! The exponential, for the softmax, the gate and the soft cap.
 
-use std::f32::consts::LN_2;
+use std::f32::consts::{LN_2, LOG2_E};
 
 use pulp::Simd;
 
@@ -34,4 +34,20 @@ pub(super) fn exp2<S: Simd>(x: F32<S>) -> F32<S> {
         simd,
         raw: simd.select_f32s(simd.less_than_f32s(x.raw, least), simd.splat_f32s(0.0), power),
     }
+}
+
+/// `cap * tanh(x / cap)`, to f32's accuracy.
+#[inline(always)]
+pub(super) fn soft_cap<S: Simd>(x: F32<S>, cap: f32) -> F32<S> {
+    let simd = x.simd;
+    let (y, one) = (x * F32::splat(simd, cap.recip()), F32::splat(simd, 1.0));
+    let power = exp2(y * F32::splat(simd, 2.0 * LOG2_E));
+    let far = (power - one) / (power + one) * F32::splat(simd, cap);
+    // Near zero that difference cancels, so Taylor's series takes over.
+    let mut series = F32::splat(simd, 62.0 / 2835.0);
+    for coefficient in [-17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0] {
+        series = series.mul_add(y * y, F32::splat(simd, coefficient));
+    }
+    let is_near = simd.less_than_f32s(simd.abs_f32s(y.raw), simd.splat_f32s(0.3));
+    F32 { simd, raw: simd.select_f32s(is_near, (x * series).raw, far.raw) }
 }

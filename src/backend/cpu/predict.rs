@@ -6,7 +6,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::Isa;
-use super::exp::exp2;
+use super::exp::{exp2, soft_cap};
 use super::isa::vectorize;
 use super::lanes::F32;
 use super::operand::Product;
@@ -21,6 +21,13 @@ const CHAIN: usize = 1024;
 const NOISE_SPAN: f32 = 20.0;
 /// The logit that stands for the padding. Its weight is zero, and zero times it is no NaN.
 const FAR_BELOW: f32 = -1e30;
+
+#[inline(always)]
+fn cap_all<S: Simd>(simd: S, logits: &mut [f32], cap: f32) {
+    for lanes in logits.chunks_exact_mut(S::F32_LANES) {
+        soft_cap(F32::load(simd, lanes), cap).store(lanes);
+    }
+}
 
 /// The largest logit m, and the sums of e^(x - m) and of (x - m) e^(x - m).
 #[inline(always)]
@@ -82,6 +89,7 @@ pub(super) fn run(
     tile: &HeadTile,
     product: &Product,
     vocabulary: usize,
+    cap: Option<f32>,
     predictions: &mut [Prediction],
 ) -> Result<()> {
     let queries = &plan[plan.head.queries][tile.queries.clone()];
@@ -89,6 +97,9 @@ pub(super) fn run(
         let mut answers = Vec::new();
         with_scratch(product.width, |row| {
             product.copy_row(queries[0].row as usize - tile.rows.start, row);
+            if let Some(cap) = cap {
+                vectorize!(isa, |simd| cap_all(simd, row, cap));
+            }
             row[vocabulary..].fill(FAR_BELOW);
             let (largest, total, moment) = vectorize!(isa, |simd| sums(simd, row));
             let (logits, entropy) = (&row[..vocabulary], (total.ln() - moment / total) as f32);

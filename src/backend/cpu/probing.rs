@@ -54,9 +54,10 @@ impl Probing for Cpu {
         tile: &HeadTile,
         logits: &Product,
         vocabulary: usize,
+        cap: Option<f32>,
         predictions: &mut Array<Prediction>,
     ) -> Result<()> {
         predictions.resize(plan.head.queries.len())?;
-        predict::run(self.isa, plan, tile, logits, vocabulary, predictions)
+        predict::run(self.isa, plan, tile, logits, vocabulary, cap, predictions)
     }
 }

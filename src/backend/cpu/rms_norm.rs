@@ -25,22 +25,26 @@ pub(super) fn inverse_rms<'a, S: Simd>(
             squares = values.mul_add(values, squares);
         }
     }
-    1.0 / (simd.reduce_sum_f32s(squares.raw) / norm.width as f32 + norm.epsilon).sqrt()
+    1.0 / (simd.reduce_sum_f32s(squares.raw) / norm.width + norm.epsilon).sqrt()
 }
 
 #[inline(always)]
 fn add<S: Simd>(simd: S, update: &Update<Cpu>, row: usize, state: &mut [f32]) {
     let pieces = state.chunks_mut(PANEL).zip(update.product.pieces(row));
+    let Update { scale, sum_scale, .. } = *update;
     let Some(norm) = update.norm else {
         for (state, piece) in pieces {
-            state.iter_mut().zip(piece).for_each(|(sum, value)| *sum += value);
+            state
+                .iter_mut()
+                .zip(piece)
+                .for_each(|(sum, value)| *sum = (*sum + value * scale) * sum_scale);
         }
         return;
     };
-    let scale = inverse_rms(simd, norm, update.product.pieces(row));
+    let scale = scale * inverse_rms(simd, norm, update.product.pieces(row));
     for ((state, piece), weights) in pieces.zip(norm.weights.chunks(PANEL)) {
         for ((sum, value), weight) in state.iter_mut().zip(piece).zip(weights) {
-            *sum += value * scale * weight;
+            *sum = (*sum + value * scale * weight) * sum_scale;
         }
     }
 }

@@ -146,7 +146,8 @@ impl Observing for Cpu {
         scratch.resize(plan.rows() * heads * (head_width + 1))?;
         let (taken, results) = scratch.split_at_mut(plan.rows() * heads * head_width);
         take_heads(&plan[moves], &queries, taken)?;
-        let softmax = attend::Softmax { head_width, context_width: 0, scale, window };
+        let softmax =
+            attend::Softmax::without_values(plan.dimensions.kv_heads, head_width, scale, window);
         attend::diagonal(self, plan, softmax, [taken, store], results, log_diagonal)
     }
 

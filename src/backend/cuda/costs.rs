@@ -66,7 +66,7 @@ fn passes_of_predict(queries: Vec<Query>) -> f64 {
         let values = cuda.array(bytemuck::cast_slice(&logits)).unwrap();
         let logits = Product { parts: 1, rows: 1, width: VOCABULARY, values, ..Product::default() };
         let (tile, predictions) = (&batch.head.tiles[0], &mut Default::default());
-        cuda.predict(&batch, tile, &logits, VOCABULARY, predictions).unwrap();
+        cuda.predict(&batch, tile, &logits, VOCABULARY, None, predictions).unwrap();
     });
     let (_, sectors) = profile.split_once("sectors ").unwrap();
     let sectors: f64 = sectors.split(' ').next().unwrap().parse().unwrap();

@@ -15,6 +15,7 @@ pub(super) fn run(
     tile: &HeadTile,
     logits: &Product,
     vocabulary: usize,
+    cap: Option<f32>,
     predictions: &mut Buffer<Prediction>,
 ) -> Result<()> {
     let queries = &batch[batch.head.queries][tile.queries.clone()];
@@ -28,6 +29,7 @@ pub(super) fn run(
         .arg(logits.view(tile.rows.len(), logits.width))
         .arg(tile.rows.start as u32)
         .arg(vocabulary as u32)
+        .arg(cap.unwrap_or(0.0))
         .arg(predictions.ptr());
     // SAFETY: each query's row and token are among the logits, and each has a place of its own.
     unsafe { launch.launch() }

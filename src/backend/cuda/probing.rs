@@ -48,8 +48,9 @@ impl Probing for Cuda {
         tile: &HeadTile,
         logits: &Product,
         vocabulary: usize,
+        cap: Option<f32>,
         predictions: &mut Buffer<Prediction>,
     ) -> Result<()> {
-        predict::run(self, batch, tile, logits, vocabulary, predictions)
+        predict::run(self, batch, tile, logits, vocabulary, cap, predictions)
     }
 }

@@ -23,7 +23,7 @@ impl NormView {
     pub fn new(norm: Option<&Norm<Cuda>>, pitch: usize) -> Self {
         norm.map_or(Self::zeroed(), |norm| {
             assert!(pitch <= norm.weights.capacity());
-            Self { weights: norm.weights.ptr(), width: norm.width as f32, epsilon: norm.epsilon }
+            Self { weights: norm.weights.ptr(), width: norm.width, epsilon: norm.epsilon }
         })
     }
 }
@@ -35,9 +35,9 @@ pub(super) fn rms_norm(
     output: Option<(&Norm<Cuda>, &mut Operand)>,
 ) -> Result<()> {
     assert!(pitch.is_multiple_of(ALIGN) && rows.end * pitch <= values.capacity());
-    let (product, update_norm) = match update {
-        Some(Update { product, norm }) => (product.view(rows.len(), pitch), norm),
-        None => (ProductView::zeroed(), None),
+    let (product, update_norm, [scale, sum_scale]) = match update {
+        Some(it) => (it.product.view(rows.len(), pitch), it.norm, [it.scale, it.sum_scale]),
+        None => (ProductView::zeroed(), None, [1.0; 2]),
     };
     let (output_norm, operand) = match output {
         Some((norm, operand)) => {
@@ -52,6 +52,8 @@ pub(super) fn rms_norm(
         .arg(pitch as i32)
         .arg(product)
         .arg(NormView::new(update_norm, pitch))
+        .arg(scale)
+        .arg(sum_scale)
         .arg(NormView::new(output_norm, pitch))
         .arg(operand);
     // SAFETY: the residual has these rows, and each view is null or was made for their shape.

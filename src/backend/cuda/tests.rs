@@ -156,14 +156,7 @@ fn one_infinite_value_spoils_only_the_rows_that_attend_to_it() {
         let values = cuda.array(bytemuck::cast_slice(&values)).unwrap();
         let qkv = Product { parts: 1, rows, width: 3 * HEAD, values, ..Product::default() };
         let rope_table = Arc::new(cuda.array(&vec![0.5; rows * HEAD]).unwrap());
-        let attention = Attention {
-            head_width: HEAD,
-            rope_table,
-            amplitude: 1.0,
-            head_norms: None,
-            scale: 1.0,
-            window,
-        };
+        let attention = Attention::plain(1, HEAD, rope_table, window);
 
         let (chunk, mut heads) = (&batch.chunks[0], Heads::default());
         let (mut context, mut diagonal) = (cuda.operand(Element::F32), Default::default());
