@@ -183,10 +183,10 @@ __device__ __forceinline__ void rotate_heads(const Product& qkv, int new_keys,
         rotate_heads<SIZE>(qkv, new_keys, positions, slots, rope_table, norms, factors, to);       \
     }
 
-ROTATE(32, 8)
-ROTATE(64, 8)
-ROTATE(128, 8)
-ROTATE(256, 8)
+ROTATE(32, 7)
+ROTATE(64, 7)
+ROTATE(128, 7)
+ROTATE(256, 7)
 ROTATE(512, 4)
 
 #undef ROTATE

@@ -21,6 +21,7 @@ const STRUCTS: &[Mirror] = &[
     ["backend/cuda/operand.rs", "ProductView", "operand.cuh", "Product"],
     ["backend/cuda/rms_norm.rs", "NormView", "norm.cuh", "Norm"],
     ["backend/cuda/rotate.rs", "Norms", "rotate.cu", "rotation::Norms"],
+    ["backend/cuda/stored.rs", "Band", "stored.cuh", "Band"],
     ["backend/cuda/take.rs", "ForeignView", "take.cu", "taking::Foreign"],
     ["backend/cuda/triangles.rs", "Wave", "triangles.cuh", "triangles::Wave"],
     ["backend/magnitude.rs", "Magnitude", "measure_rows.cu", "measuring_rows::Magnitude"],
@@ -41,6 +42,7 @@ const STRUCTS: &[Mirror] = &[
 
 const ENUMS: &[Mirror] = &[
     ["backend/cuda/runtime/blas.rs", "Element", "quad.cuh", "Element"],
+    ["backend/cuda/stored.rs", "Levels", "stored.cuh", "Levels"],
     ["plan/reading.rs", "Query", "predict.cu", "prediction::Kind"],
 ];
 
