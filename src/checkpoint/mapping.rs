@@ -1,6 +1,7 @@
 //! Memory-mapped files, whose pages are given back once they have been read.
 
 use std::fs::File;
+use std::hash::Hasher;
 use std::ops::Range;
 use std::path::Path;
 
@@ -32,6 +33,19 @@ impl Drop for Mapped<'_> {
     fn drop(&mut self) {
         release(self.map, self.range.clone());
     }
+}
+
+/// Hashes the start, the middle and the end of a stretch, which is enough to tell fine-tunes apart.
+pub(super) fn hash_samples(map: &Mmap, range: Range<usize>, hash: &mut dyn Hasher) {
+    const SAMPLE: usize = 256;
+    let bytes = &map[range];
+    let length = SAMPLE.min(bytes.len());
+    let last = bytes.len() - length;
+    for start in [0, last / 2, last] {
+        hash.write(&bytes[start..][..length]);
+    }
+    // This releases the whole map, because on a page fault the system maps the neighbouring pages.
+    release(map, 0..map.len());
 }
 
 /// Takes pages out of the process's resident memory. It is advice: a failure costs only memory.

@@ -1,7 +1,8 @@
 //! A checkpoint's tensors by name, whatever the format of its files.
 
+use super::gguf::GgufWeights;
 use super::tensors::Tensors;
-use super::{Element, Files, Tensor};
+use super::{Description, Element, Files, Tensor};
 use crate::error::Result;
 
 /// A place from which tensors can be taken by name.
@@ -24,9 +25,32 @@ pub(crate) trait Weights: Source {
 
     /// A quick identity of the weights, the same in every build and however they are sharded.
     fn fingerprint(&self) -> String;
+
+    /// Whether these weights are a converted copy, whose bytes are not the original's. Every GGUF
+    /// file is one, even with 16 bits.
+    fn is_quantised(&self) -> bool {
+        false
+    }
+
+    /// The identity of the adapter that is merged into these weights, if there is one.
+    fn adapter_fingerprint(&self) -> Option<String> {
+        None
+    }
+
+    /// Refuses the weights if the blocks were loaded without a tensor that must count.
+    fn refuse_unused(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Opens the text model's tensors. Without the head, its file need not be downloaded.
 pub(crate) fn open_weights(files: &Files, with_head: bool) -> Result<Box<dyn Weights>> {
-    Ok(Box::new(if with_head { Tensors::open_with_head(files) } else { Tensors::open(files) }?))
+    let weights: Box<dyn Weights> = match files.gguf() {
+        Some(gguf) => {
+            Box::new(GgufWeights { gguf: gguf.clone(), model: Description::read(files)? })
+        }
+        None if with_head => Box::new(Tensors::open_with_head(files)?),
+        None => Box::new(Tensors::open(files)?),
+    };
+    super::adapter::merge(files, weights, with_head)
 }

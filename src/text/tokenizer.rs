@@ -84,8 +84,10 @@ impl Tokenizer {
         inner.with_padding(None).with_truncation(None)?;
 
         let mut defaults = Value::Null;
-        if let Some(steps) = pipeline::choose(&inner, &settings.config, &settings.tokenizer_config)
-        {
+        // This key is gramlens's own. It marks a tokenizer that was not saved by transformers.
+        let keeps_steps = settings.tokenizer_config["keeps_steps"] == true;
+        let steps = pipeline::choose(&inner, &settings.config, &settings.tokenizer_config);
+        if let Some(steps) = steps.filter(|_| !keeps_steps) {
             let bare = json!({
                 "normalizer": steps.normalizer,
                 "pre_tokenizer": steps.pre_tokenizer,

@@ -43,6 +43,24 @@ impl Cache {
         self.folder.join("snapshots").join(commit).join(name)
     }
 
+    /// The names of a commit's files that the cache has, with those in subfolders.
+    pub fn file_names(&self, commit: &str) -> Vec<String> {
+        let (mut names, mut folders) = (Vec::new(), vec![String::new()]);
+        while let Some(folder) = folders.pop() {
+            for entry in
+                fs::read_dir(self.snapshot(commit, &folder)).into_iter().flatten().flatten()
+            {
+                let name = format!("{folder}{}", entry.file_name().to_string_lossy());
+                if entry.file_type().is_ok_and(|it| it.is_dir()) {
+                    folders.push(name + "/");
+                } else if entry.path().exists() {
+                    names.push(name);
+                }
+            }
+        }
+        names
+    }
+
     pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
         self.absence(commit, name).exists()
     }

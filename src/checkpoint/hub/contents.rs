@@ -6,6 +6,8 @@ use std::{fs, io};
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256};
 use serde_json::Value;
 
+use crate::checkpoint::gguf::{MAGIC, naming};
+
 /// No error page is longer than so many bytes.
 const PAGE_BYTES: u64 = 1 << 20;
 /// An error in JSON has one of these keys, and no file of a model does.
@@ -76,6 +78,9 @@ pub(super) fn is_error_page(path: &Path, name: &str) -> bool {
 fn looks_like(name: &str, bytes: &[u8]) -> bool {
     if name.ends_with(".safetensors") {
         return safetensors::SafeTensors::read_metadata(bytes).is_ok();
+    }
+    if naming::is_gguf(name) {
+        return bytes.starts_with(MAGIC);
     }
     let text = String::from_utf8_lossy(bytes).to_ascii_lowercase();
     let text = text.trim_start_matches('\u{feff}').trim_start();

@@ -8,6 +8,7 @@ mod client;
 mod contents;
 #[cfg(test)]
 mod mock;
+mod quant;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,10 @@ use ureq::http::StatusCode;
 use self::cache::Cache;
 use self::client::{Client, Failure, Metadata};
 use self::contents::{Checksum, is_error_page};
+pub(super) use self::quant::offer_quants;
 pub(super) use self::settings::Settings;
-use super::files::{CONFIG, Progress, stays_inside};
+use super::files::{ADAPTER_CONFIG, CONFIG, Progress, stays_inside};
+use super::gguf::naming::is_gguf;
 use crate::error::{Error, Result};
 
 /// A download is written, and its progress reported, in pieces of at most so many bytes.
@@ -31,17 +34,24 @@ const PIECE: usize = 1 << 18;
 
 /// Says what a repository is opened for.
 struct Sought {
-    /// The revision is pinned to the commit that this file comes from.
-    first_file: String,
+    /// The revision is pinned to the commit of the first of these files that exists.
+    first_files: Vec<String>,
     /// Messages call it this, and what holds it on a disk that.
     noun: &'static str,
     local_form: &'static str,
 }
 
+impl Sought {
+    fn model(first_files: &[&str]) -> Self {
+        let first_files = first_files.iter().map(|&name| name.into()).collect();
+        Self { first_files, noun: "model", local_form: "directory" }
+    }
+}
+
 pub(super) struct Repository {
     id: String,
     sought: Sought,
-    /// A commit once `open` has returned, unless the repository lacks the first file.
+    /// A commit once `open` has returned, unless the repository lacks all the first files.
     revision: String,
     cache: Cache,
     settings: Settings,
@@ -63,15 +73,16 @@ impl From<io::Error> for DownloadError {
 }
 
 impl Repository {
-    /// Opens a model's repository.
+    /// Opens the repository of a model or of an adapter.
     pub fn open(
         id: &str,
         revision: Option<&str>,
         progress: Option<Progress>,
         settings: Settings,
     ) -> Result<Self> {
-        let sought = Sought { first_file: CONFIG.into(), noun: "model", local_form: "directory" };
-        Self::pinned(id, sought, revision, progress, settings)
+        let sought = Sought::model(&[CONFIG, ADAPTER_CONFIG]);
+        let mut this = Self::new(id, sought, revision, progress, settings)?;
+        this.pin().map(|()| this)
     }
 
     /// Gives the path of a probe's file, whose repository need have no other.
@@ -85,8 +96,9 @@ impl Repository {
         if !stays_inside(name) {
             return Err(Error::Model(format!("{name:?} leads out of the repository {id}")));
         }
-        let sought = Sought { first_file: name.into(), noun: "probe", local_form: "file" };
-        let this = Self::pinned(id, sought, revision, progress, settings)?;
+        let sought = Sought { first_files: vec![name.into()], noun: "probe", local_form: "file" };
+        let mut this = Self::new(id, sought, revision, progress, settings)?;
+        this.pin()?;
         let path = if this.is_pinned() { this.fetch(name)? } else { None };
         path.ok_or_else(|| {
             Error::Model(format!(
@@ -97,8 +109,7 @@ impl Repository {
         })
     }
 
-    /// Pins the revision to a commit, so that all files are of one version.
-    fn pinned(
+    fn new(
         id: &str,
         sought: Sought,
         revision: Option<&str>,
@@ -109,19 +120,40 @@ impl Repository {
         if !stays_inside(revision) {
             return Err(Error::Model(format!("{revision:?} is not a branch, tag or commit")));
         }
-        let cache = Cache::new(&settings.cache, id);
-        let pinned = cache.commit_of(revision).unwrap_or_else(|| revision.into());
-        let remote = OnceLock::new();
-        let mut this =
-            Self { id: id.into(), sought, revision: pinned, cache, settings, progress, remote };
-        if !this.is_pinned() {
-            this.revision = revision.into();
-            if let Some((_, commit)) = this.download(this.remote()?, &this.sought.first_file)? {
-                this.cache.pin(revision, &commit).map_err(|cause| this.cannot_store(&cause))?;
-                this.revision = commit;
+        let (cache, remote) = (Cache::new(&settings.cache, id), OnceLock::new());
+        Ok(Self {
+            id: id.into(),
+            sought,
+            revision: revision.into(),
+            cache,
+            settings,
+            progress,
+            remote,
+        })
+    }
+
+    /// Pins the revision to a commit, so that all files are of one version.
+    fn pin(&mut self) -> Result<()> {
+        let cached = self.cached_commit();
+        if self.has_first_file(&cached) {
+            self.revision = cached;
+            return Ok(());
+        }
+        for name in &self.sought.first_files {
+            if let Some((_, commit)) = self.download(self.remote()?, name)? {
+                self.cache
+                    .pin(&self.revision, &commit)
+                    .map_err(|cause| self.cannot_store(&cause))?;
+                self.revision = commit;
+                break;
             }
         }
-        Ok(this)
+        Ok(())
+    }
+
+    /// The commit that the revision was when it was last downloaded, or else the revision itself.
+    fn cached_commit(&self) -> String {
+        self.cache.commit_of(&self.revision).unwrap_or_else(|| self.revision.clone())
     }
 
     /// `None` if there is no such file, or if the cache lacks it and the hub cannot be asked:
@@ -155,7 +187,11 @@ impl Repository {
     }
 
     fn is_pinned(&self) -> bool {
-        self.cache.snapshot(&self.revision, &self.sought.first_file).exists()
+        self.has_first_file(&self.revision)
+    }
+
+    fn has_first_file(&self, commit: &str) -> bool {
+        self.sought.first_files.iter().any(|name| self.cache.snapshot(commit, name).exists())
     }
 
     fn remote(&self) -> Result<&Client> {
@@ -165,7 +201,7 @@ impl Repository {
     /// Checks that the hub answers and lets us read this revision.
     fn connect(&self) -> Result<Client> {
         let Self { id, revision, settings, sought, .. } = self;
-        let Sought { first_file, noun, local_form } = sought;
+        let Sought { first_files, noun, local_form } = sought;
         if settings.offline {
             return Err(Error::Model(format!(
                 "{id} at revision {revision} has to be downloaded, but HF_HUB_OFFLINE is set; \
@@ -173,7 +209,7 @@ impl Repository {
             )));
         }
         let client = Client::new(id, settings).map_err(|failure| self.explain(&failure))?;
-        match client.metadata(revision, first_file, Some(settings.first_timeout)) {
+        match client.metadata(revision, &first_files[0], Some(settings.first_timeout)) {
             Ok(_) | Err(Failure::Malformed(_)) => Ok(client),
             Err(Failure::Refused { code: Some(code), .. }) if code == "EntryNotFound" => Ok(client),
             Err(failure) => Err(self.explain(&failure)),
@@ -196,7 +232,8 @@ impl Repository {
             Err(Failure::Refused { status: StatusCode::NOT_FOUND, commit, .. }) => {
                 // A mirror's answer may name no commit. Then weights are asked for again, because
                 // the mirror may not have them yet.
-                let is_certain = self.is_pinned() && !name.ends_with(".safetensors");
+                let is_weights = name.ends_with(".safetensors") || is_gguf(name);
+                let is_certain = self.is_pinned() && !is_weights;
                 if let Some(commit) = commit.as_ref().or(is_certain.then_some(&self.revision)) {
                     self.cache.note_absent(commit, name);
                 }

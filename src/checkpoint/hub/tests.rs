@@ -38,8 +38,7 @@ impl Setup {
             "HF_HUB_CACHE" => Some(self.cache.path().to_str().unwrap().into()),
             _ => self.variables.iter().rfind(|(key, _)| *key == name).map(|&(_, v)| v.into()),
         });
-        let repository = Repository::open(id, revision, self.progress.clone(), settings)?;
-        Ok(Files::in_repository(id, repository))
+        Files::with_settings(id, revision, self.progress.clone(), settings)
     }
 
     fn open(&self) -> Result<Files> {
@@ -287,14 +286,14 @@ fn variables_place_the_cache_and_the_saved_token() {
 #[test]
 fn other_formats_are_refused_before_their_weights_are_fetched() {
     let llama = br#"{"model_type": "llama"}"#;
-    let awq = br#"{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}"#;
+    let other =
+        br#"{"model_type": "llama", "quantization_config": {"quant_method": "bitsandbytes"}}"#;
     let gptq = json!({"weight_map": {"model.layers.0.mlp.up_proj.qweight": "1.safetensors"}});
     let gptq = gptq.to_string();
     let cases: [(Contents, &str); _] = [
-        (&[("q4.gguf", b"")], "is a GGUF checkpoint"),
-        (&[(CONFIG, llama), ("adapter_config.json", b"{}"), ("model.safetensors", b"")], "beside"),
+        (&[("q4.gguf", b"")], "as in owner/model:q4"),
         (&[(CONFIG, llama), ("pytorch_model.bin", b"")], "save_pretrained"),
-        (&[(CONFIG, awq), ("model.safetensors", b"")], "quantised with awq"),
+        (&[(CONFIG, other), ("model.safetensors", b"")], "quantised with bitsandbytes"),
         (&[(CONFIG, llama), ("model.safetensors.index.json", gptq.as_bytes())], "qweight"),
     ];
     for (contents, phrase) in cases {
