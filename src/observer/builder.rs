@@ -97,7 +97,7 @@ impl ObserverBuilder {
                            run those yourself, and name them when you score";
             return Err(Error::Spec(message.into()));
         }
-        let model = Identity { name: None, fingerprint: None, width, layers: Some(layers) };
+        let model = Identity::of_shape(None, width, Some(layers));
         self.spec.probe.iter().try_for_each(|probe| probe.check_model(&model))?;
 
         let readout = Readout::new(&self.spec, layers, width)?;

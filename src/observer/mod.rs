@@ -210,7 +210,7 @@ impl Observer {
 
         let wanted = &self.readout.wanted;
         let sequences = Sequences::new(&reads, wanted);
-        let output = match sequences.keys().next() {
+        let output = match sequences.keys(wanted).next() {
             Some(_) => self.store.score(&sequences, wanted),
             None => Ok(Default::default()),
         };

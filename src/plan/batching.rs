@@ -21,9 +21,9 @@ pub(crate) struct BatchSize {
 
 impl BatchSize {
     pub fn add(&mut self, request: &Encoded, wanted: &Wanted) {
-        for tokens in Sequences::new(std::slice::from_ref(request), wanted).keys() {
+        for tokens in Sequences::new(std::slice::from_ref(request), wanted).keys(wanted) {
             let mut hasher = FnvHasher::default();
-            for &token in tokens {
+            for &token in tokens.iter() {
                 hasher.write_u32(token);
                 self.prefixes.insert(hasher.finish());
             }

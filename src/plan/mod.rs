@@ -5,10 +5,12 @@
 
 mod attention;
 pub(crate) mod batching;
+mod checkpoints;
 mod details;
 mod list;
 pub(crate) mod long;
 mod reading;
+mod recurrence;
 mod rows;
 mod sequences;
 pub(crate) mod short;
@@ -26,9 +28,10 @@ pub(crate) use attention::{AttentionTile, Chunk};
 pub(crate) use details::{DetailedSpan, Details};
 pub(crate) use list::{Arena, List, Stretch};
 pub(crate) use reading::{Head, HeadTile, Query, Readings, Selection};
+pub(crate) use recurrence::{NO_STATE, SAVED, Segment, Segments};
 pub(crate) use rows::{PREDICTED, Rows};
 pub(crate) use sequences::Sequences;
-pub(crate) use slots::{Needs, Slots};
+pub(crate) use slots::{Needs, Room, Slots};
 pub(crate) use trie::common_prefix;
 pub(crate) use wanted::Wanted;
 
@@ -54,7 +57,7 @@ pub(crate) struct Tuning {
     pub head_rows: usize,
     /// Answers that are generated side by side.
     pub answers: usize,
-    /// Bytes of their keys and values.
+    /// Bytes of their keys and values, and of their recurrent states.
     pub key_budget: usize,
     /// Whether the device works while the host goes on, so that the next pass is best queued before
     /// the wait for this one.
@@ -97,6 +100,8 @@ pub(crate) struct Plan {
 
     /// For each row: see [`Rows`].
     pub tokens: List<u32>,
+    /// Each row's line in a RoPE table. That is its position, plus [`Wanted::long_after`] in a long
+    /// sequence.
     pub positions: List<u32>,
     pub slots: List<u32>,
     pub slot_count: usize,
@@ -105,6 +110,8 @@ pub(crate) struct Plan {
     pub paths: List<u32>,
     pub chunks: Vec<Chunk>,
     pub tiles: List<AttentionTile>,
+    /// The work of a recurrent block, if the model has one.
+    segments: Option<Segments>,
 
     /// Stretches of `paths`, request by request. Equal sequences of a request have one span.
     pub spans: List<Stretch>,
@@ -159,7 +166,8 @@ impl Plan {
         wanted: &Wanted,
         tuning: Tuning,
     ) -> Self {
-        let trie = Trie::new(&sequences.keys().collect::<Vec<_>>());
+        let keys: Vec<_> = sequences.keys(wanted).collect();
+        let trie = Trie::new(&keys.iter().map(|key| &**key).collect::<Vec<_>>());
         let readings = sequences.readings(&trie);
         let mut plan = Self::of(&Rows::shared(&trie), readings, dimensions, wanted, tuning);
         plan.add_statistics(&sequences.requests, &trie);
@@ -201,11 +209,13 @@ impl Plan {
             tuning,
             wanted: wanted.clone(),
             tokens: arena.push(&rows.tokens),
-            positions: arena.push(&rows.positions),
+            positions: arena.push(&rows.rotary_positions(wanted.long_after)),
             slots: arena.push(&rows.slots),
             slot_count: rows.slot_count,
             causal: rows.causal,
             paths: arena.push(&rows.paths),
+            segments: (!wanted.recurrent_blocks.is_empty())
+                .then(|| Segments::new(rows, &chunks, arena)),
             chunks,
             tiles: arena.push(&tiles),
             spans: arena.push(&[]),
@@ -272,6 +282,10 @@ impl Plan {
 
     pub fn rows(&self) -> usize {
         self.tokens.len()
+    }
+
+    pub fn segments(&self) -> &Segments {
+        self.segments.as_ref().expect("what is wanted of a recurrent model names its blocks")
     }
 
     /// A pass leaves one for each request and layer.

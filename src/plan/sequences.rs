@@ -1,5 +1,8 @@
 //! A batch's sequences, by what their spans are read for.
 
+use std::borrow::Cow;
+
+use super::rows::LONG;
 use super::trie::Trie;
 use super::{Query, Readings, Wanted};
 use crate::sequence::{Encoded, Sequence};
@@ -11,8 +14,22 @@ pub(crate) struct Sequences<'a> {
     pub probed: Vec<&'a Sequence>,
     pub tapped: Vec<&'a Sequence>,
     pub detailed: Vec<&'a Sequence>,
-    /// The span's log-probabilities are read at the row before each of its tokens.
-    pub predicted: Vec<&'a Sequence>,
+    /// The span's log-probabilities are read at the row before each of its tokens. Each comes with
+    /// the length that it had before it was cut off after that span.
+    pub predicted: Vec<(&'a Sequence, usize)>,
+}
+
+impl Encoded {
+    /// Gives its part of [`Sequences::predicted`].
+    pub(crate) fn predicted_sequences(&self) -> impl Iterator<Item = (&Sequence, usize)> {
+        let all = self.predicted.iter().flat_map(|predicted| {
+            [(0, &predicted.response)].into_iter().chain(predicted.answers.iter().enumerate())
+        });
+        all.filter_map(|(index, cut)| {
+            let cut = cut.as_ref()?;
+            Some((cut, self.sequences.get(index).unwrap_or(cut).tokens.len()))
+        })
+    }
 }
 
 impl<'a> Sequences<'a> {
@@ -23,17 +40,23 @@ impl<'a> Sequences<'a> {
             probed: requests.iter().flat_map(|it| &it.probed).map(|it| &it.sequence).collect(),
             tapped: requests.iter().flat_map(|it| &it.tapping).map(|it| &it.sequence).collect(),
             detailed: only(wanted.details()).map(|request| &request.sequences[0]).collect(),
-            predicted: (only(wanted.head.is_some()).flat_map(|it| &it.predicted))
-                .flat_map(|it| it.sequences())
-                .collect(),
+            predicted: only(wanted.head.is_some()).flat_map(Encoded::predicted_sequences).collect(),
         }
     }
 
-    /// The tokens that a pass computes of each, in the order of the fields.
-    pub fn keys(&self) -> impl Iterator<Item = &'a [u32]> {
+    /// The tokens that a pass computes of each, in the order of the fields. Those of a long
+    /// sequence start with the bit [`LONG`].
+    pub fn keys(&self, wanted: &Wanted) -> impl Iterator<Item = Cow<'a, [u32]>> {
         let others = [&self.probed, &self.tapped, &self.detailed].into_iter().flatten().copied();
         let whole = self.requests.iter().copied().flatten().chain(others).map(|it| &it.tokens[..]);
-        whole.chain(self.predicted.iter().map(|it| &it.tokens[..it.span.end - 1]))
+        let cut = self.predicted.iter().map(|&(it, len)| (&it.tokens[..it.span.end - 1], len));
+        whole.map(|tokens| (tokens, tokens.len())).chain(cut).map(|(tokens, len)| {
+            let mut key = Cow::Borrowed(tokens);
+            if wanted.is_long(len) {
+                key.to_mut()[0] |= LONG;
+            }
+            key
+        })
     }
 
     /// `trie` is that of the [`keys`](Self::keys).
@@ -49,7 +72,7 @@ impl<'a> Sequences<'a> {
                     .collect()
             });
         let queries =
-            self.predicted.iter().zip(paths).flat_map(|(Sequence { tokens, span }, path)| {
+            self.predicted.iter().zip(paths).flat_map(|((Sequence { tokens, span }, _), path)| {
                 span.clone().map(|at| Query::given(path[at - 1], tokens[at]))
             });
         Readings { probed, tapped, detailed, queries: queries.collect() }

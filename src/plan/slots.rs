@@ -1,21 +1,24 @@
 //! Which slot of the KV cache holds which prefix. Sequences share the slots of a common prefix, in
 //! whichever step they arrive. A slot whose last user has left keeps its prefix until it is needed
-//! for another.
+//! for another. A recurrent model also needs the state at which a sequence goes on, which only some
+//! slots have: see [`Checkpoints`].
 
 use std::collections::BTreeMap;
 
-use fnv::FnvHashMap;
+use fnv::{FnvHashMap, FnvHashSet};
 
+use super::checkpoints::Checkpoints;
+use super::rows::LONG;
 use super::{PREDICTED, Rows};
 
-/// The slot of the token before, if there is one, and the token.
+/// The slot of the token before, if there is one, and the token's [label](Needs::label).
 type Prefix = (Option<u32>, u32);
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
     prefix: Prefix,
     users: u32,
-    /// The step that fills it, and its row there.
+    /// The last step that fills it, and its row there.
     step: u64,
     row: u32,
     /// Its key in [`Slots::unused`], while it has no user.
@@ -31,10 +34,33 @@ pub(crate) struct Needs {
     pub states_from: usize,
     /// The first step that cached the states of that probe's block.
     pub states_since: u64,
+    /// Whether its keys are those of a [long sequence](super::Wanted::is_long).
+    pub is_long: bool,
 }
 
 impl Needs {
-    pub const KEYS: Self = Self { rows_from: usize::MAX, states_from: usize::MAX, states_since: 0 };
+    pub const KEYS: Self =
+        Self { rows_from: usize::MAX, states_from: usize::MAX, states_since: 0, is_long: false };
+
+    /// What tells the token at a position from the others that follow the same slot.
+    fn label(self, position: usize, token: u32) -> u32 {
+        if self.is_long && position == 0 { token | LONG } else { token }
+    }
+}
+
+/// What the cache's budget has room for.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub slots: usize,
+    /// The number of recurrent states, if the model has such.
+    pub states: Option<usize>,
+}
+
+impl Room {
+    /// The most answers that can be under way, since each holds a state.
+    pub fn answers(self) -> usize {
+        self.states.map_or(usize::MAX, |states| states - Checkpoints::spare(states))
+    }
 }
 
 pub(crate) struct Slots {
@@ -50,11 +76,13 @@ pub(crate) struct Slots {
     limit: usize,
     step: u64,
     rows: Rows,
+    /// Only a recurrent model has them.
+    checkpoints: Option<Checkpoints>,
 }
 
 impl Slots {
     /// The share of the limit that the cache grows by, at most, for prefixes that nobody uses.
-    const SPARE_SHARE: usize = 8;
+    pub(super) const SPARE_SHARE: usize = 8;
 
     pub fn new() -> Self {
         let (slots, known, unused) = Default::default();
@@ -67,17 +95,22 @@ impl Slots {
             limit: 0,
             step: 1,
             rows: Rows::new(0),
+            checkpoints: None,
         }
     }
 
     /// Starts to put a step together, and returns its number.
-    pub fn begin_step(&mut self, limit: usize) -> u64 {
-        self.limit = limit;
+    pub fn begin_step(&mut self, room: Room) -> u64 {
+        self.limit = room.slots;
+        if let Some(states) = room.states {
+            self.checkpoints.get_or_insert_default().limit = states;
+        }
         self.step
     }
 
-    pub fn capacity(&self) -> usize {
-        self.capacity
+    /// What the device has made room for.
+    pub fn capacity(&self) -> Room {
+        Room { slots: self.capacity, states: self.checkpoints.as_ref().map(|it| it.capacity) }
     }
 
     pub fn in_use(&self) -> usize {
@@ -96,19 +129,27 @@ impl Slots {
         row
     }
 
-    /// Whether a slot can stand in for a new row. This alone decides how much of a cached prefix a
-    /// sequence takes over, so a block that could resume only at some positions would say so here.
+    /// Whether a slot can stand in for a new one.
     fn serves(&self, slot: u32, position: usize, needs: Needs) -> bool {
         let filled = self.slots[slot as usize].step;
         (position < needs.rows_from || filled == self.step)
             && (position < needs.states_from || filled >= needs.states_since)
     }
 
-    /// The slots by which `path` can go on along `tokens` without a new row.
+    /// The position from which a path's rows must be computed for it to go on. That is its end,
+    /// unless the model is recurrent and the state there is neither saved nor made in this step.
+    fn resumption(&self, path: &[u32]) -> usize {
+        let Some(checkpoints) = &self.checkpoints else { return path.len() };
+        let has_state =
+            |&slot: &u32| self.slots[slot as usize].step == self.step || checkpoints.has(slot);
+        path.iter().rposition(has_state).map_or(0, |position| position + 1)
+    }
+
+    /// The slots by which `path` can go on along `tokens` without a new one.
     fn reusable(&self, tokens: &[u32], path: &[u32], needs: Needs) -> Vec<u32> {
         let mut last = path.last().copied();
         let next = |position: usize| {
-            last = self.known.get(&(last, tokens[position])).copied();
+            last = self.known.get(&(last, needs.label(position, tokens[position]))).copied();
             last.filter(|&slot| self.serves(slot, position, needs))
         };
         (path.len()..tokens.len()).map_while(next).collect()
@@ -117,7 +158,8 @@ impl Slots {
     /// How far a path follows these tokens, with slots that serve these needs.
     pub fn agreement(&self, tokens: &[u32], path: &[u32], needs: Needs) -> usize {
         let agrees = |&(position, (&slot, &token)): &(usize, (&u32, &u32))| {
-            self.slots[slot as usize].prefix.1 == token && self.serves(slot, position, needs)
+            self.slots[slot as usize].prefix.1 == needs.label(position, token)
+                && self.serves(slot, position, needs)
         };
         path.iter().zip(tokens).enumerate().take_while(agrees).count()
     }
@@ -143,21 +185,30 @@ impl Slots {
     /// Extends `path` over all of `tokens`, with new rows where no slot serves. The last token may
     /// be [`PREDICTED`], and then waits for [`resolve`](Self::resolve).
     pub fn extend(&mut self, tokens: &[u32], path: &mut Vec<u32>, needs: Needs) {
-        let reusable = self.reusable(tokens, path, needs);
+        let (is_new, reusable) = (path.is_empty(), self.reusable(tokens, path, needs));
         path.extend(self.fork(&reusable));
-        let new = &tokens[path.len()..];
-        for (row, &token) in (self.rows.len() as u32..).zip(new) {
-            let (slot, prefix) = (self.allocate(), (path.last().copied(), token));
-            self.slots[slot as usize] =
-                Slot { prefix, users: 1, step: self.step, row, released: 0 };
+        if path.len() == tokens.len() {
+            return;
+        }
+        // The rows before the new ones are there for their state alone, and refill their own slots.
+        let start = self.resumption(path);
+        if let Some(checkpoints) = self.checkpoints.as_mut().filter(|_| is_new) {
+            checkpoints.note_fork(path);
+        }
+        for (position, &token) in tokens.iter().enumerate().skip(path.len()) {
+            let prefix = (path.last().copied(), needs.label(position, token));
+            let slot = self.allocate();
+            self.slots[slot as usize] = Slot { prefix, users: 1, ..Slot::default() };
             if token < PREDICTED {
                 self.known.insert(prefix, slot);
             }
             path.push(slot);
         }
-        if !new.is_empty() {
-            self.rows.push(new, path);
+        for (row, &slot) in (self.rows.len() as u32..).zip(&path[start..]) {
+            let slot = &mut self.slots[slot as usize];
+            (slot.step, slot.row) = (self.step, row);
         }
+        self.rows.push_run(&tokens[start..], path, needs.is_long);
     }
 
     /// Says which token a slot was given on the device.
@@ -182,6 +233,7 @@ impl Slots {
             if self.known.get(&prefix) == Some(&slot) {
                 self.known.remove(&prefix);
             }
+            self.checkpoints.iter_mut().for_each(|it| it.forget(slot));
             return slot;
         }
         self.slots.push(Slot::default());
@@ -203,8 +255,13 @@ impl Slots {
     }
 
     /// Ends the step. The device makes room now for `promised` more slots, which later steps will
-    /// take, because growing copies the whole cache.
-    pub fn end_step(&mut self, promised: usize) -> Rows {
+    /// take, because growing copies the whole cache. `ends` are the last slots of the paths that
+    /// those steps will extend.
+    pub fn end_step(&mut self, promised: usize, ends: impl IntoIterator<Item = u32>) -> Rows {
+        if let Some(checkpoints) = &mut self.checkpoints {
+            let ends = FnvHashSet::from_iter(ends);
+            self.rows.lasting = checkpoints.end_step(&self.rows, &ends, self.step);
+        }
         let needed = self.slots.len().max(self.in_use() + promised);
         if needed > self.capacity {
             self.capacity = needed.max(self.limit.min(self.capacity + self.capacity / 4));
@@ -227,7 +284,7 @@ mod tests {
         let (mut live, mut shared): (Vec<(Vec<u32>, Vec<u32>)>, _) = (Vec::new(), 0);
         for _ in 0..2000 {
             live.extend((live.len() < 5).then(Default::default));
-            slots.begin_step(LIMIT);
+            slots.begin_step(Room { slots: LIMIT, states: None });
             let mut reads = Vec::new();
             for (tokens, path) in &mut live {
                 tokens.extend((0..rng.usize(1..4)).map(|_| rng.u32(..2)));
@@ -239,7 +296,7 @@ mod tests {
                 shared += tokens.len() - known - (slots.rows() - rows);
                 reads.extend(path[needs.rows_from..].iter().map(|&it| (it, slots.row_of(it))));
             }
-            let rows = slots.end_step(0);
+            let rows = slots.end_step(0, []);
             assert!(rows.slot_count <= LIMIT);
             for run in &rows.runs {
                 for row in run.rows.clone() {
@@ -264,9 +321,9 @@ mod tests {
     /// The rows that a sequence takes in a step of its own, after which it leaves.
     fn rows_for(slots: &mut Slots, tokens: &[u32]) -> usize {
         let mut path = Vec::new();
-        slots.begin_step(80);
+        slots.begin_step(Room { slots: 80, states: None });
         slots.extend(tokens, &mut path, Needs::KEYS);
-        let rows = slots.end_step(0).len();
+        let rows = slots.end_step(0, []).len();
         slots.release(path);
         rows
     }
@@ -282,6 +339,6 @@ mod tests {
         }
         assert_eq!(rows_for(&mut slots, &[5, 6]), 2);
         // The sequence in use, the ten spare slots, and a quarter for growth.
-        assert!(slots.capacity() <= (4 + 10) * 5 / 4, "{}", slots.capacity());
+        assert!(slots.capacity <= (4 + 10) * 5 / 4, "{}", slots.capacity);
     }
 }

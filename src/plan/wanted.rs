@@ -66,6 +66,16 @@ impl Wanted {
         self.hidden || self.entropy || self.attention || !others
     }
 
+    /// Whether a sequence of so many tokens takes the model's long RoPE, at all its positions.
+    pub fn is_long(&self, tokens: usize) -> bool {
+        self.long_after.is_some_and(|most| tokens > most)
+    }
+
+    /// Whether a block has an `attention_score`.
+    pub fn attends(&self, block: usize) -> bool {
+        self.recurrent_blocks.binary_search(&block).is_err()
+    }
+
     pub fn details(&self) -> bool {
         self.spectrum || self.per_token
     }

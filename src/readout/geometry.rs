@@ -26,6 +26,20 @@ impl Readout<'_> {
         for (sequences, layers) in request.groups().zip(outcomes) {
             self.warnings(sequences, layers).into_iter().for_each(|it| it.add_once(warnings));
         }
+        warnings.extend(self.no_attention());
+    }
+
+    /// Gives a warning if the caller asked for the attention of a block that has none.
+    fn no_attention(&self) -> Option<Warning> {
+        let (spec, layers) =
+            self.asked.as_ref().map_or((&self.spec, &self.layers), |it| (&it.0, &it.1));
+        let is_asked = spec.wants(Statistic::AttentionScore) || spec.wants(Statistic::PerToken);
+        let block = layers.iter().find(|&&block| is_asked && !self.wanted.attends(block))?;
+        let message = format!(
+            "some blocks have a recurrent state in place of attention, first at layer {block}, so \
+             their attention_score is null"
+        );
+        Some(Warning::new("no_attention", message))
     }
 
     fn warnings(&self, sequences: &[Sequence], layers: &[Outcome]) -> Vec<Warning> {
@@ -34,8 +48,11 @@ impl Readout<'_> {
         let longest = sequences.iter().map(|sequence| sequence.span.len()).max().unwrap_or(0);
         let has_variants = sequences.len() > 1;
         let first_layer = |holds: &dyn Fn(&Outcome, Statistic) -> bool| {
-            let any = |layer| self.spec.geometric().any(|statistic| holds(layer, statistic));
-            layers.iter().position(any).map(|layer| self.wanted.blocks[layer])
+            let any = |&(layer, &block): &(&Outcome, &usize)| {
+                let exists = |it| it != Statistic::AttentionScore || self.wanted.attends(block);
+                self.spec.geometric().any(|statistic| exists(statistic) && holds(layer, statistic))
+            };
+            layers.iter().zip(&self.wanted.blocks).find(any).map(|(_, block)| block)
         };
         let near_singular = first_layer(&|layer, _| layer.pivot < NEAR_SINGULAR);
         let no_spread = first_layer(&|layer, at| layer.normalized[at as usize].is_infinite());

@@ -108,8 +108,9 @@ impl Readout<'_> {
             Warning::new("longer_than_width", message).add_once(warnings);
         }
         let expected = pivots.iter().flat_map(|layer| layer.iter().take(most));
-        if !attention
-            .iter()
+        let attended = attention.iter().zip(&wanted.blocks).filter(|it| wanted.attends(*it.1));
+        if !attended
+            .map(|(layer, _)| layer)
             .chain(&spectrum)
             .copied()
             .flatten()

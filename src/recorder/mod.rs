@@ -59,6 +59,8 @@ pub(crate) struct Recorder<B: Backend> {
     tapped: B::Array<f32>,
     /// The values in `tapped`.
     tapped_len: usize,
+    /// So many NaNs, which stand for the log diagonal of a block without attention.
+    no_diagonal: (B::Array<f32>, usize),
     /// The head's, which whoever has the logits writes.
     pub predictions: B::Array<Prediction>,
 }
@@ -75,6 +77,7 @@ impl<B: Backend> Recorder<B> {
             encoder: None,
             tapped: Default::default(),
             tapped_len: 0,
+            no_diagonal: Default::default(),
             predictions: Default::default(),
         }
     }
@@ -92,6 +95,7 @@ impl<B: Backend> Recorder<B> {
             && plan.wanted.blocks.binary_search(&block).is_ok()
     }
 
+    /// Reads a block's log diagonal. If the block has no attention, its values are NaN instead.
     pub fn attention(
         &mut self,
         queue: &mut Queue<B>,
@@ -100,6 +104,14 @@ impl<B: Backend> Recorder<B> {
         log_diagonal: &B::Array<f32>,
     ) -> Result<()> {
         let layer = batch.wanted.blocks.partition_point(|&it| it < block);
+        let (nans, len) = &mut self.no_diagonal;
+        let (attends, needed) =
+            (batch.wanted.attends(block), batch.rows() * batch.dimensions.heads);
+        if !attends && *len < needed {
+            *len = needed.next_power_of_two();
+            *nans = queue.backend.array(&vec![f32::NAN; *len])?;
+        }
+        let log_diagonal = if attends { log_diagonal } else { nans };
         if batch.wanted.per_token {
             self.details.attention(queue, batch, layer, log_diagonal)?;
         }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::mem::{replace, take};
 
+use super::budget::Sizes;
 use super::draft::{Claim, Draft};
 use super::job::Progress;
 use super::risk::{Assessment, Finished};
@@ -93,13 +94,8 @@ impl<'e> Decoding<'e> {
         !has_jobs && self.assessments.is_empty() && self.under_way.is_none()
     }
 
-    /// The most bytes that a slot takes. On no backend does an entry take more than four.
-    fn slot_bytes(&self) -> usize {
-        let model = &self.engine.description;
-        let attentions = model.blocks.iter().filter_map(|block| block.attention());
-        let keys: usize =
-            attentions.map(|it| it.kv_heads * it.head_width.next_power_of_two().max(32)).sum();
-        (2 * keys + self.cached_states.len() * model.width) * size_of::<f32>()
+    fn sizes(&self) -> Sizes {
+        Sizes::of(&self.engine.description, self.cached_states.len())
     }
 
     /// Starts a step, and returns the one to wait for: that one or the one before.
@@ -117,14 +113,14 @@ impl<'e> Decoding<'e> {
     }
 
     fn start_step(&mut self) -> Option<Step<'e>> {
-        let (tuning, limit) = (self.tuning, self.tuning.key_budget / self.slot_bytes());
-        let mut draft = Draft::new(&mut self.slots, &mut self.cached_states, limit);
+        let (tuning, room) = (self.tuning, self.sizes().room(self.tuning.key_budget));
+        let mut draft = Draft::new(&mut self.slots, &mut self.cached_states, room);
         let mut jobs: Vec<_> = (self.running.iter_mut())
             .filter_map(|(&ticket, job)| Some((ticket, draft.add_job(job)?)))
             .collect();
         // A request that is alone is let in even if it needs more than the budget.
         let fits = |draft: &Draft, cost: usize, others: usize| {
-            let has_room = draft.slots.in_use() + draft.promised + cost <= limit;
+            let has_room = draft.slots.in_use() + draft.promised + cost <= room.slots;
             others == 0
                 || (has_room && others < tuning.answers && draft.slots.rows() < tuning.batch_rows)
         };
@@ -144,7 +140,7 @@ impl<'e> Decoding<'e> {
         while let Some(first) = self.waiting.first_entry().filter(|_| self.assessments.is_empty()) {
             let cost = draft.job_cost(first.get());
             let others = self.running.len() + if is_short { assessments.len() } else { 0 };
-            if !fits(&draft, cost, others) {
+            if !fits(&draft, cost, others) || self.running.len() >= room.answers().max(1) {
                 break;
             }
             let (ticket, mut job) = first.remove_entry();
@@ -154,8 +150,9 @@ impl<'e> Decoding<'e> {
         if jobs.is_empty() && assessments.is_empty() {
             return None;
         }
+        let ends = self.running.values().filter_map(|job| job.path.last().copied());
         let passes =
-            draft.into_plans(self.engine, tuning).into_iter().map(&mut self.steps).collect();
+            draft.into_plans(self.engine, tuning, ends).into_iter().map(&mut self.steps).collect();
         Some(Step { passes, jobs, assessments })
     }
 
@@ -234,7 +231,7 @@ impl<'e> Decoding<'e> {
     /// After a step that ran out of memory, the next has half its members, down to one in small
     /// chunks. Any other error ends the step's members.
     fn recover(&mut self, error: Error, members: Vec<Ticket>, events: &mut Vec<Event>) {
-        let (tuning, cache_bytes) = (self.tuning, self.slots.capacity() * self.slot_bytes());
+        let (tuning, cache_bytes) = (self.tuning, self.sizes().bytes(self.slots.capacity()));
         let least = Tuning { answers: 1, key_budget: 0, ..tuning.frugal() };
         self.restart();
         self.good_steps = 0;

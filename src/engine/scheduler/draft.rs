@@ -8,7 +8,7 @@ use super::Job;
 use super::risk::Assessment;
 use crate::engine::Engine;
 use crate::plan::{
-    Dimensions, Needs, PREDICTED, Plan, Query, Readings, Rows, Slots, Tuning, Wanted,
+    Dimensions, Needs, PREDICTED, Plan, Query, Readings, Room, Rows, Slots, Tuning, Wanted,
 };
 use crate::probe::Probe;
 use crate::sequence::Sequence;
@@ -46,9 +46,9 @@ impl<'a> Draft<'a> {
     pub fn new(
         slots: &'a mut Slots,
         cached_states: &'a mut BTreeMap<usize, u64>,
-        limit: usize,
+        room: Room,
     ) -> Self {
-        let (number, (queries, probes, borrowed)) = (slots.begin_step(limit), Default::default());
+        let (number, (queries, probes, borrowed)) = (slots.begin_step(room), Default::default());
         Self { slots, cached_states, number, queries, probes, borrowed, promised: 0 }
     }
 
@@ -65,7 +65,8 @@ impl<'a> Draft<'a> {
         let states_from = job.probed.as_ref().map_or(usize::MAX, |it| it.sequence.span.start);
         let probe = job.options.generation.probe.as_ref();
         let needs = probe.map_or(Needs::KEYS, |probe| self.probe_needs(probe, states_from));
-        Needs { rows_from: job.tokens.len() - 1, ..needs }
+        let is_long = job.options.is_long(job.tokens.len());
+        Needs { rows_from: job.tokens.len() - 1, is_long, ..needs }
     }
 
     /// The slots that a waiting job would bring into use, now and later.
@@ -103,10 +104,12 @@ impl<'a> Draft<'a> {
     /// has log-probabilities left to compute, with the tokens that those are of.
     fn branches<'s>(&mut self, assessment: &'s Assessment) -> Vec<(&'s [u32], Needs, &'s [u32])> {
         let Sequence { tokens, span } = assessment.probed();
-        let needs = self.probe_needs(assessment.probe(), span.start);
-        let predicted = assessment.predicted().filter_map(|(Sequence { tokens, span }, known)| {
+        let is_long = assessment.finished.job.options.is_long(tokens.len());
+        let needs = Needs { is_long, ..self.probe_needs(assessment.probe(), span.start) };
+        let predicted = assessment.predicted().filter_map(|(sequence, is_long, known)| {
+            let Sequence { tokens, span } = sequence;
             let unknown = span.start + known.len()..span.end;
-            let needs = Needs { rows_from: unknown.start - 1, ..Needs::KEYS };
+            let needs = Needs { rows_from: unknown.start - 1, is_long, ..Needs::KEYS };
             (!unknown.is_empty()).then(|| (&tokens[..span.end - 1], needs, &tokens[unknown]))
         });
         [(&tokens[..], needs, &[][..])].into_iter().chain(predicted).collect()
@@ -157,10 +160,16 @@ impl<'a> Draft<'a> {
     }
 
     /// The step's passes. The first has all its rows, and one probe. Each further probe has a pass
-    /// without rows, which only reads the cached states.
-    pub fn into_plans(self, engine: &Engine, tuning: Tuning) -> Vec<Plan> {
+    /// without rows, which only reads the cached states. `ends` are the last slots of the answers
+    /// under way.
+    pub fn into_plans(
+        self,
+        engine: &Engine,
+        tuning: Tuning,
+        ends: impl Iterator<Item = u32>,
+    ) -> Vec<Plan> {
         let Self { slots, cached_states, queries, probes, borrowed, promised, .. } = self;
-        let rows = slots.end_step(promised);
+        let rows = slots.end_step(promised, ends);
         // A device runs its passes in order, so a later one may already take these slots.
         borrowed.into_iter().for_each(|path| slots.release(path));
         let plan = |rows: &Rows, queries, probe: Option<ProbeReadings>| {
@@ -168,11 +177,12 @@ impl<'a> Draft<'a> {
             let cached_states = cached_states.keys().copied().collect();
             let head = Some(engine.layer_count());
             let wanted = Wanted { probe, head, cached_states, ..Wanted::default() };
+            let wanted = wanted.on(&engine.description);
             let readings =
                 Readings { queries, probed: probed.unwrap_or_default(), ..Readings::default() };
             Plan::of(rows, readings, Dimensions::of(&engine.description), &wanted, tuning)
         };
-        let (mut probes, no_rows) = (probes.into_iter(), Rows::new(slots.capacity()));
+        let (mut probes, no_rows) = (probes.into_iter(), Rows::new(slots.capacity().slots));
         let first = plan(&rows, queries, probes.next());
         [first].into_iter().chain(probes.map(|it| plan(&no_rows, Vec::new(), Some(it)))).collect()
     }

@@ -119,8 +119,11 @@ impl<'e> Job<'e> {
         Ok(job)
     }
 
+    /// The room ends where the sequence becomes long, because it then needs a new path.
     fn reserve(&mut self) {
-        self.reserved = self.left.min(RESERVED_TOKENS);
+        let long_after = self.options.engine.description.long_after;
+        let until_long = long_after.and_then(|most| Some(most.checked_sub(self.tokens.len())? + 1));
+        self.reserved = self.left.min(RESERVED_TOKENS).min(until_long.unwrap_or(usize::MAX));
     }
 
     fn reasoning_tokens(&self) -> usize {

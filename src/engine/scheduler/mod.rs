@@ -1,6 +1,7 @@
 //! The one loop under every way of using an engine: requests join at any time, and each step takes
 //! all of them one pass further.
 
+mod budget;
 mod decoding;
 mod draft;
 mod event;

@@ -36,6 +36,11 @@ impl<'e> Options<'e> {
         })
     }
 
+    /// Whether a sequence of so many tokens takes the model's long RoPE.
+    pub fn is_long(&self, tokens: usize) -> bool {
+        self.engine.description.long_after.is_some_and(|most| tokens > most)
+    }
+
     pub fn question_probe(&self) -> Option<&Probe> {
         self.generation.probe.as_ref().filter(|probe| !probe.reads_answer())
     }

@@ -158,15 +158,22 @@ impl Assessment<'_> {
         &self.encoded.probed.as_ref().expect("the spec has a probe").sequence
     }
 
-    /// Each sequence whose log-probabilities are read, and those of them that generation gave. They
-    /// are the first of its span.
-    pub fn predicted(&self) -> impl Iterator<Item = (&Sequence, &[Prediction])> {
-        let Job { tokens, predictions, .. } = &self.finished.job;
+    /// Each sequence whose log-probabilities are read, whether it is long, and those of them that
+    /// generation gave. They are the first of its span.
+    pub fn predicted(&self) -> impl Iterator<Item = (&Sequence, bool, &[Prediction])> {
+        let Job { options, tokens, predictions, .. } = &self.finished.job;
         let prompt = tokens.len() - predictions.len();
-        self.encoded.predicted.iter().flat_map(|it| it.sequences()).map(move |sequence| {
+        self.encoded.predicted_sequences().map(move |(sequence, len)| {
             let end = common_prefix(&sequence.tokens, tokens).min(sequence.span.end);
             let known = sequence.span.start.checked_sub(prompt).zip(end.checked_sub(prompt));
-            (sequence, known.and_then(|(from, to)| predictions.get(from..to)).unwrap_or_default())
+            // A token was generated as a part of a long sequence only if those before it were one.
+            let is_long = options.is_long(len);
+            let known = known.filter(|_| options.is_long(sequence.span.start) == is_long);
+            (
+                sequence,
+                is_long,
+                known.and_then(|(from, to)| predictions.get(from..to)).unwrap_or_default(),
+            )
         })
     }
 
@@ -178,7 +185,7 @@ impl Assessment<'_> {
             job.tell_token_risk(*ticket, logits[logits.len() - 1], events);
         }
         let mut predictions = Vec::new();
-        for (sequence, known) in self.predicted() {
+        for (sequence, _, known) in self.predicted() {
             let (own, rest) = computed.split_at(sequence.span.len() - known.len());
             predictions.extend(known.iter().chain(own));
             computed = rest;

@@ -132,7 +132,7 @@ impl<'e> Scoring<'e> {
         tuning: Tuning,
     ) -> Result<Started<'e>> {
         // Requests can have no rows, as when each response whose log-probability is wanted is empty.
-        if Sequences::new(requests, &readout.wanted).keys().next().is_none() {
+        if Sequences::new(requests, &readout.wanted).keys(&readout.wanted).next().is_none() {
             return Ok(None);
         }
         let plan = self.engine.plan(requests, &readout.wanted, tuning);
