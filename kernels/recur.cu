@@ -14,7 +14,7 @@ constexpr int LANES = 8, COLUMNS = 2, QUADS = MAX_KEY / QUAD / LANES;
 constexpr int KEY = MAX_KEY, FACTORS = 2 * MAX_KEY, VALUE = FACTORS + QUAD;
 constexpr int ROW_PITCH = VALUE + MAX_SLICE, TILE = 8;
 
-// This mirrors Segment in src/plan/recurrence.rs.
+// This mirrors Segment in src/plan/recurrence/mod.rs.
 struct Segment {
     Stretch rows;
     uint32_t from, to;

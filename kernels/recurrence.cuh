@@ -7,7 +7,7 @@
 namespace recurrence {
 
 constexpr int TAPS = 4;
-// These two are as in src/plan/recurrence.rs.
+// These two are as in src/plan/recurrence/mod.rs.
 constexpr uint32_t NO_STATE = 0xffffffffu, SAVED = 1u << 31;
 
 // This mirrors ShapeView in src/backend/cuda/recurrence/mod.rs.

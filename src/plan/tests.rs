@@ -6,8 +6,8 @@ use super::batching::{BatchSize, rows_of};
 use super::*;
 use crate::spec::Spec;
 
-const DIMENSIONS: Dimensions = Dimensions { width: 8, heads: 6, kv_heads: 2 };
-const TUNING: Tuning = Tuning {
+pub(super) const DIMENSIONS: Dimensions = Dimensions { width: 8, heads: 6, kv_heads: 2 };
+pub(super) const TUNING: Tuning = Tuning {
     batch_rows: 64,
     chunk_rows: 11,
     attention_pairs: 8,

@@ -203,3 +203,6 @@ impl Segments {
         &self.waves[&chunk.rows.start]
     }
 }
+
+#[cfg(test)]
+mod tests;

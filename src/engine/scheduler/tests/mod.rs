@@ -1,5 +1,7 @@
 //! The scheduler against requests that run alone, and against `score`.
 
+mod resuming;
+
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
@@ -7,6 +9,7 @@ use fastrand::Rng;
 use super::*;
 use crate::error::Error;
 use crate::generation::{Answer, AnsweredBy};
+use crate::plan::Room;
 use crate::probe::{
     Calibration, Combination, Network, Pooling, Probe, ProbeSpan, Score, Settings, Site, Term,
 };
@@ -112,6 +115,17 @@ type History = BTreeMap<Ticket, (Work, Vec<Event>, bool)>;
 /// Submits and cancels between the steps, with so little room that requests wait and slots are
 /// used again.
 fn busy_history(engine: &Engine, scheduler: &mut Scheduler, count: usize) -> History {
+    busy_history_after(&[], engine, scheduler, count)
+}
+
+/// Does what [`busy_history`] does, with prompts that all have this start.
+fn busy_history_after(
+    start: &[u32],
+    engine: &Engine,
+    scheduler: &mut Scheduler,
+    count: usize,
+) -> History {
+    let prompt = |rng: &mut Rng| [start, &prompt(rng)].concat();
     let (rng, generations, mut history) =
         (&mut Rng::with_seed(1), generations(engine), History::new());
     let specs = [Spec::default(), Spec::default().layers([0]).probe(&log_prob_probe(engine))];
@@ -272,12 +286,12 @@ fn answer_of(events: &[Event]) -> Option<&Answer> {
     if let Some(Event::Answered { answer, .. }) = events.last() { Some(answer) } else { None }
 }
 
-#[test]
-fn events_tell_the_answer_and_its_risk_is_the_one_that_score_gives() {
-    let engine = engine(Device::Cpu);
-    let (mut risks, mut withheld) = (0, 0);
-    for (work, events, _) in busy_history(&engine, &mut engine.scheduler(), 100).into_values() {
-        let (Work::Generate(prompt, generation), Some(answer)) = (&work, answer_of(&events)) else {
+/// Checks that the events tell each answer, and that its risk is the one that `score` gives. It
+/// returns the number of those risks.
+fn assert_risks_are_those_of_score(engine: &Engine, history: &History) -> usize {
+    let mut risks = 0;
+    for (work, events, _) in history.values() {
+        let (Work::Generate(prompt, generation), Some(answer)) = (work, answer_of(events)) else {
             continue;
         };
         let tokens = events.iter().filter_map(|event| match *event {
@@ -285,7 +299,6 @@ fn events_tell_the_answer_and_its_risk_is_the_one_that_score_gives() {
             _ => None,
         });
         assert!(tokens.eq(answer.tokens().iter().copied()));
-        withheld += usize::from(answer.answered_by() == AnsweredBy::Nobody);
         let Some(probe) = &generation.probe else { continue };
         let told = &events[if probe.reads_answer() { events.len() - 2 } else { 0 }];
         assert!(matches!(*told, Event::Risk { risk, .. } if Some(risk) == answer.risk()));
@@ -298,7 +311,16 @@ fn events_tell_the_answer_and_its_risk_is_the_one_that_score_gives() {
         assert_eq!(answer.risk(), scores.risk(), "{work:?}");
         risks += 1;
     }
-    assert!(risks > 20 && withheld > 0, "{risks}, {withheld}");
+    risks
+}
+
+#[test]
+fn events_tell_the_answer_and_its_risk_is_the_one_that_score_gives() {
+    let engine = engine(Device::Cpu);
+    let history = busy_history(&engine, &mut engine.scheduler(), 100);
+    assert!(assert_risks_are_those_of_score(&engine, &history) > 20);
+    let mut answers = history.values().filter_map(|(_, events, _)| answer_of(events));
+    assert!(answers.any(|answer| answer.answered_by() == AnsweredBy::Nobody));
 }
 
 #[test]
@@ -338,22 +360,28 @@ fn risk_takes_one_more_row_and_a_recent_prompt_takes_none() {
     assert_eq!(rows_of(&engine, &[(&prompt, &probed), (&other, &probed)]), [30 + 4, 2 + 4]);
 }
 
+/// Compares each answer with the one that the CPU gives alone, and returns their number.
+fn assert_agrees_with_the_cpu(cpu: &Engine, history: History) -> usize {
+    let mut compared = 0;
+    for (ticket, (work, events, _)) in history {
+        let alone = work.alone(cpu, ticket);
+        let Some((actual, expected)) = answer_of(&events).zip(answer_of(&alone)) else {
+            continue;
+        };
+        assert_eq!(actual.tokens(), expected.tokens());
+        let [actual, expected] = [actual, expected].map(|it| it.risk().unwrap_or(-1.0));
+        assert!((actual - expected).abs() < 1e-4, "{actual}, not {expected}");
+        compared += 1;
+    }
+    compared
+}
+
 #[test]
 fn simulated_cuda_gives_the_cpus_tokens_and_risks() {
     let body = || {
         let (cpu, gpu) = (engine(Device::Cpu), engine(Device::Cuda(0)));
-        let mut compared = 0;
-        for (ticket, (work, events, _)) in busy_history(&gpu, &mut cramped(&gpu, true), 24) {
-            let alone = work.alone(&cpu, ticket);
-            let Some((actual, expected)) = answer_of(&events).zip(answer_of(&alone)) else {
-                continue;
-            };
-            assert_eq!(actual.tokens(), expected.tokens());
-            let [actual, expected] = [actual, expected].map(|it| it.risk().unwrap_or(-1.0));
-            assert!((actual - expected).abs() < 1e-4, "{actual}, not {expected}");
-            compared += 1;
-        }
-        assert!(compared > 10);
+        let history = busy_history(&gpu, &mut cramped(&gpu, true), 24);
+        assert!(assert_agrees_with_the_cpu(&cpu, history) > 10);
     };
     simulate(&[], body).assert_finished();
 }
