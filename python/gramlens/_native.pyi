@@ -10,22 +10,24 @@ from ._sequences import Marks, Segment
 __all__ = [
     "OPTIONAL_KEYS",
     "READ_KEYS",
-    "REASONING_TAGS",
     "Engine",
     "Observer",
     "Probe",
     "__version__",
     "answer_start",
+    "reasoning_markers",
     "run",
     "run_relayed",
+    "tag_left_open",
 ]
 
 __version__: str
 OPTIONAL_KEYS: list[str]
-REASONING_TAGS: list[str]
 READ_KEYS: list[str]
 
 def answer_start(reply: str) -> int: ...
+def reasoning_markers(added: Sequence[str]) -> list[str]: ...
+def tag_left_open(prompt: str) -> str: ...
 def run(words: Sequence[str]) -> int: ...
 def run_relayed(words: Sequence[str]) -> int: ...
 

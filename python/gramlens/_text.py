@@ -4,7 +4,7 @@ from os.path import commonprefix
 from typing import Any
 
 from ._errors import RequestError
-from ._native import REASONING_TAGS
+from ._native import reasoning_markers
 
 # Token i has the characters from `bounds[i]` up to `bounds[i + 1]` of the text.
 Text = tuple[str, list[int]]
@@ -13,7 +13,8 @@ Text = tuple[str, list[int]]
 def hidden_tokens(tokenizer: Any) -> set[int]:
     """Lists the tokens that are no part of a text: the special ones but the tags of reasoning."""
     added = tokenizer.added_tokens_decoder.items()
-    return {token for token, it in added if it.special and it.content not in REASONING_TAGS}
+    markers = reasoning_markers([it.content for _, it in added])
+    return {token for token, it in added if it.special and it.content not in markers}
 
 
 def decoded(tokenizer: Any, tokens: list[int], hidden: set[int]) -> Text:

@@ -17,7 +17,7 @@ mod score;
 
 use std::path::{self, PathBuf};
 
-use gramlens_records::reasoning::{self, TAGS};
+use gramlens_records::reasoning;
 use pyo3::prelude::*;
 
 /// Lists where pip may have put NVIDIA's libraries. It does not import `nvidia`, which some of their
@@ -34,17 +34,31 @@ fn answer_start(reply: &str) -> usize {
     reply[..reasoning::answer_start(reply)].chars().count()
 }
 
+/// Gives the opening tag of reasoning with which a prompt ends, or an empty string.
+#[pyfunction]
+fn tag_left_open(prompt: &str) -> &'static str {
+    reasoning::left_open(prompt).map_or("", |tags| tags.open)
+}
+
+/// Picks those of a tokenizer's added tokens that tell reasoning from an answer.
+#[pyfunction]
+fn reasoning_markers(added: Vec<String>) -> Vec<String> {
+    let is_token = |text: &str| added.iter().any(|it| it == text);
+    added.iter().filter(|it| reasoning::is_marker(it, is_token)).cloned().collect()
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     crate::backend::cuda::set_pip_directories(nvidia_directories(module.py())?);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("READ_KEYS", crate::request::read_keys())?;
     module.add("OPTIONAL_KEYS", crate::request::optional_keys())?;
-    module.add("REASONING_TAGS", TAGS.map(|tags| [tags.open, tags.close]).concat())?;
     module.add_class::<engine::PyEngine>()?;
     module.add_class::<observer::PyObserver>()?;
     module.add_class::<probe::PyProbe>()?;
     module.add_function(wrap_pyfunction!(answer_start, module)?)?;
+    module.add_function(wrap_pyfunction!(reasoning_markers, module)?)?;
+    module.add_function(wrap_pyfunction!(tag_left_open, module)?)?;
     module.add_function(wrap_pyfunction!(command::run_relayed, module)?)?;
     module.add_function(wrap_pyfunction!(command::run, module)?)
 }

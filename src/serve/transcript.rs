@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use gramlens_records::reasoning::{Parts, TAGS, split};
+use gramlens_records::reasoning::{Parts, answer_bytes, closings, may_open, split};
 use gramlens_server::Object;
 
 use crate::engine::before_stop;
@@ -68,14 +68,12 @@ impl Transcript {
     pub fn news(&mut self) -> (Object, Vec<SpanRisk>) {
         let (Parts { reasoning, answer }, mut delta) = (split(&self.reply), Object::new());
         let Some(answer) = answer.map(str::trim_start) else {
-            let closing = TAGS.iter().map(|tags| tags.close);
-            let settled = without_start_of(reasoning.unwrap_or_default(), closing);
+            let settled = without_start_of(reasoning.unwrap_or_default(), closings());
             self.reasoning.advance(settled.trim_end(), &mut delta);
             return (delta, Vec::new());
         };
         self.reasoning.advance(reasoning.unwrap_or_default(), &mut delta);
-        let is_undecided = TAGS.iter().any(|tags| tags.open.starts_with(answer));
-        let settled = if is_undecided { "" } else { before_stop(answer, &self.stop) };
+        let settled = if may_open(answer) { "" } else { before_stop(answer, &self.stop) };
         let settled = without_start_of(settled, self.stop.iter().map(String::as_str)).trim_end();
         if !self.content.advance(settled, &mut delta) && !answer.starts_with(&self.content.text) {
             // A closing tag has made reasoning of what was sent as the answer.
@@ -84,8 +82,8 @@ impl Transcript {
             self.content.advance(settled, &mut delta);
         }
 
-        let (start, sent, mut risks) =
-            (self.reply.len() - answer.len(), &self.content.text, vec![]);
+        let start = answer_bytes(&self.reply).end - answer.len();
+        let (sent, mut risks) = (&self.content.text, vec![]);
         let byte = |bound: usize| self.bounds[bound].saturating_sub(start);
         while let Some((token, risk)) = self.risks.pop_front_if(|it| byte(it.0 + 1) <= sent.len()) {
             let [start, end] = [token, token + 1].map(|it| sent[..byte(it)].chars().count());
@@ -132,6 +130,15 @@ mod tests {
         assert_eq!(reasoning, ["", "", "Hm", "", " </b>", "", "", "", ""]);
         assert_eq!(content, ["", "", "", "", "", "", "", "", "<3"]);
         assert_eq!(streamed("<think>", &[], &["a", "</think>b"]), [["", "b"], ["a", ""]]);
+    }
+
+    #[test]
+    fn headers_of_channels_are_never_sent() {
+        let reply = "<|channel|> analysis <|message|> a b <|end|> <|start|> assistant <|channel|> \
+                     final <|message|> c d <|end|>";
+        let [content, reasoning] = streamed("", &["b"], &Vec::from_iter(reply.split(' ')));
+        assert_eq!([&reasoning[3..5], &content[11..13]], [["a", "b"], ["c", "d"]]);
+        assert_eq!([reasoning.concat(), content.concat()], ["ab", "cd"]);
     }
 
     #[test]

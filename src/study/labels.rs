@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use gramlens_fit::routing::Route;
-use gramlens_records::reasoning::answer_start;
+use gramlens_records::reasoning::answer_bytes;
 use gramlens_records::spans::SPANS_KEY;
 
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ pub(crate) fn response_text(record: &Record) -> Option<String> {
 /// Counts the characters of a record's response after any reasoning, if it has one as text.
 pub(crate) fn response_length(record: &Record) -> Option<usize> {
     let response = response_text(record)?;
-    Some(response[answer_start(&response)..].trim().chars().count())
+    Some(response[answer_bytes(&response)].trim().chars().count())
 }
 
 /// Counts the tokens of a response that is given as token ids.

@@ -70,10 +70,7 @@ impl Encoder {
             tokenizer::parse(str::from_utf8(json)?)
         });
         let Some(file) = file? else {
-            let reason = format!(
-                "{model} has no tokenizer.json, so it scores only \"tokens\" requests: \
-                 transformers' AutoTokenizer writes that file with save_pretrained"
-            );
+            let reason = files.explain_missing_tokenizer();
             return Ok(Self::without_text(reason, vocabulary, max_tokens));
         };
         let config = files.json("config.json")?.unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Warnings about what a text request probably did not intend.
 
-use gramlens_records::reasoning::split;
+use gramlens_records::reasoning::{Parts, split};
 use serde_json::json;
 
 use super::tokenizer::Tokenizer;
@@ -11,11 +11,24 @@ use crate::warning::Warning;
 const ROLES: [&str; 8] =
     ["system", "developer", "user", "assistant", "model", "tool", "function", "ipython"];
 
+/// Gives the texts of a message in which a special token would be an accident, as the tags of the
+/// assistant's reasoning are not. Its other keys come as JSON, to cover tool calls and reasoning.
+fn texts(message: &Message) -> [String; 3] {
+    let (text, mut others) = (text_of(message), message.clone());
+    others.shift_remove("content");
+    let whole = Parts { reasoning: None, answer: Some(&text) };
+    let Parts { reasoning, answer } =
+        if message["role"] == "assistant" { split(&text) } else { whole };
+    [
+        reasoning.unwrap_or_default().into(),
+        answer.unwrap_or_default().into(),
+        json!(others).to_string(),
+    ]
+}
+
 pub(super) fn of(request: &Request, messages: &[Message], tokenizer: &Tokenizer) -> Vec<Warning> {
     let mut warnings = Vec::new();
-    // Each message is searched as JSON too, to cover the text in tool calls and reasoning.
-    let texts = messages.iter().flat_map(|message| [text_of(message), json!(message).to_string()]);
-    let mut texts = texts.chain(request.alternatives.iter().cloned());
+    let mut texts = messages.iter().flat_map(texts).chain(request.alternatives.iter().cloned());
     if let Some(token) = texts.find_map(|text| tokenizer.special_token_in(&text).map(String::from))
     {
         let message = format!("a message spells out {token}, which is read as that special token");

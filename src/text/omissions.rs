@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use gramlens_records::reasoning::REASONING_KEYS;
+use gramlens_records::reasoning::{REASONING_KEYS, answer_bytes};
 
 use super::template::Renderer;
 use crate::request::{Message, Request, excerpt, text_of};
@@ -22,9 +22,9 @@ enum Piece {
 struct Pieces(Vec<Piece>);
 
 impl Pieces {
-    fn marked(&mut self, text: &str, piece: Piece) -> String {
+    fn marked(&mut self, piece: Piece) -> String {
         self.0.push(piece);
-        format!("{text}{MARK}{}{MARK}", self.0.len() - 1)
+        format!("{MARK}{}{MARK}", self.0.len() - 1)
     }
 
     /// Marks a message's text and its calls. Templates drop the reasoning of earlier turns by
@@ -36,18 +36,19 @@ impl Pieces {
             let has_words = |text: &&str| !text.trim().is_empty();
             if let Some(key) = key.filter(|key| message[**key].as_str().filter(has_words).is_some())
             {
-                message[*key] = self.marked("", Piece::Reasoning).into();
+                message[*key] = self.marked(Piece::Reasoning).into();
             }
         }
         if !text.trim().is_empty() {
-            text = self.marked(&text, Piece::Text(index));
+            // A reply in channels may go on with a marker, which a template writes for itself.
+            text.insert_str(answer_bytes(&text).end, &self.marked(Piece::Text(index)));
             message.insert("content".into(), text.into());
         }
         for call in
             message.get_mut("tool_calls").and_then(|it| it.as_array_mut()).into_iter().flatten()
         {
             if let Some(name) = call.pointer_mut("/function/name") {
-                *name = self.marked("", Piece::Call(index)).into();
+                *name = self.marked(Piece::Call(index)).into();
             }
         }
     }

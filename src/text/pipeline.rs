@@ -9,6 +9,8 @@ use tokenizers::{DecoderWrapper, Tokenizer};
 
 const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
+const QWEN3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
 /// The steps before the vocabulary, in the notation of `tokenizer.json`.
 pub(super) struct Pipeline {
     pub normalizer: Value,
@@ -22,11 +24,16 @@ fn class<'a>(config: &'a Value, tokenizer_config: &'a Value) -> Option<&'a str> 
     let declared = (tokenizer_config["tokenizer_class"].as_str())
         .or(config["tokenizer_class"].as_str())
         .map(|class| class.trim_end_matches("Fast"));
-    match config["model_type"].as_str() {
-        Some("mistral") => None,
-        Some("qwen2") => Some("Qwen2Tokenizer"),
-        Some("qwen3") => declared.or(Some("Qwen2Tokenizer")),
-        Some("gemma3" | "gemma3_text") => declared.or(Some("GemmaTokenizer")),
+    match config["model_type"].as_str().unwrap_or_default() {
+        "mistral" | "mistral3" | "ministral3" | "mixtral" | "phi3" | "olmo2" | "olmo3"
+        | "granite" => None,
+        "qwen2" => Some("Qwen2Tokenizer"),
+        "qwen3_5" | "qwen3_5_moe" | "qwen3_5_moe_text" => Some("Qwen3_5Tokenizer"),
+        "qwen3" | "qwen3_moe" | "qwen2_5_vl" | "qwen3_vl" | "qwen3_vl_moe" => {
+            declared.or(Some("Qwen2Tokenizer"))
+        }
+        "qwen3_5_text" => declared.or(Some("Qwen3_5Tokenizer")),
+        "gemma2" | "gemma3" | "gemma3_text" => declared.or(Some("GemmaTokenizer")),
         _ => declared,
     }
 }
@@ -47,6 +54,14 @@ pub(super) fn choose(
     };
     let split = |pattern: Value, behavior: &str| json!({"type": "Split", "pattern": pattern, "behavior": behavior, "invert": false});
     let end = "<|endoftext|>";
+    let qwen = |words: &str| Pipeline {
+        normalizer: json!({"type": "NFC"}),
+        pre_tokenizer: json!({
+            "type": "Sequence",
+            "pretokenizers": [split(json!({"Regex": words}), "Isolated"), byte_level(false)],
+        }),
+        default_tokens: json!({"unk_token": end, "eos_token": end, "pad_token": end}),
+    };
     Some(match class(config, tokenizer_config)? {
         // Some byte-level tokenizers claim to be Llama 2's.
         "LlamaTokenizer" if !matches!(file.get_decoder(), Some(DecoderWrapper::ByteLevel(_))) => {
@@ -69,14 +84,8 @@ pub(super) fn choose(
             pre_tokenizer: byte_level(true),
             default_tokens: json!({"unk_token": end, "bos_token": end, "eos_token": end}),
         },
-        "Qwen2Tokenizer" => Pipeline {
-            normalizer: json!({"type": "NFC"}),
-            pre_tokenizer: json!({
-                "type": "Sequence",
-                "pretokenizers": [split(json!({"Regex": QWEN2_WORDS}), "Isolated"), byte_level(false)],
-            }),
-            default_tokens: json!({"unk_token": end, "eos_token": end, "pad_token": end}),
-        },
+        "Qwen2Tokenizer" => qwen(QWEN2_WORDS),
+        "Qwen3_5Tokenizer" => qwen(QWEN3_5_WORDS),
         "GemmaTokenizer" => Pipeline {
             normalizer: json!({"type": "Replace", "pattern": {"String": " "}, "content": "▁"}),
             pre_tokenizer: split(json!({"String": " "}), "MergedWithPrevious"),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gramlens_records::reasoning::{Tags, left_open};
+use gramlens_records::reasoning::{Tags, left_open, stop_markers};
 
 use super::bounds::bounds;
 use super::{Encoder, framed, oddities, omissions, overlapping, refuse};
@@ -155,7 +155,7 @@ impl Encoder {
     /// Gives the tags of the reasoning that a prompt leaves open.
     pub fn reasoning_left_open(&self, prompt: &[u32]) -> Result<Option<Tags>> {
         /// This many tokens hold any tag and the white space after it, even at one for each byte.
-        const END: usize = 32;
+        const END: usize = 40;
         Ok(left_open(&self.decode(&prompt[prompt.len().saturating_sub(END)..])?))
     }
 
@@ -163,6 +163,14 @@ impl Encoder {
     /// there is no tokenizer.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.text.as_ref().map_or(Ok(String::new()), |(_, tokenizer)| tokenizer.decode(tokens))
+    }
+
+    /// Lists the tokens that end a reply by the tokenizer, whatever the model's configs say.
+    pub fn stop_tokens(&self) -> Vec<u32> {
+        let Ok((_, tokenizer)) = &self.text else { return Vec::new() };
+        let markers = stop_markers(|text| tokenizer.added_token(text).is_some());
+        let end_of_text = tokenizer.end_of_text().map(|(token, _)| token);
+        markers.filter_map(|text| tokenizer.added_token(text)).chain(end_of_text).collect()
     }
 
     /// The tokenizer's end-of-text token, as its id and its text.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gramlens_records::reasoning::answer_start;
+use gramlens_records::reasoning::answer_bytes;
 use minijinja::{Environment, Value};
 use serde_json::{Value as Json, json};
 
@@ -213,7 +213,8 @@ impl Conversation<'_> {
     pub fn frame(&self) -> Result<(usize, usize)> {
         let text =
             if self.last["role"] == "assistant" { text_of(self.last) } else { String::new() };
-        self.frame_between(&text[..answer_start(&text)], "")
+        let answer = answer_bytes(&text);
+        self.frame_between(&text[..answer.start], &text[answer.end..])
     }
 
     /// Does what [`frame`](Self::frame) does for a part of the response, which has these texts on

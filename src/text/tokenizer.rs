@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use gramlens_records::reasoning::TAGS;
+use gramlens_records::reasoning::is_marker;
 use serde_json::{Map, Value, json};
 use tokenizers::{
     AddedToken, DecodeStream, DecoderWrapper, Encoding, ModelWrapper, NormalizerWrapper,
@@ -143,8 +143,13 @@ impl Tokenizer {
     /// reasoning are.
     pub fn is_shown(&self, token: u32) -> bool {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
-        let is_tag = |text: &str| TAGS.iter().any(|tags| [tags.open, tags.close].contains(&text));
-        added.get(&token).is_none_or(|it| !it.special || is_tag(&it.content))
+        let is_token = |text: &str| self.added_token(text).is_some();
+        added.get(&token).is_none_or(|it| !it.special || is_marker(&it.content, is_token))
+    }
+
+    /// Gives the id of the added token with this text, whether or not it is special.
+    pub fn added_token(&self, text: &str) -> Option<u32> {
+        self.inner.get_added_vocabulary().get_vocab().get(text).copied()
     }
 
     pub fn text_stream(&self) -> TextStream<'_> {

@@ -1,4 +1,4 @@
-//! Models that think before they answer. `tests/oracle/make_reasoner.py` says what this one writes.
+//! Models that think before they answer. `tests/oracle/make_reasoner.py` says what they write.
 
 use serde_json::{Value, json};
 
@@ -8,13 +8,18 @@ use crate::server::{Server, completion};
 
 const REASONING: &str = "Q?\n\n7";
 
+fn with_model(folder: &str) -> Scratch {
+    let scratch = Scratch::new();
+    for file in std::fs::read_dir(data(folder)).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), scratch.path("model").join(file.file_name())).unwrap();
+    }
+    scratch
+}
+
 /// Its `opens.jinja` always opens the reasoning, and its `field.jinja` moves inline reasoning to
 /// where it writes `reasoning_content`.
 fn scratch() -> Scratch {
-    let scratch = Scratch::new();
-    for file in std::fs::read_dir(data("reasoner")).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), scratch.path("model").join(file.file_name())).unwrap();
-    }
+    let scratch = with_model("reasoner");
     let turns = read_data("text/turns.jinja");
     scratch.write("opens.jinja", turns.replace("%}[assistant]", "%}[assistant]<think>"));
     scratch.write(
@@ -94,6 +99,41 @@ fn span_is_the_answer_however_the_reasoning_is_logged() {
             assert!(is_left_out || result["log_prob"] == results[0]["log_prob"]);
         }
         assert_eq!(codes(&results[0]).contains(&"reasoning_left_out"), is_left_out);
+    }
+}
+
+#[test]
+fn channels_are_split_into_reasoning_and_answer_and_only_their_stop_token_ends_them() {
+    let scratch = with_model("reasoner-channels");
+    let input = lines([json!({"question": "Where?", "answer": "Li"})]);
+    // The answer's budget starts after its header, and has room for one token too many.
+    let record = records(&scratch.generate(&input, "--max-tokens 4").succeeds()).remove(0);
+    let got = ["response", "reasoning_content", "finish_reason", "correct"].map(|it| &record[it]);
+    assert_eq!(json!(got), json!(["Li", "Q?", "stop", true]));
+
+    let record =
+        records(&scratch.generate(&input, "--max-reasoning-tokens 8").succeeds()).remove(0);
+    assert_eq!(json!([record["response"], record["reasoning_content"]]), json!([null, "Q?"]));
+}
+
+#[test]
+fn log_in_channels_scores_as_one_with_its_reasoning_apart() {
+    let raw = "<|channel|>analysis<|message|>Say 9.<|end|>\
+               <|start|>assistant<|channel|>final<|message|>It is 5.";
+    let input = lines([
+        json!({"prompt": "?", "response": "It is 5.", "reasoning_content": "Say 9.", "answer": 5}),
+        json!({"prompt": "?", "response": raw, "answer": 5}),
+        json!({"prompt": "?", "response": format!("<|start|>assistant{raw}<|return|>"), "answer": 5}),
+        json!({"prompt": "?", "response": "analysisSay 9.assistantfinalIt is 5.", "answer": 5}),
+    ]);
+    let words = "--span response --statistics per_token,log_prob,matrix_entropy";
+    let results = records(&with_model("reasoner-channels").score_file(input, words).succeeds());
+    let tokens = results[0]["per_token"].as_array().unwrap().iter();
+    assert_eq!(String::from_iter(tokens.map(|it| it["text"].as_str().unwrap())), "It is 5.");
+    for result in &results[1..] {
+        for key in ["token_count", "per_token", "log_prob", "normalized", "warnings"] {
+            assert_eq!(result[key], results[0][key], "{key} of {}", result["response"]);
+        }
     }
 }
 

@@ -6,11 +6,11 @@ They differ by reasoning, by calls of tools, and by a stop string that ends insi
 from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
-from .._native import REASONING_TAGS, answer_start
+from .._native import answer_start, tag_left_open
 from .._text import Text, decoded, hidden_tokens
 
 # So many tokens hold any tag and the white space after it.
-_TAG_TOKENS = 32
+_TAG_TOKENS = 40
 
 
 class Placed(NamedTuple):
@@ -47,8 +47,7 @@ class Placer:
 
     def opened(self, prompt: list[int]) -> str:
         """Gives the opening tag of reasoning with which a prompt ends, or an empty string."""
-        end = self.decoded(prompt[-_TAG_TOKENS:])[0].rstrip()
-        return next((tag for tag in REASONING_TAGS[::2] if end.endswith(tag)), "")
+        return tag_left_open(self.decoded(prompt[-_TAG_TOKENS:])[0])
 
     def place(self, prompt: list[int], tokens: list[int], content: str) -> Placed:
         (text, bounds), opened = self.decoded(tokens), self.opened(prompt)

@@ -1,7 +1,7 @@
 //! Follows the text of a reply as its tokens come: whether the model is still reasoning, and when
 //! its answer has ended.
 
-use gramlens_records::reasoning::{TAGS, Tags, split};
+use gramlens_records::reasoning::{Tags, may_open, opened_by, split};
 
 use crate::error::Result;
 use crate::text::{Encoder, Speller};
@@ -74,17 +74,16 @@ impl<'e> Reply<'e> {
         match self.stage {
             Stage::Undecided => {
                 let text = encoder.decode(said)?;
-                let text = text.trim_start();
-                if let Some(tags) = TAGS.into_iter().find(|tags| text.starts_with(tags.open)) {
+                if let Some(tags) = opened_by(&text) {
                     self.stage = Stage::Reasoning(tags);
-                } else if !TAGS.iter().any(|tags| tags.open.starts_with(text)) {
+                } else if !may_open(&text) {
                     self.stage = Stage::Answering;
                 }
             }
             Stage::Reasoning(Tags { close, .. }) => {
                 // A tag has no more tokens than bytes.
-                if encoder.decode(&said[said.len().saturating_sub(close.len())..])?.contains(close)
-                {
+                let end = encoder.decode(&said[said.len().saturating_sub(close.len())..])?;
+                if end.contains(close) && split(&self.text).answer.is_some() {
                     self.stage = Stage::Answering;
                 }
             }

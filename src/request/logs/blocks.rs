@@ -10,8 +10,9 @@ pub(super) fn unpack(mut message: Message) -> Result<Vec<Message>, String> {
     let blocks = message.get_mut("content").and_then(Value::as_array_mut).map(std::mem::take);
     let (mut messages, mut parts, mut calls, mut thoughts) = (vec![], vec![], vec![], vec![]);
     for block in blocks.iter().flatten() {
-        match (block["type"].as_str(), block["thinking"].as_str(), block.get("refusal")) {
-            (Some("thinking"), Some(thought), _) => thoughts.push(thought),
+        match (block["type"].as_str(), block.get("thinking"), block.get("refusal")) {
+            // Mistral's API has a list of blocks here.
+            (Some("thinking"), Some(thought), _) => thoughts.push(text_in(thought)?),
             // It is encrypted, so there is no text to lose.
             (Some("redacted_thinking"), ..) => {}
             (Some("refusal"), _, Some(text)) => _ = message.insert("refusal".into(), text.clone()),

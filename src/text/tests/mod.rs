@@ -1,5 +1,6 @@
 mod answer;
 mod budget;
+mod dialect;
 mod omissions;
 mod parity;
 
