@@ -12,6 +12,14 @@ use check::{Mirror, Project};
 
 const STRUCTS: &[Mirror] = &[
     ["backend/cuda/details.rs", "Wave", "details.cu", "detailing::Wave"],
+    ["backend/cuda/experts/products.rs", "RowsView", "expert_products.cu", "grouping::ExpertRows"],
+    [
+        "backend/cuda/experts/products.rs",
+        "WeightsView",
+        "expert_products.cu",
+        "grouping::ExpertWeights",
+    ],
+    ["backend/cuda/experts/sort.rs", "ExpertTile", "choice.cuh", "ExpertTile"],
     ["backend/cuda/heads.rs", "Factors", "rotate.cu", "rotation::Factors"],
     ["backend/cuda/heads.rs", "HeadsView", "heads.cuh", "Heads"],
     ["backend/cuda/long.rs", "JobsArgument", "long.cuh", "long_spans::Jobs"],
@@ -24,6 +32,8 @@ const STRUCTS: &[Mirror] = &[
     ["backend/cuda/stored.rs", "Band", "stored.cuh", "Band"],
     ["backend/cuda/take.rs", "ForeignView", "take.cu", "taking::Foreign"],
     ["backend/cuda/triangles.rs", "Wave", "triangles.cuh", "triangles::Wave"],
+    ["backend/experts.rs", "Choice", "choice.cuh", "Choice"],
+    ["backend/experts.rs", "Gating", "gate.cuh", "Gating"],
     ["backend/magnitude.rs", "Magnitude", "measure_rows.cu", "measuring_rows::Magnitude"],
     ["backend/measures.rs", "Measures", "measures.cuh", "Measures"],
     ["backend/measures.rs", "Outcome", "normalize.cu", "normalization::Outcome"],
