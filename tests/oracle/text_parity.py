@@ -15,12 +15,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from reference import response_spans, token_sequences
+from reference import TEMPLATE_DATE, response_spans, token_sequences
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
@@ -86,6 +88,10 @@ def tiny_models() -> Iterator[Json]:
     yield model("mistral", "pieces", "turns", **llama)
     yield model("qwen2", "bytes", "turns", **llama)
     yield model("gemma3_text", "pieces", "turns")
+    # transformers does not believe the classes that these declare.
+    yield model("phi3", "bytes", "turns", tokenizer_class="GPT2Tokenizer")
+    yield model("mixtral", "pieces", "turns", **llama)
+    yield model("qwen3_5", "bytes", "turns", tokenizer_class="GPT2Tokenizer")
     legacy = model("llama", "bytes", None, chat_template=named)
     legacy["write"]["special_tokens_map.json"] = {"eos_token": {"content": "<unk>"}}
     yield legacy
@@ -96,8 +102,9 @@ def published_models(configs: Path) -> Iterator[Json]:
     smol = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="*.json")
     yield {"copy": {name: f"{smol}/{name}" for name in (*TOKENIZER_FILES, "config.json")}}
     for template in sorted(configs.resolve().glob("*/chat_template.*")):
-        # transformers reads any tokenizer of a Qwen2 model as byte-level, which Llama 2's is not.
-        others = [] if "Qwen2" in template.parent.name else [configs.resolve() / "TinyLlama_v1.1"]
+        # transformers reads any tokenizer of these models as byte-level, which Llama 2's is not.
+        is_byte_level = any(name in template.parent.name for name in ("Qwen2", "Qwen3.5"))
+        others = [] if is_byte_level else [configs.resolve() / "TinyLlama_v1.1"]
         for folder in (Path(smol), *others):
             copies = {name: str(folder / name) for name in TOKENIZER_FILES}
             copies["config.json"] = str(template.with_name("config.json"))
@@ -134,7 +141,10 @@ def expected(request: Json, tokenizer: Any) -> Json | None:
 
 def write_cases(cases: Iterator[Json], path: Path) -> None:
     lines = (DATA / "requests.jsonl").read_bytes().splitlines()
-    with path.open("w", encoding="utf-8") as file:
+    # A template's strftime_now reads this clock, and gramlens's always gives one date.
+    clock = mock.patch("transformers.utils.chat_template_utils.datetime")
+    with path.open("w", encoding="utf-8") as file, clock as stopped:
+        stopped.now.return_value = datetime.strptime(TEMPLATE_DATE, "%d %b %Y")
         for model in cases:
             tokenizer = load_tokenizer(model)
             results = [expected(json.loads(line), tokenizer) for line in lines]
