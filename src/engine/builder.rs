@@ -9,6 +9,7 @@ use crate::backend::cuda::Cuda;
 use crate::checkpoint::{Description, Files, Progress, Weights, open_weights};
 use crate::decoder::{Decoder, Pass};
 use crate::error::{Error, Result};
+use crate::probe::Identity;
 use crate::spec::{Device, Precision};
 use crate::text::{Encoder, Template};
 
@@ -136,8 +137,8 @@ impl Opened {
             other => other,
         })?;
         let stops = OnceLock::new();
-        let weights = tensors.map(Weights::fingerprint).unwrap_or_default();
-        Ok(Engine { description, encoder, pass, device, passed_over, name, files, stops, weights })
+        let identity = Identity::of(&name, &description, tensors);
+        Ok(Engine { description, encoder, pass, device, passed_over, name, files, stops, identity })
     }
 }
 

@@ -65,8 +65,8 @@ pub struct Engine {
     files: Option<Files>,
     /// The tokens that end an answer, read from the files when the first is generated.
     stops: OnceLock<Vec<u32>>,
-    /// The fingerprint of the tensors.
-    weights: String,
+    /// What a probe remembers of its model.
+    pub(crate) identity: Identity,
 }
 
 impl Engine {
@@ -142,20 +142,17 @@ impl Engine {
         self.pass.describe_device()
     }
 
-    /// What a probe remembers of its model.
+    /// Gives the identity for a file that is made with this model.
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn identity(&self) -> Identity {
-        Identity {
-            name: Some(self.name.clone()),
-            fingerprint: Some(format!("{}{}", self.weights, self.description.fingerprint())),
-            width: self.description.width,
-            layers: Some(self.layer_count()),
-        }
+        self.identity.clone()
     }
 
     /// Differs when the weights, the config, the tokenizer or the template do.
     #[cfg(feature = "cli")]
     pub(crate) fn fingerprint(&self) -> String {
-        format!("{}{}{}", self.weights, self.description.fingerprint(), self.encoder.fingerprint())
+        let model = self.identity.fingerprint.as_deref().unwrap_or_default();
+        format!("{model}{}", self.encoder.fingerprint())
     }
 }
 

@@ -27,7 +27,7 @@ fn segments(request: &Request, Marked { marks, bounds, .. }: &Marked) -> Result<
 
 impl Engine {
     pub(crate) fn check_probe(&self, probe: &Probe) -> Result<()> {
-        probe.check_model(&self.identity())
+        probe.check_model(&self.identity)
     }
 
     /// What a bare question comes after: the probe's opening, or else the one for short answers.
@@ -62,10 +62,13 @@ impl Engine {
     pub(super) fn probed_in(&self, marked: &Marked, request: &Request, probe: &Probe) -> Probed {
         let settings = probe.settings();
         let sequence = marked.up_to(settings.positions(&marked.marks));
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(probe.copy_warning(&self.identity));
+        // A copy keeps the model's tokenizer and template in files of its own, whose bytes differ.
+        let is_comparable = warnings.is_empty() || !self.encoder.has_own_template();
         let mut warn = |code, what| warnings.push(Warning::unlike_training(code, what));
         if let Some(opening) = request.as_generated().opening() {
-            if settings.template.as_ref().is_some_and(|it| it != self.encoder.fingerprint()) {
+            let template = settings.template.as_ref().filter(|_| is_comparable);
+            if template.is_some_and(|it| it != self.encoder.fingerprint()) {
                 warn("other_template", "another chat template or tokenizer");
             }
             if settings.opening.as_ref().is_some_and(|it| *it != opening) {

@@ -1,9 +1,10 @@
-//! Sums up the warnings which say that the model did not get what the user meant it to get. Within
-//! thousands of records, nobody would see them.
+//! Sums up the warnings which say that the model did not get what the user meant it to get, or that
+//! the probe was trained on another copy of it. Within thousands of records, nobody would see them.
 
 use std::collections::BTreeMap;
 
-const TOLD: [&str; 4] = ["unseen_passages", "no_passages", "text_left_out", "unfinished_reasoning"];
+const TOLD: [&str; 5] =
+    ["quantised_copy", "unseen_passages", "no_passages", "text_left_out", "unfinished_reasoning"];
 
 /// This has, for each such code, how many records have it and its first message.
 #[derive(Default)]

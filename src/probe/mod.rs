@@ -3,6 +3,7 @@
 mod combination;
 mod encoder;
 mod file;
+mod identity;
 mod settings;
 mod source;
 
@@ -13,9 +14,11 @@ use std::sync::Arc;
 
 pub(crate) use combination::*;
 pub(crate) use gramlens_probe::*;
+pub(crate) use identity::{Identity, Kinship};
 pub(crate) use settings::*;
 
 use crate::error::{Error, Result};
+use crate::warning::Warning;
 
 /// A small network that reads the states of one model, and gives the risk of a wrong answer.
 ///
@@ -74,28 +77,47 @@ impl Probe {
         Ok(Self(Arc::new(Contents { settings, tensors })))
     }
 
-    /// Refuses another model than that of its training, as far as both are known.
+    /// Compares a model with that of the training.
+    pub(crate) fn kinship(&self, ours: &Identity) -> Kinship {
+        self.settings().model.kinship(ours, self.settings().site.0)
+    }
+
+    /// Refuses another model than that of its training, as far as both are known. A quantised copy
+    /// passes.
     pub(crate) fn check_model(&self, ours: &Identity) -> Result<()> {
-        let Settings { model: theirs, site, .. } = self.settings();
-        let fingerprints = theirs.fingerprint.as_ref().zip(ours.fingerprint.as_ref());
-        let difference = if theirs.width != ours.width {
-            format!("is {} wide, not {}", theirs.width, ours.width)
-        } else if ours
-            .layers
-            .is_some_and(|n| site.0 >= n || theirs.layers.is_some_and(|it| it != n))
-        {
-            "has another number of layers".into()
-        } else if fingerprints.is_some_and(|(theirs, ours)| theirs != ours) {
-            "has other weights or another config".into()
-        } else {
-            return Ok(());
+        let difference = match self.kinship(ours) {
+            Kinship::Same | Kinship::Copy | Kinship::PerhapsCopy => return Ok(()),
+            Kinship::OtherWeights => "has other weights or another config".into(),
+            Kinship::OtherShape(difference) => difference,
         };
-        let name = theirs.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         Err(Error::Probe(format!(
-            "the probe was trained on another model{name}, which {difference}: use that model, or \
+            "the probe was trained on another model{}, which {difference}: use that model, or \
              train a probe on {}",
+            self.model_name(),
             ours.name.as_deref().unwrap_or("this one")
         )))
+    }
+
+    /// Gives the warning for every result on this model, if it is taken for a quantised copy.
+    pub(crate) fn copy_warning(&self, ours: &Identity) -> Option<Warning> {
+        let relation = match self.kinship(ours) {
+            Kinship::Copy => "another copy of this model, with other quantisation or none",
+            Kinship::PerhapsCopy => {
+                "a model of this shape, and its file cannot tell whether this is a copy of that one"
+            }
+            _ => return None,
+        };
+        let message = format!(
+            "the probe was trained on {relation}{}, so its risk may be off: calibrate it on a few \
+             labelled answers with `gramlens train --recalibrate PROBE`",
+            self.model_name()
+        );
+        Some(Warning::new("quantised_copy", message))
+    }
+
+    /// Gives the name of the training's model in brackets after a space, if it has one.
+    fn model_name(&self) -> String {
+        self.settings().model.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default()
     }
 
     pub(crate) fn settings(&self) -> &Settings {

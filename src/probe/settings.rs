@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Calibration, Combination, Levels, Marks, Network, Pooling};
+use super::{Calibration, Combination, Identity, Levels, Marks, Network, Pooling};
 use crate::request::{Opening, Request};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,25 +46,6 @@ pub(crate) struct Settings {
     /// Those hashes cover the whole prompt, and not only the user's last message.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hashes_prompts: bool,
-}
-
-/// This identifies the model that a probe was trained on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
-    /// The name is only for messages.
-    pub name: Option<String>,
-    /// The fingerprint covers the weights and the config. States from elsewhere may come without
-    /// one.
-    pub fingerprint: Option<String>,
-    pub width: usize,
-    pub layers: Option<usize>,
-}
-
-impl Identity {
-    /// Identifies a model whose weights are not at hand.
-    pub fn of_shape(name: Option<String>, width: usize, layers: Option<usize>) -> Self {
-        Self { name, fingerprint: None, width, layers }
-    }
 }
 
 /// A site is the residual stream after one block, and is written `block:N`.
@@ -131,9 +112,19 @@ impl Settings {
 
     /// Says whether the probe was trained on this request's question.
     pub fn has_seen(&self, request: &Request) -> bool {
+        self.hashes(request).any(|hash| self.questions.contains(&hash))
+    }
+
+    /// Adds this request's question to those that the probe has seen.
+    #[cfg(feature = "cli")]
+    pub fn remember(&mut self, request: &Request) {
+        self.questions.extend(self.hashes(request));
+    }
+
+    fn hashes(&self, request: &Request) -> impl Iterator<Item = String> + use<> {
         let text =
             if self.hashes_prompts { request.question_hash() } else { request.message_hash() };
-        [text].into_iter().chain(request.id_hash()).any(|hash| self.questions.contains(&hash))
+        [text].into_iter().chain(request.id_hash())
     }
 
     pub(super) fn check(&self) -> Result<(), String> {

@@ -47,6 +47,7 @@ pub(crate) struct Encoder {
     vocabulary: usize,
     max_tokens: usize,
     fingerprint: String,
+    has_own_template: bool,
 }
 
 fn refuse<T>(message: impl Into<String>) -> Result<T> {
@@ -106,12 +107,15 @@ impl Encoder {
             }
         };
         hasher.write(json!([settings, sources, plain]).to_string().as_bytes());
-        Ok(Self { text, vocabulary, max_tokens, fingerprint: format!("{:016x}", hasher.finish()) })
+        let fingerprint = format!("{:016x}", hasher.finish());
+        let has_own_template = *template == Template::Model;
+        Ok(Self { text, vocabulary, max_tokens, fingerprint, has_own_template })
     }
 
     /// Makes an encoder that takes only `tokens` requests, and refuses text with `reason`.
     pub fn without_text(reason: String, vocabulary: usize, max_tokens: usize) -> Self {
-        Self { text: refuse(reason), vocabulary, max_tokens, fingerprint: String::new() }
+        let (text, fingerprint) = (refuse(reason), String::new());
+        Self { text, vocabulary, max_tokens, fingerprint, has_own_template: true }
     }
 
     /// The error of every text request, if the model lacks a tokenizer or a template.
@@ -123,6 +127,11 @@ impl Encoder {
     /// A hash that differs when the tokenizer or the template does.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
+    }
+
+    /// Says whether the template is the model's, and not one that the user gave.
+    pub fn has_own_template(&self) -> bool {
+        self.has_own_template
     }
 
     /// Checks a request, and turns it and its variants into token sequences. Every error is an

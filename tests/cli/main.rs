@@ -24,6 +24,7 @@ mod output;
 mod passages;
 mod probe;
 mod reasoning;
+mod recalibrate;
 mod results;
 mod resume;
 mod review;

@@ -16,6 +16,12 @@ impl Calibration {
         self.slope * logit + self.intercept
     }
 
+    /// Gives the calibration that applies this one, and then `next` to its log-odds.
+    #[must_use]
+    pub fn then(self, next: Self) -> Self {
+        Self { slope: next.slope * self.slope, intercept: next.logit(self.intercept) }
+    }
+
     /// Returns the probability of a wrong answer. `added` is what the terms of a combined risk come
     /// to.
     pub fn risk(self, logit: f64, added: f64) -> f64 {

@@ -1,6 +1,7 @@
 //! `gramlens train`: labelled answers in, a probe out.
 
 mod options;
+mod recalibration;
 mod summary;
 mod token_summary;
 
@@ -27,7 +28,7 @@ use super::input::InputArguments;
 use super::perturbing::PerturbArguments;
 use crate::probe::{Score, Term};
 use crate::study::states::StatesFile;
-use crate::study::training::{self, Needs, Recipe, Records};
+use crate::study::training::{self, Needs, Purpose, Recipe, Records};
 use crate::terminal::{self, Counter};
 
 /// A line of progress is printed at most this often.
@@ -57,6 +58,12 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "FILE")]
     states: Option<PathBuf>,
 
+    /// Keep this probe's weights, and only calibrate it for this model, such as a quantised copy of
+    /// its own
+    #[arg(long, value_name = "FILE|ID")]
+    #[arg(conflicts_with_all = ["states", "folds", "perturb", "ProbeArguments"])]
+    recalibrate: Option<PathBuf>,
+
     /// Measure on all questions, by training K more times [default: on a fifth of them]
     #[arg(long, value_name = "K")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(2..=LEAST_QUESTIONS as u64))]
@@ -84,6 +91,9 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<u8> {
+    if let Some(probe) = &arguments.recalibrate {
+        return recalibration::run(arguments, probe).map(|()| SUCCESS);
+    }
     let Arguments { model, probe: options, .. } = arguments;
     let recipe = options.recipe()?;
     let (variants, is_combined) = (&arguments.variants, recipe.is_combined());
@@ -109,7 +119,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<u8> {
         (None, None) => Needs::Question,
         (None, Some(_)) => Needs::Response,
     };
-    let records = Records::read(input, (needs, recipe.per_token), &output, terminal::say)?;
+    let purpose = if recipe.per_token { Purpose::TokenProbe } else { Purpose::AnswerProbe };
+    let records = Records::read(input, (needs, purpose), &output, terminal::say)?;
     let train = if recipe.per_token { train_on_tokens } else { train_on_answers };
     train(arguments, &recipe, records, file, &output)?;
     Ok(SUCCESS)

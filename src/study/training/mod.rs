@@ -1,6 +1,7 @@
 //! Makes a probe from labelled records: it gathers their states, and `gramlens_fit` does the fitting.
 
 mod gather;
+mod recalibration;
 mod recipe;
 mod records;
 mod source;
@@ -12,9 +13,10 @@ use gramlens_fit::detectors::RESPONSE_LENGTH;
 use gramlens_fit::train::{Comparison, Examples, States, Table, Trained};
 
 pub(crate) use self::gather::{check_file, from_file, from_model};
+pub(crate) use self::recalibration::{Recalibrated, recalibrate};
 pub(crate) use self::recipe::{Layer, Recipe};
 use self::records::Labelled;
-pub(crate) use self::records::{NO_SPANS, Needs, Records};
+pub(crate) use self::records::{NO_SPANS, Needs, Purpose, Records};
 use self::source::Source;
 use crate::probe::{Combination, Part, Probe, Score, Settings, Site};
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, anyhow, ensure};
 use fnv::FnvBuildHasher;
-use gramlens_fit::train::{FOLDS, check_groups, check_labels, tokens};
+use gramlens_fit::train::{FOLDS, check_calibration_labels, check_groups, check_labels, tokens};
 use gramlens_records::input::{Entry, Input};
 use gramlens_records::whole_file::WholeFile;
 
@@ -33,6 +33,15 @@ pub(crate) enum Needs {
     Answer,
 }
 
+/// This is what the labels are for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    AnswerProbe,
+    TokenProbe,
+    /// They calibrate a probe that has been trained.
+    Calibration,
+}
+
 pub(crate) struct Labelled {
     /// This is its place among all records, from 0.
     pub index: usize,
@@ -56,8 +65,7 @@ pub(crate) struct Records {
     unread_label: Option<String>,
     /// This is told of the first record with an error, and is then taken.
     tell: Option<fn(String)>,
-    /// The labels are for a token probe.
-    per_token: bool,
+    purpose: Purpose,
     spool: Rc<Spool>,
 }
 
@@ -66,14 +74,14 @@ impl Records {
     /// first one that has an error, now or later.
     pub fn read(
         mut input: Input,
-        (needs, per_token): (Needs, bool),
+        (needs, purpose): (Needs, Purpose),
         output: &WholeFile,
         tell: fn(String),
     ) -> Result<Self> {
         let (labelled, count, left_out, unread_label) = Default::default();
         let spool = Rc::new(Spool::beside(output)?);
         let mut records =
-            Self { labelled, count, left_out, unread_label, tell: Some(tell), per_token, spool };
+            Self { labelled, count, left_out, unread_label, tell: Some(tell), purpose, spool };
         let mut warnings = WarningCounts::default();
         while let Some(mut entry) = input.next_entry()? {
             // States have no variants, and a question set keeps its references under "answer".
@@ -95,7 +103,7 @@ impl Records {
                 records.unread_label.get_or_insert_with(|| entry.located(cause));
             }
             let read =
-                if is_by("none") { Ok(Err("declined")) } else { read(&entry, needs, per_token) };
+                if is_by("none") { Ok(Err("declined")) } else { read(&entry, needs, purpose) };
             match read {
                 Ok(Ok((request, correct))) => {
                     if let Some(request) = request {
@@ -157,10 +165,12 @@ impl Records {
 
     pub fn check(&self) -> Result<()> {
         let (wrong, Grouping { questions, groups }) = (self.wrong(), self.grouping());
-        let checked = if self.per_token {
-            tokens::check_labels(&wrong, &questions, &groups)
-        } else {
-            check_labels(&wrong, &questions).and_then(|()| check_groups(&wrong, &groups, FOLDS))
+        let checked = match self.purpose {
+            Purpose::AnswerProbe => {
+                check_labels(&wrong, &questions).and_then(|()| check_groups(&wrong, &groups, FOLDS))
+            }
+            Purpose::TokenProbe => tokens::check_labels(&wrong, &questions, &groups),
+            Purpose::Calibration => check_calibration_labels(&wrong, &questions),
         };
         checked.map_err(|error| match (&self.unread_label, self.left_out.total()) {
             (Some(cause), _) => {
@@ -222,15 +232,17 @@ fn has_no_spans(record: &Record) -> Result<Kept<bool>, Error> {
 fn read(
     entry: &Entry,
     needs: Needs,
-    per_token: bool,
+    purpose: Purpose,
 ) -> Result<Kept<(Option<Request>, bool)>, Error> {
     let Entry { record, fault, .. } = entry;
     fault.clone().map(Error::Request).map_or(Ok(()), Err)?;
     if record.get("error").is_some_and(|error| !matches!(error, r#""""# | "false")) {
         return Err(Error::Request(r#"it has an "error" from an earlier run"#.into()));
     }
-    let label =
-        if per_token { has_no_spans(record)? } else { is_correct(record)?.ok_or("unlabelled") };
+    let label = match purpose {
+        Purpose::TokenProbe => has_no_spans(record)?,
+        _ => is_correct(record)?.ok_or("unlabelled"),
+    };
     let correct = match label {
         Ok(correct) => correct,
         Err(reason) => return Ok(Err(reason)),
@@ -242,7 +254,7 @@ fn read(
     if matches!(needs, Needs::Response | Needs::Answer)
         && !request.as_ref().is_some_and(Request::is_answered)
     {
-        let or = if per_token { "" } else { ", or pass --span question" };
+        let or = if purpose == Purpose::AnswerProbe { ", or pass --span question" } else { "" };
         return Err(Error::Request(format!(r#"there is no response to read: add "response"{or}"#)));
     }
     Ok(Ok((request, correct)))

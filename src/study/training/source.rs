@@ -99,6 +99,12 @@ impl<'a> Sieve<'a> {
         Self { waiting: std::mem::take(&mut records.labelled).into_iter(), records }
     }
 
+    /// Leaves the next record out for this reason.
+    pub fn pass_over(&mut self, reason: &'static str) {
+        self.waiting.next();
+        self.records.left_out.add(reason);
+    }
+
     /// Takes the next record's states, and gives the record if it is kept.
     pub fn take(&mut self, states: Result<&[f32], &Error>) -> Result<Option<&mut Labelled>> {
         let record = self.waiting.next().expect("there is one result for each record");

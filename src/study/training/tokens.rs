@@ -40,12 +40,18 @@ impl Gathered {
 }
 
 /// Says whether a token has a character of a wrong span. The space around a word does not count.
-fn is_wrong(token: &Range<usize>, text: &[char], spans: &[Range<usize>]) -> bool {
+pub(super) fn is_wrong(token: &Range<usize>, text: &[char], spans: &[Range<usize>]) -> bool {
     let is_space = |at: &usize| text.get(*at).is_some_and(|it| it.is_whitespace());
     let is_marked =
         |at| spans.get(spans.partition_point(|it| it.end <= at)).is_some_and(|it| it.start <= at);
     let is_blank = token.clone().all(|at| is_space(&at));
     token.clone().filter(|at| is_blank || !is_space(at)).any(is_marked)
+}
+
+/// Gives the text that a record's spans are of. Those of a `tokens` request count tokens, whatever
+/// text it has beside them.
+pub(super) fn spanned_text(record: &Record) -> Option<String> {
+    response_text(record).filter(|_| response_tokens(record).is_none())
 }
 
 /// Labels the tokens that will get a risk, and picks out their states.
@@ -55,8 +61,7 @@ fn label(
     width: usize,
 ) -> Result<(Answer, Vec<f32>), Error> {
     let refuse = |cause: &str| Err(Error::Request(cause.into()));
-    // The spans of a `tokens` request count tokens, whatever text it has beside them.
-    let text = response_text(record).filter(|_| response_tokens(record).is_none());
+    let text = spanned_text(record);
     let count = response.tokens.len();
     let characters = Vec::from_iter(text.iter().flat_map(|text| text.chars()));
     let segments = match (&text, &response.bounds) {

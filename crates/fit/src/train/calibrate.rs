@@ -51,6 +51,27 @@ pub(super) fn calibrate(logits: &[f64], wrong: &[bool]) -> Calibration {
     Calibration { slope: slope / spread, intercept: intercept - slope * centre / spread }
 }
 
+/// Fits the line from a calibrated probe's log-odds to those of new labels, which may be few.
+///
+/// A line that is fitted to few labels is mostly noise. Its gain in log-likelihood, doubled, would be
+/// about 2 by chance alone, one for each of its numbers. So the result moves from the identity
+/// towards that line only by the share of the gain that is beyond 2, as James and Stein's estimate
+/// does.
+pub fn correction(log_odds: &[f64], wrong: &[bool]) -> Calibration {
+    const CHANCE: f64 = 2.0;
+    let identity = Calibration { slope: 1.0, intercept: 0.0 };
+    if log_odds.is_empty() {
+        return identity;
+    }
+    let loss = |line: Calibration| -> f64 {
+        let loss = |(&logit, &wrong)| cross_entropy(line.logit(logit), u8::from(wrong).into());
+        log_odds.iter().zip(wrong).map(loss).sum()
+    };
+    let fitted = calibrate(log_odds, wrong);
+    let share = 1.0 - CHANCE / (2.0 * (loss(identity) - loss(fitted))).max(CHANCE);
+    Calibration { slope: 1.0 + share * (fitted.slope - 1.0), intercept: share * fitted.intercept }
+}
+
 /// Finds a slope and an intercept with a lower loss, if there are any.
 fn newton_step(points: &[[f64; 2]], line: [f64; 2]) -> Option<[f64; 2]> {
     let loss = |[a, b]: [f64; 2]| mean(points.iter().map(|&[x, y]| cross_entropy(a * x + b, y)));
@@ -79,6 +100,38 @@ mod tests {
         let wrong: Vec<_> = logits.iter().map(|it| rng.f64() < logistic(0.2 * it - 1.5)).collect();
         let Calibration { slope, intercept } = calibrate(&logits, &wrong);
         assert!((slope - 0.2).abs() < 0.01 && (intercept + 1.5).abs() < 0.1, "{slope} {intercept}");
+    }
+
+    /// Draws log-odds, and labels by this line of them.
+    fn drawn(rng: &mut fastrand::Rng, count: usize, truth: Calibration) -> (Vec<f64>, Vec<bool>) {
+        let log_odds = Vec::from_iter((0..count).map(|_| 6.0 * rng.f64() - 2.0));
+        let wrong = log_odds.iter().map(|&it| rng.f64() < truth.risk(it, 0.0)).collect();
+        (log_odds, wrong)
+    }
+
+    #[test]
+    fn correction_follows_many_labels() {
+        let truth = Calibration { slope: 0.5, intercept: 1.0 };
+        let (log_odds, wrong) = drawn(&mut fastrand::Rng::with_seed(1), 20_000, truth);
+        let Calibration { slope, intercept } = correction(&log_odds, &wrong);
+        assert!(
+            (slope - 0.5).abs() < 0.04 && (intercept - 1.0).abs() < 0.06,
+            "{slope} {intercept}"
+        );
+    }
+
+    #[test]
+    fn few_labels_disturb_a_sound_calibration_less_than_a_fresh_fit_does() {
+        let (mut rng, mut errors) = (fastrand::Rng::with_seed(1), [0.0; 2]);
+        for _ in 0..200 {
+            let (log_odds, wrong) = drawn(&mut rng, 50, Calibration { slope: 1.0, intercept: 0.0 });
+            for (error, fit) in errors.iter_mut().zip([correction, calibrate]) {
+                let line = fit(&log_odds, &wrong);
+                *error +=
+                    mean(log_odds.iter().map(|&it| (line.risk(it, 0.0) - logistic(it)).powi(2)));
+            }
+        }
+        assert!(errors[0] < errors[1] / 2.0, "{errors:?}");
     }
 
     #[test]

@@ -32,6 +32,18 @@ pub fn check_labels(wrong: &[bool], questions: &Questions) -> Result<()> {
     Ok(())
 }
 
+/// Refuses labels that are too few to calibrate a trained probe and to show that it works.
+pub fn check_calibration_labels(wrong: &[bool], questions: &Questions) -> Result<()> {
+    let [rights, wrongs] = count_by_class(wrong, questions);
+    ensure!(
+        questions.count >= LEAST_QUESTIONS && rights.min(wrongs) > 0,
+        "too few labels: {} questions, {rights} with a right answer and {wrongs} with a wrong one. \
+         Give at least {LEAST_QUESTIONS} that the probe has not seen, and some of each kind",
+        questions.count
+    );
+    Ok(())
+}
+
 /// Refuses groups of questions that are too few to be split into so many folds.
 pub fn check_groups(wrong: &[bool], groups: &Questions, folds: usize) -> Result<()> {
     let ([rights, wrongs], least) = (count_by_class(wrong, groups), LEAST_GROUPS.max(folds));

@@ -21,11 +21,12 @@ use std::fmt;
 use anyhow::Result;
 use gramlens_probe::{Calibration, Network, Pooling, Term};
 
-pub use self::calibrate::logistic;
+pub use self::calibrate::{correction, logistic};
 pub use self::combine::Table;
 pub use self::descent::initial;
 pub use self::examples::{
-    Examples, FOLDS, LEAST_GROUPS, LEAST_QUESTIONS, check_groups, check_labels,
+    Examples, FOLDS, LEAST_GROUPS, LEAST_QUESTIONS, check_calibration_labels, check_groups,
+    check_labels,
 };
 pub use self::linear::choose_layer;
 pub use self::memory::Workload;
