@@ -71,11 +71,9 @@ __device__ __forceinline__ void join_planes(uint32_t bits, uint4 planes,
         }
     }
     if (bits & 1) {
+        const uint32_t word = planes.w | planes.w << 12;
 #pragma unroll
-        for (int i = 0; i < UNIT_QUADS; ++i) {
-            // The product moves bit k of a nibble to the bottom of byte k.
-            codes[i] |= ((planes.w >> 4 * i & 15) * 0x00204081 & 0x01010101) << (bits - 1);
-        }
+        for (int i = 0; i < UNIT_QUADS; ++i) codes[i] |= (word >> i & 0x01010101) << (bits - 1);
     }
 }
 

@@ -19,13 +19,15 @@ pub(super) fn planes(bits: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// The first bit of a column's part of its code, among a unit's bits in a plane. Shifting and
-/// masking a word of the wider planes gives four neighbouring columns as its four bytes.
+/// masking a word gives four neighbouring columns as its four bytes. The plane of single bits has
+/// half a word, `half`, and its word is `half | half << 12`.
 fn place(width: usize, column: usize) -> usize {
+    let (quad, byte) = (column / 4, column % 4);
     if width == 1 {
-        return column;
+        return byte % 2 * 8 + byte / 2 * 4 + quad;
     }
-    let (quad, quads_in_word) = (column / 4, 8 / width);
-    quad / quads_in_word * 32 + column % 4 * 8 + quad % quads_in_word * width
+    let quads_in_word = 8 / width;
+    quad / quads_in_word * 32 + byte * 8 + quad % quads_in_word * width
 }
 
 /// The element type of a scheme's [`Factors::values`].
@@ -34,7 +36,7 @@ pub(super) fn factor_element(scheme: Scheme) -> Element {
 }
 
 /// Writes one of [`Factors::values`], which its element type holds exactly.
-pub(super) fn write_factor(value: f32, to: &mut [u8]) {
+fn write_factor(value: f32, to: &mut [u8]) {
     match to.len() {
         2 => to.copy_from_slice(&f16::from_f32(value).to_le_bytes()),
         _ => to.copy_from_slice(&value.to_le_bytes()),
@@ -70,6 +72,8 @@ pub(super) struct RowLayout {
     pub minimums: FactorPlaces,
     /// Where the zeros are, or 0 if there are none.
     pub zeros: usize,
+    /// The bytes that hold all that.
+    pub used: usize,
     /// The length of a row, which is a multiple of 16.
     pub bytes: usize,
 }
@@ -78,9 +82,12 @@ impl RowLayout {
     pub fn new(format: Format, columns: usize) -> Self {
         assert!(columns > 0 && columns.is_multiple_of(ALIGN));
         let (scales, minimums) = Default::default();
-        let mut layout = Self { format, columns, scales, minimums, zeros: 0, bytes: 0 };
+        let mut layout = Self { format, columns, scales, minimums, zeros: 0, used: 0, bytes: 0 };
         let scheme = match format {
-            Format::Plain(element) => return Self { bytes: columns * element.bytes(), ..layout },
+            Format::Plain(element) => {
+                let bytes = columns * element.bytes();
+                return Self { used: bytes, bytes, ..layout };
+            }
             Format::Quantised(scheme) => scheme,
         };
         let mut end = (columns * scheme.levels.bits() / 8).next_multiple_of(4);
@@ -99,7 +106,7 @@ impl RowLayout {
         layout.scales.multiples = take(is_nested, groups);
         layout.minimums.multiples = take(is_nested && has_minimums, groups);
         layout.zeros = take(scheme.offsets == Offsets::Zeros, groups);
-        Self { bytes: end.next_multiple_of(16), ..layout }
+        Self { used: end, bytes: end.next_multiple_of(16), ..layout }
     }
 
     /// Packs as many of a matrix's rows as `bytes` holds, from `first` on. They have this format.
@@ -118,7 +125,7 @@ impl RowLayout {
         }
     }
 
-    fn pack_row(&self, scheme: Scheme, row: &QuantisedRow, bytes: &mut [u8]) {
+    pub fn pack_row(&self, scheme: Scheme, row: &QuantisedRow, bytes: &mut [u8]) {
         bytes.fill(0);
         for (width, below) in planes(scheme.levels.bits()) {
             let plane = &mut bytes[self.columns * below / 8..];
@@ -171,8 +178,10 @@ impl RowLayout {
 fn pack_plane<const WIDTH: usize>(units: &[[u8; ALIGN]], below: usize, plane: &mut [u8]) {
     for (codes, to) in units.iter().zip(plane.chunks_exact_mut(2 * WIDTH)) {
         let mut bits = 0u64;
-        for (column, code) in codes.iter().enumerate() {
-            bits |= u64::from(code >> below & ((1 << WIDTH) - 1)) << place(WIDTH, column);
+        for (quad, &codes) in codes.as_chunks().0.iter().enumerate() {
+            let word = u32::from_le_bytes(codes) >> below & (((1 << WIDTH) - 1) * 0x0101_0101);
+            let word = if WIDTH == 1 { (word | word >> 12) & 0xffff } else { word };
+            bits |= u64::from(word) << place(WIDTH, 4 * quad);
         }
         to.copy_from_slice(&bits.to_le_bytes()[..2 * WIDTH]);
     }

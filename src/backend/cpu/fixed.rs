@@ -14,13 +14,15 @@ use pulp::Simd;
 use super::Isa;
 use super::exp::ROUNDER;
 use super::lanes::F32;
-use super::linear::{PANEL, Panel, ROWS, Task, fitted};
+use super::linear::{PANEL, ROWS, Task, fitted};
 use super::lookahead::Lookahead;
+use super::words::Integers;
 
 /// The number of entries that share a scale.
 pub(super) const BLOCK: usize = 128;
-/// The norm that a block is scaled to. Rounding adds at most √BLOCK / 2 to it.
-const LARGEST_NORM: f32 = 46_300.0;
+/// The norm that a block is scaled to. Rounding adds at most √BLOCK / 2 to it, and three times that
+/// for [quantised weights](super::unpack).
+pub(super) const LARGEST_NORM: f32 = 46_300.0;
 
 /// The words of a row: its entries in pairs, and then each block's scale as an f32.
 pub(super) fn words(width: usize) -> usize {
@@ -54,12 +56,40 @@ pub(super) fn encode<S: Simd>(simd: S, values: &[f32], words: &mut [u32]) {
 }
 
 /// An instruction set's product of pairs.
-trait Pairs: Simd {
+pub(super) trait Pairs: Integers {
     /// # Safety
     /// The processor has the instruction, which `self` may not prove.
     unsafe fn add_products(self, sums: Self::u32s, a: Self::u32s, b: Self::u32s) -> Self::u32s;
+}
 
-    fn to_floats(self, sums: Self::u32s) -> Self::f32s;
+/// Work that [`run`] compiles for each instruction set that has the product of pairs.
+pub(super) trait Job {
+    /// `V` vectors make a strip.
+    ///
+    /// # Safety
+    /// As [`Pairs::add_products`].
+    unsafe fn run<S: Pairs, const V: usize>(self, simd: S);
+}
+
+/// `len` inputs of a panel from `first` on, which starts a block, as `[strip][word][output]`.
+#[derive(Clone, Copy)]
+pub(super) struct Strips<'a> {
+    pub bytes: &'a [u8],
+    pub first: usize,
+    pub len: usize,
+}
+
+/// Scales the totals of one block, for one row and a vector of outputs, and adds them to their sums.
+#[inline(always)]
+pub(super) fn add_block<S: Pairs>(
+    total: S::u32s,
+    scales: F32<S>,
+    row_scale: F32<S>,
+    sums: &mut [f32],
+) {
+    let simd = scales.simd;
+    let total = F32 { simd, raw: simd.to_floats(total) } * scales;
+    total.mul_add(row_scale, F32::load(simd, sums)).store(sums);
 }
 
 /// Adds the products of a tile's first `R` rows to their sums. `V` vectors make a strip.
@@ -70,16 +100,17 @@ trait Pairs: Simd {
 unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
     simd: S,
     inputs: &[u32],
-    panel: Panel,
+    width: usize,
+    Strips { bytes, first, len }: Strips,
     mut ahead: Lookahead,
     depth: Range<usize>,
     sums: &mut [f32],
 ) {
-    let (words, scales, pitch) = (words(panel.width), panel.width / 2, inputs.len() / ROWS);
-    let strips: &[[S::u32s; V]] = bytemuck::cast_slice(panel.bytes);
-    for (strip, column) in strips.chunks_exact(words).zip((0..).step_by(V * S::F32_LANES)) {
+    let pitch = inputs.len() / ROWS;
+    let strips: &[[S::u32s; V]] = bytemuck::cast_slice(bytes);
+    for (strip, column) in strips.chunks_exact(words(len)).zip((0..).step_by(V * S::F32_LANES)) {
         for start in depth.clone().step_by(BLOCK) {
-            let weights = &strip[start / 2..depth.end.min(start + BLOCK) / 2];
+            let weights = &strip[(start - first) / 2..(depth.end.min(start + BLOCK) - first) / 2];
             let mut rows = [inputs; R];
             for (index, row) in rows.iter_mut().enumerate() {
                 *row = &inputs[index * pitch + start / 2..][..weights.len()];
@@ -95,15 +126,14 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
                     }
                 }
             }
-            let scale = scales + start / BLOCK;
+            let scales = &strip[len / 2 + (start - first) / BLOCK];
             for (row, totals) in totals.into_iter().enumerate() {
-                let row_scale = F32::splat(simd, f32::from_bits(inputs[row * pitch + scale]));
+                let row_scale = inputs[row * pitch + width / 2 + start / BLOCK];
+                let row_scale = F32::splat(simd, f32::from_bits(row_scale));
                 let sums = &mut sums[row * PANEL + column..][..V * S::F32_LANES];
                 for (vector, total) in totals.into_iter().enumerate() {
-                    let sums = &mut sums[vector * S::F32_LANES..];
-                    let scales = F32 { simd, raw: simd.transmute_f32s_u32s(strip[scale][vector]) };
-                    let total = F32 { simd, raw: simd.to_floats(total) } * scales;
-                    total.mul_add(row_scale, F32::load(simd, sums)).store(sums);
+                    let scales = F32 { simd, raw: simd.transmute_f32s_u32s(scales[vector]) };
+                    add_block(total, scales, row_scale, &mut sums[vector * S::F32_LANES..]);
                 }
             }
         }
@@ -111,62 +141,75 @@ unsafe fn add_tile<S: Pairs, const V: usize, const R: usize>(
 }
 
 /// Adds the products over `depth`, which starts on a block, to a task's sums.
-///
-/// # Safety
-/// As [`Pairs::add_products`].
-#[inline(always)]
-unsafe fn multiply<S: Pairs, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
-    let tiles = task.inputs.chunks_exact(ROWS * task.pitch);
-    let panel = task.panel;
-    let ahead = Lookahead::new(task, depth.start, size_of::<[S::u32s; V]>());
-    for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe {
-            fitted!(
-                task.rows - index * ROWS,
-                add_tile::<V>(simd, inputs, panel, ahead.of_tile(index), depth.clone(), sums)
-            );
+pub(super) struct Multiply<'a, 'b> {
+    pub task: &'a mut Task<'b>,
+    pub strips: Strips<'a>,
+    pub ahead: Lookahead,
+    pub depth: Range<usize>,
+}
+
+impl Job for Multiply<'_, '_> {
+    #[inline(always)]
+    unsafe fn run<S: Pairs, const V: usize>(self, simd: S) {
+        let Self { task, strips, ahead, depth } = self;
+        let (tiles, width) = (task.inputs.chunks_exact(ROWS * task.pitch), task.panel.width);
+        for (index, (inputs, sums)) in
+            tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate()
+        {
+            let ahead = ahead.of_tile(index);
+            // SAFETY: the caller's promise.
+            unsafe {
+                fitted!(
+                    task.rows - index * ROWS,
+                    add_tile::<V>(simd, inputs, width, strips, ahead, depth.clone(), sums)
+                );
+            }
         }
     }
 }
 
-/// Adds the products over a depth to a task's sums.
-pub(super) type Kernel = fn(Isa, &mut Task, Range<usize>);
-
-/// The product for an instruction set on which it beats f32.
-pub(super) fn kernel(isa: Isa) -> Option<Kernel> {
+/// Whether an instruction set's product of pairs beats f32.
+pub(super) fn is_faster(isa: Isa) -> bool {
     match isa {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512Vnni(_) | Isa::Avx2(_) => Some(x86::multiply),
+        Isa::Avx512Vnni(_) | Isa::Avx2(_) => true,
         #[cfg(test)]
-        Isa::PortableWide => Some(|_, task, depth| {
-            // SAFETY: it needs no instruction.
-            unsafe { multiply::<_, 4>(pulp::Scalar512b, task, depth) }
-        }),
-        _ => None,
+        Isa::PortableWide => true,
+        _ => false,
+    }
+}
+
+/// Runs a job on an instruction set for which [`is_faster`] holds.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn run(isa: Isa, job: impl Job) {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `Isa::available` makes this value only where the processor has VNNI.
+        Isa::Avx512Vnni(simd) => unsafe { x86::with_vnni(simd, job) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `simd` proves AVX2 and FMA.
+        Isa::Avx2(simd) => unsafe { x86::with_avx2(simd, job) },
+        #[cfg(test)]
+        // SAFETY: it needs no instruction.
+        Isa::PortableWide => unsafe { job.run::<_, 4>(pulp::Scalar512b) },
+        _ => unreachable!("this instruction set multiplies in f32"),
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::_mm512_dpwssd_epi32;
-    use std::ops::Range;
 
     use pulp::cast;
     use pulp::x86::{V3, V4};
 
-    use super::{Isa, Pairs, Task};
+    use super::{Job, Pairs};
 
     impl Pairs for V3 {
         #[inline(always)]
         unsafe fn add_products(self, sums: Self::u32s, a: Self::u32s, b: Self::u32s) -> Self::u32s {
             let products = self.avx2._mm256_madd_epi16(cast(a), cast(b));
             cast(self.avx2._mm256_add_epi32(cast(sums), products))
-        }
-
-        #[inline(always)]
-        fn to_floats(self, sums: Self::u32s) -> Self::f32s {
-            cast(self.avx._mm256_cvtepi32_ps(cast(sums)))
         }
     }
 
@@ -176,33 +219,18 @@ mod x86 {
             // SAFETY: the caller's promise.
             cast(unsafe { _mm512_dpwssd_epi32(cast(sums), cast(a), cast(b)) })
         }
-
-        #[inline(always)]
-        fn to_floats(self, sums: Self::u32s) -> Self::f32s {
-            cast(self.avx512f._mm512_cvtepi32_ps(cast(sums)))
-        }
     }
 
     #[target_feature(enable = "avx2,fma")]
-    fn with_avx2(simd: V3, task: &mut Task, depth: Range<usize>) {
+    pub(super) fn with_avx2(simd: V3, job: impl Job) {
         // SAFETY: `simd` proves the instruction.
-        unsafe { super::multiply::<_, 2>(simd, task, depth) }
+        unsafe { job.run::<_, 2>(simd) }
     }
 
-    #[target_feature(enable = "avx512f,avx512vnni")]
-    fn with_vnni(simd: V4, task: &mut Task, depth: Range<usize>) {
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    pub(super) fn with_vnni(simd: V4, job: impl Job) {
         // SAFETY: this function runs only where its features are.
-        unsafe { super::multiply::<_, 4>(simd, task, depth) }
-    }
-
-    pub(super) fn multiply(isa: Isa, task: &mut Task, depth: Range<usize>) {
-        match isa {
-            // SAFETY: `Isa::available` makes this value only where the processor has VNNI.
-            Isa::Avx512Vnni(simd) => unsafe { with_vnni(simd, task, depth) },
-            // SAFETY: `simd` proves AVX2 and FMA.
-            Isa::Avx2(simd) => unsafe { with_avx2(simd, task, depth) },
-            _ => unreachable!("`kernel` gives this function only for those two"),
-        }
+        unsafe { job.run::<_, 4>(simd) }
     }
 }
 
@@ -217,9 +245,5 @@ impl Pairs for pulp::Scalar512b {
             sums[at / 2] += i32::from(a[at]) * i32::from(b[at]);
         }
         pulp::cast(sums)
-    }
-
-    fn to_floats(self, sums: Self::u32s) -> Self::f32s {
-        pulp::cast(pulp::cast::<_, [i32; 16]>(sums).map(|sum| sum as f32))
     }
 }

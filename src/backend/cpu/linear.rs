@@ -11,7 +11,7 @@ use super::lanes::F32;
 use super::lookahead::Lookahead;
 use super::operand::{Operand, Product};
 use super::scratch::with_scratch;
-use super::weight::{Weight, widen};
+use super::weight::{Storage, Weight, widen};
 use super::{Cpu, Isa, fixed};
 use crate::checkpoint::Element;
 use crate::error::Result;
@@ -24,7 +24,7 @@ pub(super) const ROWS: usize = 6;
 pub(super) const PANEL: usize = 64;
 /// The terms that one f32 adds up before it joins the sum. Longer chains round enough to show in
 /// the small pivots of a repeated word.
-const CHAIN: usize = 96;
+pub(super) const CHAIN: usize = 96;
 /// The number of inputs that are multiplied at a time.
 const DEPTH: usize = 6 * fixed::BLOCK;
 /// The most rows in a task. Widening a panel costs about as much as two rows.
@@ -139,29 +139,38 @@ fn add_tile<S: Simd, const V: usize, const R: usize>(
     }
 }
 
-/// Adds the f32 products over `depth` to a task's sums. `V` vectors make a strip.
-#[inline(always)]
-fn multiply<S: Simd, const V: usize>(
-    simd: S,
+/// Adds the f32 products over `depth` to a task's sums. `widened` has the panel's weights for those
+/// inputs, as `[strip][input][output in the strip]`.
+pub(super) fn multiply_widened(
+    isa: Isa,
     task: &mut Task,
+    widened: &[f32],
+    ahead: Lookahead,
     depth: Range<usize>,
-    element: Element,
-    widened: &mut [f32],
 ) {
-    let (strip, line) = (V * S::F32_LANES, V * S::F32_LANES * element.bytes());
-    let stored = task.panel.bytes.chunks_exact(task.panel.width * line);
-    for (stored, widened) in stored.zip(widened.chunks_exact_mut(depth.len() * strip)) {
-        widen(element, &stored[depth.start * line..depth.end * line], widened);
+    #[inline(always)]
+    fn with<S: Simd, const V: usize>(
+        simd: S,
+        task: &mut Task,
+        widened: &[f32],
+        ahead: Lookahead,
+        depth: Range<usize>,
+    ) {
+        let strips: &[[S::f32s; V]] = bytemuck::cast_slice(widened);
+        let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
+        for (index, (inputs, sums)) in
+            tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate()
+        {
+            fitted!(
+                task.rows - index * ROWS,
+                add_tile::<V>(simd, inputs, strips, ahead.of_tile(index), depth.clone(), sums)
+            );
+        }
     }
-    let strips: &[[S::f32s; V]] = bytemuck::cast_slice(widened);
-    let tiles = bytemuck::cast_slice::<u32, f32>(task.inputs).chunks_exact(ROWS * task.pitch);
-    let ahead = Lookahead::new(task, depth.start, line);
-    for (index, (inputs, sums)) in tiles.zip(task.sums.chunks_exact_mut(ROWS * PANEL)).enumerate() {
-        fitted!(
-            task.rows - index * ROWS,
-            add_tile::<V>(simd, inputs, strips, ahead.of_tile(index), depth.clone(), sums)
-        );
-    }
+    vectorize!(isa, |simd| match strip_vectors(simd) {
+        4 => with::<_, 4>(simd, task, widened, ahead, depth),
+        _ => with::<_, 2>(simd, task, widened, ahead, depth),
+    });
 }
 
 /// Does what [`add_tile`] does, straight from a panel of bf16 weights, which it widens in registers.
@@ -194,7 +203,7 @@ fn add_bf16_tile<S: Simd, const V: usize, const R: usize>(
     }
 }
 
-/// Does what [`multiply`] does for bf16 weights, without a pass through scratch memory.
+/// Does what [`multiply_widened`] does for bf16 weights, without a pass through scratch memory.
 #[inline(always)]
 fn multiply_bf16<S: Simd, const V: usize>(simd: S, task: &mut Task, depth: Range<usize>) {
     let panel = task.panel;
@@ -209,14 +218,18 @@ fn multiply_bf16<S: Simd, const V: usize>(simd: S, task: &mut Task, depth: Range
 }
 
 impl Cpu {
-    /// Gives the fixed-point kernel, or `None` where the products are f32.
-    pub(super) fn fixed_kernel(&self) -> Option<fixed::Kernel> {
-        fixed::kernel(self.isa).filter(|_| self.precision == Precision::Fast)
+    /// Whether the products are in [block fixed point](fixed), and not in f32.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.precision == Precision::Fast && fixed::is_faster(self.isa)
     }
 
+    /// Adds the products over `depth` with a panel of strips to a task's sums.
     fn accumulate(&self, task: &mut Task, depth: Range<usize>, element: Element) -> Result<()> {
-        if let Some(kernel) = self.fixed_kernel() {
-            kernel(self.isa, task, depth);
+        let (Panel { bytes, width }, strip) = (task.panel, strip_width(self.isa));
+        if self.is_fixed() {
+            let ahead = Lookahead::new(task, depth.start, strip * size_of::<u32>());
+            let strips = fixed::Strips { bytes, first: 0, len: width };
+            fixed::run(self.isa, fixed::Multiply { task, strips, ahead, depth });
             return Ok(());
         }
         if task.rows <= FEW_ROWS && element == Element::Bf16 {
@@ -227,10 +240,14 @@ impl Cpu {
             return Ok(());
         }
         with_scratch(depth.len() * PANEL, |widened| {
-            vectorize!(self.isa, |simd| match strip_vectors(simd) {
-                4 => multiply::<_, 4>(simd, task, depth, element, widened),
-                _ => multiply::<_, 2>(simd, task, depth, element, widened),
+            let line = strip * element.bytes();
+            let strips = bytes.chunks_exact(width * line);
+            let strips = strips.zip(widened.chunks_exact_mut(depth.len() * strip));
+            vectorize!(self.isa, |_simd| for (stored, widened) in strips {
+                widen(element, &stored[depth.start * line..depth.end * line], widened);
             });
+            let ahead = Lookahead::new(task, depth.start, line);
+            multiply_widened(self.isa, task, widened, ahead, depth);
         })
     }
 
@@ -250,20 +267,23 @@ impl Cpu {
         let stretches = (12 * rayon::current_num_threads()).div_ceil(panels);
         let stretches = stretches.min(rows.div_ceil(8 * ROWS)).max(rows.div_ceil(TASK_ROWS));
         let stretch = rows.div_ceil(stretches).next_multiple_of(ROWS);
-        let weights = weight.bytes.par_chunks(weight.bytes.len() / panels);
-        let weights = weights.zip(weight.bias.par_chunks(PANEL));
-        let panels = to.values.par_chunks_mut(rows * PANEL).zip(weights).with_max_len(1);
-        panels.try_for_each(|(sums, (weights, bias))| {
+        let panels = to.values.par_chunks_mut(rows * PANEL).zip(weight.bias.par_chunks(PANEL));
+        panels.enumerate().with_max_len(1).try_for_each(|(panel, (sums, bias))| {
+            let bytes = weight.panel(panel);
             let tasks =
                 sums.par_chunks_mut(stretch * PANEL).zip(input.words.par_chunks(stretch * pitch));
             tasks.enumerate().with_max_len(1).try_for_each(|(index, (sums, inputs))| {
                 sums.chunks_exact_mut(PANEL).for_each(|row| row.copy_from_slice(&bias[..PANEL]));
                 let rows = stretch.min(input.rows - index * stretch);
-                let panel = Panel { bytes: weights, width };
-                let task = &mut Task { inputs, rows, pitch, panel, sums };
-                (0..width).step_by(DEPTH).try_for_each(|start| {
-                    self.accumulate(task, start..width.min(start + DEPTH), weight.element)
-                })
+                let task = &mut Task { inputs, rows, pitch, panel: Panel { bytes, width }, sums };
+                match &weight.storage {
+                    Storage::Strips(element) => (0..width).step_by(DEPTH).try_for_each(|start| {
+                        self.accumulate(task, start..width.min(start + DEPTH), *element)
+                    }),
+                    Storage::Slivers(slivers) => {
+                        slivers.with_panel(panel, bytes, |it| self.multiply_slivers(task, it))
+                    }
+                }
             })
         })
     }

@@ -33,6 +33,16 @@ impl Lookahead {
         Self { next, step, share }
     }
 
+    /// Does the same for a panel of slivers, which a tile multiplies in so many turns once they are
+    /// widened.
+    #[inline(always)]
+    pub fn of_slivers(task: &Task, start: usize, turns: usize) -> Self {
+        let Panel { bytes, width } = task.panel;
+        let step = bytes.len().div_ceil(turns * task.rows.div_ceil(ROWS)).min(LINE);
+        let next = bytes.as_ptr_range().end.wrapping_add(turns * step * start / width);
+        Self { next, step, share: turns * step }
+    }
+
     /// Gives the stretch of the task's tile with this index.
     #[inline(always)]
     pub fn of_tile(self, index: usize) -> Self {

@@ -34,7 +34,7 @@ impl Cpu {
         items: impl IndexedParallelIterator<Item = T>,
         fill: impl Fn(usize, T, &mut [f32]) + Sync,
     ) -> Result<()> {
-        let is_fixed = self.fixed_kernel().is_some();
+        let is_fixed = self.is_fixed();
         let pitch = if is_fixed { fixed::words(width).next_multiple_of(ALIGN) } else { width };
         (operand.rows, operand.width, operand.pitch) = (items.len(), width, pitch);
         operand.words.resize(items.len().next_multiple_of(ROWS) * pitch)?;
