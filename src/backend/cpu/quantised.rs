@@ -12,7 +12,7 @@ use super::array::LINE;
 use super::fixed::{self, BLOCK, Job, Pairs, Strips};
 use super::isa::{prefetch, vectorize};
 use super::lanes::F32;
-use super::linear::{self, CHAIN, PANEL, ROWS, Task, strip_width};
+use super::linear::{self, CHAIN, PANEL, Task, strip_width};
 use super::lookahead::Lookahead;
 use super::scratch::with_scratch;
 use super::sliver::Sliver;
