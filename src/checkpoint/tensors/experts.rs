@@ -3,8 +3,8 @@
 //! [`Source`](crate::checkpoint::Source) gives the names under which they are asked for.
 
 use super::{Place, Tensors};
-use crate::checkpoint::Tensor;
 use crate::checkpoint::tensor::ReadRow;
+use crate::checkpoint::{Element, Tensor};
 use crate::error::Result;
 
 /// The modules of a block that may be its router, and those that may hold its experts.
@@ -13,6 +13,23 @@ const HOLDERS: [&str; 3] = ["mlp.experts", "block_sparse_moe.experts", "experts"
 /// An expert's projections, each with its other name.
 const PROJECTIONS: [(&str, &str); 3] =
     [("gate_proj", "w1"), ("up_proj", "w3"), ("down_proj", "w2")];
+
+/// Turns the name of a router's tensor, or of a single expert's, into the one by which it is asked
+/// for. Other names stay as they are.
+pub(in crate::checkpoint) fn presented_name(name: &str) -> String {
+    let presented = || {
+        let (block, rest) = name.strip_prefix("layers.")?.split_once('.')?;
+        let (module, field) = rest.rsplit_once('.')?;
+        if ROUTERS.contains(&module) {
+            return Some(format!("layers.{block}.mlp.gate.{field}"));
+        }
+        let rest = HOLDERS.iter().find_map(|it| module.strip_prefix(it)?.strip_prefix('.'))?;
+        let (expert, own) = rest.split_once('.')?;
+        let (projection, _) = PROJECTIONS.iter().find(|it| it.0 == own || it.1 == own)?;
+        Some(format!("layers.{block}.mlp.experts.{expert}.{projection}.{field}"))
+    };
+    presented().unwrap_or_else(|| name.into())
+}
 
 impl Tensors {
     /// Gives a tensor of a mixture, or `None` if the name is of no mixture in these files.
@@ -79,7 +96,7 @@ impl Tensors {
 fn entries(vector: &Tensor, count: usize, source: impl Fn(usize) -> usize) -> Tensor<'static> {
     let values = vector.values(0, 2 * count);
     let bytes: Vec<u8> = (0..count).flat_map(|it| values[source(it)].to_le_bytes()).collect();
-    Tensor::plain(crate::checkpoint::Element::F32, bytes)
+    Tensor::plain(Element::F32, bytes)
 }
 
 /// Picks rows from a matrix.

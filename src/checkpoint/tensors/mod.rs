@@ -2,6 +2,7 @@
 
 mod experts;
 mod names;
+mod packed;
 mod rows;
 mod store;
 #[cfg(test)]
@@ -13,25 +14,27 @@ use std::hash::Hasher;
 use safetensors::Dtype;
 use serde::Deserialize;
 
+pub(super) use self::experts::presented_name;
 use self::names::{EMBEDDING, HEAD, Prefixes};
+pub(super) use self::packed::is_set;
+use self::packed::{Packed, Quantisation, USE_ANOTHER, is_weight, weight_of};
 use self::rows::Rows;
-use self::store::{Entry, Store};
-use super::files::CONFIG;
-use super::{Element, Files, Source, Tensor, USE_UNQUANTISED, Weights};
+pub(super) use self::store::{Entry, Store};
+use super::{Element, Files, Source, Tensor, Weights};
 use crate::error::{Error, Result};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const MISMATCH: &str = "check that the config and the weights are of one model";
-/// Name endings that only quantised checkpoints have.
-const QUANTISED: [&str; 6] =
-    [".qweight", ".scales", ".weight_scale", ".weight_scale_inv", ".weight_packed", ".absmax"];
+const UNDESCRIBED: &str = "but config.json does not say how";
 
 pub(crate) struct Tensors {
     model: String,
     prefixes: Prefixes,
     /// Its names have no prefix.
     store: Store,
+    /// The quantised weights, each by the name that it would have otherwise.
+    packed: BTreeMap<String, Packed>,
 }
 
 /// Where a tensor lies in the files.
@@ -52,16 +55,6 @@ impl Place {
 impl Tensors {
     /// Opens all of the text model's tensors but the head, whose file then need not be downloaded.
     pub fn open(files: &Files) -> Result<Self> {
-        files.refuse_adapter()?;
-        let config = files.json(CONFIG)?.unwrap_or_default();
-        // MLX writes the second key.
-        let keys = [&config, &config["text_config"]]
-            .map(|c| [&c["quantization_config"], &c["quantization"]]);
-        if let Some(found) = keys.as_flattened().iter().find(|value| !value.is_null()) {
-            let method = found["quant_method"].as_str().map(|name| format!(" with {name}"));
-            let method = method.unwrap_or_default();
-            return Err(files.error(format!("the model is quantised{method}; {USE_UNQUANTISED}")));
-        }
         Self::open_wanted(files, false)
     }
 
@@ -70,29 +63,67 @@ impl Tensors {
     }
 
     fn open_wanted(files: &Files, with_head: bool) -> Result<Self> {
+        // First, so that an unknown method is not found out after a long download.
+        let mut quantisation = Quantisation::read(files)?;
         let paths = match files.optional(SINGLE)? {
             Some(path) => vec![path],
-            None => shards(files, with_head)?
+            None => shards(files, with_head, &mut quantisation)?
                 .iter()
                 .map(|name| files.required(name))
                 .collect::<Result<_>>()?,
         };
         let mut store = Store::open(&paths)?;
-        let prefixes = prefixes(files, &store.entries, with_head)?;
+        let prefixes = survey(files, &store.entries, with_head, &mut quantisation)?;
         let own = |(name, entry): (String, Entry)| Some((prefixes.strip(&name)?.into(), entry));
         store.entries = store.entries.into_iter().filter_map(own).collect();
-        Ok(Self { model: files.name().into(), prefixes, store })
+        let plain = Self { model: files.name().into(), prefixes, store, packed: BTreeMap::new() };
+        let packed = quantisation.map(|it| plain.find_packed(&it)).transpose()?;
+        Ok(Self { packed: packed.unwrap_or_default(), ..plain })
+    }
+
+    fn find_packed(&self, quantisation: &Quantisation) -> Result<BTreeMap<String, Packed>> {
+        let weight = |(name, entry): (&String, &Entry)| {
+            let has_codes = is_weight(name) && entry.dtype.bitsize() <= 8;
+            weight_of(name).or_else(|| has_codes.then(|| name.clone()))
+        };
+        let weights: BTreeSet<_> = self.store.entries.iter().filter_map(weight).collect();
+        let find = |name: String| match Packed::find(&self.store, &name, quantisation) {
+            Ok(packed) => Ok((name, packed)),
+            Err(fault) => Err(self.fault(&name, format!("{fault}; {MISMATCH}"))),
+        };
+        self.store.releasing(weights).map(find).collect()
     }
 
     fn has(&self, place: &Place) -> bool {
-        self.store.entries.contains_key(&place.name)
+        self.packed.contains_key(&place.name) || self.store.entries.contains_key(&place.name)
     }
 
     fn fault(&self, name: &str, fault: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: tensor {} {fault}", self.model, self.prefixes.restore(name)))
     }
 
+    fn misshapen(&self, place: &Place, found: &[usize], implied: &[usize]) -> Error {
+        let of = place.expert.map(|it| format!(" for expert {it}")).unwrap_or_default();
+        let fault = format!("has shape {found:?} where the config implies {implied:?}{of}");
+        self.fault(&place.name, format!("{fault}; {MISMATCH}"))
+    }
+
     fn read(&self, place: &Place, shape: &[usize]) -> Result<Tensor<'_>> {
+        let Some(packed) = self.packed.get(&place.name) else {
+            return self.read_plain(place, shape);
+        };
+        if place.is_transposed && !packed.is_never_transposed() {
+            let fault =
+                format!("is quantised and transposed, which is not supported; {USE_ANOTHER}");
+            return Err(self.fault(&place.name, fault));
+        }
+        let tensor = (packed.shape() == shape).then(|| packed.tensor(&self.store, place.expert));
+        tensor.flatten().ok_or_else(|| {
+            self.misshapen(place, &[packed.experts.as_slice(), &packed.shape()].concat(), shape)
+        })
+    }
+
+    fn read_plain(&self, place: &Place, shape: &[usize]) -> Result<Tensor<'_>> {
         let refuse = |fault: String| Err(self.fault(&place.name, fault));
         let Some(whole) = self.store.entries.get(&place.name) else {
             return refuse(format!("of shape {shape:?} is missing; {MISMATCH}"));
@@ -100,20 +131,17 @@ impl Tensors {
         let element = match (whole.element(), whole.dtype) {
             (Some(element), _) => element,
             (_, Dtype::F64) => return refuse("is F64; save the model in bf16, f16 or f32".into()),
-            (_, other) => return refuse(format!("is quantised to {other:?}; {USE_UNQUANTISED}")),
+            (_, other) => {
+                return refuse(format!("is quantised to {other:?}, {UNDESCRIBED}; {USE_ANOTHER}"));
+            }
         };
         let mut stored = shape.to_vec();
         if place.is_transposed {
             stored.reverse();
         }
         let entry = place.expert.map_or_else(|| Some(whole.clone()), |it| whole.slice(it));
-        let Some(entry) = entry.filter(|entry| entry.shape == stored) else {
-            let found = &whole.shape;
-            let of = place.expert.map(|it| format!(" for expert {it}")).unwrap_or_default();
-            return refuse(format!(
-                "has shape {found:?} where the config implies {stored:?}{of}; {MISMATCH}"
-            ));
-        };
+        let entry = entry.filter(|entry| entry.shape == stored);
+        let entry = entry.ok_or_else(|| self.misshapen(place, &whole.shape, &stored))?;
         let bytes = self.store.bytes(&entry);
         if !place.is_transposed {
             return Ok(Tensor::plain(element, bytes));
@@ -136,18 +164,22 @@ impl Weights for Tensors {
     }
 
     fn weight_element(&self) -> Element {
-        let is_weight = |(name, entry): &(&String, &Entry)| match entry.shape.len() {
+        let is_matrix = |(name, entry): &(&String, &Entry)| match entry.shape.len() {
             2 => !name.starts_with(EMBEDDING),
             3 => name.contains(".experts."),
             _ => false,
         };
-        let weights = || self.store.entries.iter().filter(is_weight);
-        let all = |dtype| weights().all(|(_, it)| it.dtype == dtype);
+        let weights = || self.store.entries.iter().filter(is_matrix);
+        let all = |dtype| self.packed.is_empty() && weights().all(|(_, it)| it.dtype == dtype);
         match (all(Dtype::BF16), all(Dtype::F16)) {
             (true, _) => Element::Bf16,
             (_, true) => Element::F16,
             _ => Element::F32,
         }
+    }
+
+    fn is_quantised(&self) -> bool {
+        !self.packed.is_empty()
     }
 
     fn fingerprint(&self) -> String {
@@ -157,24 +189,42 @@ impl Weights for Tensors {
     }
 }
 
+/// Whether the files have a model's weights in safetensors.
+pub(super) fn has_weights(files: &Files) -> Result<bool> {
+    Ok(files.optional(INDEX)?.is_some() || files.optional(SINGLE)?.is_some())
+}
+
 /// The files that hold wanted tensors; not those with only a vision tower.
-fn shards(files: &Files, with_head: bool) -> Result<BTreeSet<String>> {
+fn shards(
+    files: &Files,
+    with_head: bool,
+    quantisation: &mut Option<Quantisation>,
+) -> Result<BTreeSet<String>> {
     let index = files.json(INDEX)?.ok_or_else(|| files.missing(SINGLE))?;
     let places = BTreeMap::<String, String>::deserialize(&index["weight_map"])
         .map_err(|error| files.error(format!("{INDEX} has no usable weight_map ({error})")))?;
-    let prefixes = prefixes(files, &places, with_head)?;
+    let prefixes = survey(files, &places, with_head, quantisation)?;
     let wanted = places.into_iter().filter(|(name, _)| prefixes.strip(name).is_some());
     Ok(wanted.map(|(_, file)| file).collect())
 }
 
-/// What stands before the text model's tensor names. Refuses names that show quantisation.
-fn prefixes<T>(files: &Files, tensors: &BTreeMap<String, T>, with_head: bool) -> Result<Prefixes> {
-    if let Some(name) = tensors.keys().find(|name| QUANTISED.iter().any(|q| name.ends_with(q))) {
-        return Err(
-            files.error(format!("the model is quantised (it has {name}); {USE_UNQUANTISED}"))
-        );
+/// Finds what stands before the text model's tensor names. If the names show a quantisation that
+/// the config does not, it is looked for elsewhere or refused.
+fn survey<T>(
+    files: &Files,
+    tensors: &BTreeMap<String, T>,
+    with_head: bool,
+    quantisation: &mut Option<Quantisation>,
+) -> Result<Prefixes> {
+    let names = tensors.keys().map(String::as_str);
+    if quantisation.is_none()
+        && let Some(name) = names.clone().find(|name| weight_of(name).is_some())
+    {
+        let fault = format!("the model is quantised (it has {name}), {UNDESCRIBED}; {USE_ANOTHER}");
+        *quantisation =
+            Some(Quantisation::read_early_gptq(files)?.ok_or_else(|| files.error(fault))?);
     }
-    Prefixes::find(tensors.keys().map(String::as_str), with_head).ok_or_else(|| {
+    Prefixes::find(names, with_head).ok_or_else(|| {
         files.error(format!(
             "no tensor is named {EMBEDDING}.weight; save the model with transformers"
         ))

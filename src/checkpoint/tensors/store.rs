@@ -67,15 +67,40 @@ impl Store {
         Mapped { map: &self.maps[entry.map], range: entry.range.clone() }
     }
 
+    /// Reads all of a small tensor. `None` if it holds no integers of 32 or 64 bits.
+    pub fn integers(&self, entry: &Entry) -> Option<Vec<i64>> {
+        let bytes = self.bytes(entry);
+        let bytes = bytes.as_ref();
+        let narrow = || bytes.as_chunks().0.iter().map(|it| i32::from_le_bytes(*it).into());
+        match entry.dtype {
+            Dtype::I32 => Some(narrow().collect()),
+            Dtype::I64 => {
+                Some(bytes.as_chunks().0.iter().map(|it| i64::from_le_bytes(*it)).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// Passes on items for each of which a little of the files is read, and gives those pages back.
+    pub fn releasing<T>(&self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        /// A release walks whole maps, which would be slow after each of a mixture's many tensors.
+        const ITEMS_PER_RELEASE: usize = 16;
+        let (mut items, mut count) = (items.into_iter(), 0usize);
+        std::iter::from_fn(move || {
+            let item = items.next();
+            count += 1;
+            if item.is_none() || count.is_multiple_of(ITEMS_PER_RELEASE) {
+                // On a page fault the system maps the neighbouring pages too.
+                self.maps.iter().for_each(|map| release(map, 0..map.len()));
+            }
+            item
+        })
+    }
+
     /// Hashes the start, middle and end of each tensor: enough to tell fine-tunes apart.
     pub fn sample(&self, hash: &mut impl Hasher) {
         const SAMPLE: usize = 256;
-        /// A release walks a whole map, which would be slow after each of a mixture's many tensors.
-        const TENSORS_PER_RELEASE: usize = 16;
-        // Whole maps are released, because on a page fault the system maps the neighbouring pages
-        // too.
-        let release_all = || self.maps.iter().for_each(|map| release(map, 0..map.len()));
-        for (index, (name, entry)) in self.entries.iter().enumerate() {
+        for (name, entry) in self.releasing(&self.entries) {
             hash.write(name.as_bytes());
             hash.write(serde_json::json!([entry.dtype, entry.shape]).to_string().as_bytes());
             let bytes = &self.maps[entry.map][entry.range.clone()];
@@ -84,11 +109,7 @@ impl Store {
             for start in [0, last / 2, last] {
                 hash.write(&bytes[start..][..length]);
             }
-            if index.is_multiple_of(TENSORS_PER_RELEASE) {
-                release_all();
-            }
         }
-        release_all();
     }
 }
 

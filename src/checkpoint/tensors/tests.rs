@@ -114,10 +114,10 @@ fn git_lfs_pointer_is_recognised() {
 fn quantised_tensors_are_refused_without_a_hint_in_the_config() {
     for dtype in ["I8", "U8", "F8_E4M3"] {
         let tensors = open(&[EMBED, (NORM.0, dtype, &[1], &[0])]).unwrap();
-        assert_refused(tensors.get("norm.weight", &[2]), &["quantised", dtype, "bf16"]);
+        assert_refused(tensors.get("norm.weight", &[2]), &["quantised", dtype, "made from"]);
     }
     let packed: Stored = ("model.layers.0.mlp.up_proj.qweight", "I32", &[1], &[0; 4]);
-    assert_refused(open(&[EMBED, packed]), &["quantised", "qweight", "bf16"]);
+    assert_refused(open(&[EMBED, packed]), &["quantised", "qweight", "made from"]);
 }
 
 #[test]
