@@ -23,13 +23,14 @@ class Engine:
     """A model on a device, ready to score and to generate. Threads can share one.
 
     Args:
-        model: A Hugging Face id, or a directory with config.json and safetensors files.
+        model: A Hugging Face id, a directory with config.json and safetensors files, or a GGUF file.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "exact" is as accurate as float32; "fast" rounds the inputs of weight
             products to 16 bits.
         revision: The branch, tag or commit of a Hugging Face model.
         template: A Jinja chat template to use instead of the model's, as its source or as a
             `Path`; or "none" to join the messages with newlines.
+        adapter: A LoRA adapter to merge into the model, as a Hugging Face id or a directory.
     """
 
     def __init__(
@@ -40,12 +41,16 @@ class Engine:
         precision: Literal["exact", "fast"] = "exact",
         revision: str | None = None,
         template: StrPath | None = None,
+        adapter: StrPath | None = None,
     ) -> None:
         if isinstance(template, os.PathLike):
             template = Path(template).read_bytes().decode("utf-8-sig")
         self._model = os.fspath(model)
+        adapter = None if adapter is None else os.fspath(adapter)
         # str() takes a torch.device too.
-        self._engine = _native.Engine(self._model, str(device), precision, revision, template)
+        self._engine = _native.Engine(
+            self._model, str(device), precision, revision, template, adapter
+        )
         if reason := self._engine.passed_over:
             warnings.warn(f"not on the GPU, because {reason}", RuntimeWarning, stacklevel=2)
 

@@ -53,7 +53,13 @@ class Probe:
 @final
 class Engine:
     def __new__(
-        cls, model: str, device: str, precision: str, revision: str | None, template: str | None
+        cls,
+        model: str,
+        device: str,
+        precision: str,
+        revision: str | None,
+        template: str | None,
+        adapter: str | None,
     ) -> Engine: ...
     @property
     def device(self) -> str: ...

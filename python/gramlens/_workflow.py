@@ -98,6 +98,7 @@ def train(
     precision: Literal["exact", "fast"] | None = None,
     revision: str | None = None,
     template: StrPath | None = None,
+    adapter: StrPath | None = None,
     context: str | None = None,
     key: Mapping[str, str] | None = None,
     right: LabelValues | None = None,
@@ -106,8 +107,8 @@ def train(
 ) -> TrainedProbe:
     """Trains a probe on a model's labelled answers, as `gramlens train` does.
 
-    `device`, `precision`, `revision` and `template` are as for `Engine`, and `context`, `key`,
-    `right`, `wrong` and `progress` as for `label`.
+    `device`, `precision`, `revision`, `template` and `adapter` are as for `Engine`, and `context`,
+    `key`, `right`, `wrong` and `progress` as for `label`.
 
     Args:
         records: Dicts or a DataFrame, each a request with "correct" or "wrong_spans".
@@ -143,7 +144,9 @@ def train(
         if isinstance(template, str) and template.lower() != "none":
             source, template = template, run.folder / "template"
             template.write_bytes(source.encode())
-        words += options(revision=revision, template=template, folds=folds, seed=seed)
+        words += options(
+            revision=revision, template=template, adapter=adapter, folds=folds, seed=seed
+        )
         run.start("train", [*words, "--json", *options(output=run.output)], table.lines(), progress)
         return TrainedProbe(run.output.read_bytes(), run.figures(), run.messages)
 

@@ -41,7 +41,7 @@ class Scorer:
     options, and what a row lacks is null.
 
     Args:
-        model, precision, revision, template: As for `Engine`.
+        model, precision, revision, template, adapter: As for `Engine`.
         device: "auto" is the actor's GPU, or the CPU if Ray gave it none.
         json_column: A column that has each request as JSON text, to read instead of the row.
         options: Those of `Engine.score`.
@@ -55,12 +55,18 @@ class Scorer:
         precision: Literal["exact", "fast"] = "exact",
         revision: str | None = None,
         template: StrPath | None = None,
+        adapter: StrPath | None = None,
         json_column: str | None = None,
         **options: Any,
     ) -> None:
         device = _own_device() if device == "auto" else device
         self._engine = Engine(
-            model, device=device, precision=precision, revision=revision, template=template
+            model,
+            device=device,
+            precision=precision,
+            revision=revision,
+            template=template,
+            adapter=adapter,
         )._engine
         options["probe"] = loaded(options.get("probe"))
         self._passages = Passages.of(options.pop("context", None), options["probe"])

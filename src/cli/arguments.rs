@@ -21,19 +21,31 @@ use crate::statistic::Statistic;
 use crate::terminal;
 
 /// The names of a checkpoint's files begin with one of these.
-const CHECKPOINT_FILES: [&str; 6] =
-    ["config.", "generation_config.", "model.", "model-0", "tokenizer", "chat_template."];
+const CHECKPOINT_FILES: [&str; 8] = [
+    "config.",
+    "generation_config.",
+    "quantize_config.",
+    "model.",
+    "model-0",
+    "adapter_",
+    "tokenizer",
+    "chat_template.",
+];
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub(super) struct ModelArguments {
-    /// A Hugging Face id, or a directory with config.json and safetensors files
+    /// A Hugging Face id, a directory with config.json and safetensors files, or a GGUF file
     #[arg(short, long, value_name = "ID|DIR", required = true)]
     pub model: Option<String>,
 
     /// The branch, tag or commit of a Hugging Face model
     #[arg(long)]
     pub revision: Option<String>,
+
+    /// A LoRA adapter to merge into the model, as a Hugging Face id or a directory
+    #[arg(long, value_name = "ID|DIR", requires = "model")]
+    pub adapter: Option<String>,
 
     /// auto, cpu, cuda or cuda:N
     #[arg(long, default_value = "auto")]
@@ -60,13 +72,16 @@ impl ModelArguments {
 
     /// Lists the user's files that loading may read, and that no output may therefore replace.
     pub fn files(&self) -> Vec<PathBuf> {
-        let entries = self.model.iter().flat_map(fs::read_dir).flatten().flatten();
+        let given = || self.model.iter().chain(&self.adapter).map(PathBuf::from);
+        let entries = given().flat_map(fs::read_dir).flatten().flatten();
         let is_read = |entry: &fs::DirEntry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             CHECKPOINT_FILES.iter().any(|start| name.starts_with(start))
                 && [".json", ".safetensors", ".jinja"].iter().any(|end| name.ends_with(end))
+                || name.ends_with(".gguf")
         };
-        entries.filter(is_read).map(|entry| entry.path()).chain(self.template.clone()).collect()
+        let inside = entries.filter(is_read).map(|entry| entry.path());
+        inside.chain(given().filter(|it| it.is_file())).chain(self.template.clone()).collect()
     }
 
     /// Loads a model, and tells of downloads and of the device that `auto` chose.
@@ -81,6 +96,11 @@ impl ModelArguments {
             .on_download(terminal::download_progress());
         if let Some(revision) = &self.revision {
             builder = builder.revision(revision);
+        }
+        // An adapter is made for one model, so the further models of a study run without it.
+        let is_own = self.model.as_deref().is_none_or(|own| own == model);
+        if let Some(adapter) = self.adapter.as_ref().filter(|_| is_own) {
+            builder = builder.adapter(adapter);
         }
         builder = match &self.template {
             None => builder,

@@ -18,6 +18,7 @@ use crate::text::{Encoder, Template};
 pub struct EngineBuilder {
     model: String,
     revision: Option<String>,
+    adapter: Option<String>,
     device: Device,
     precision: Precision,
     template: Template,
@@ -29,6 +30,7 @@ impl EngineBuilder {
         Self {
             model,
             revision: None,
+            adapter: None,
             device: Device::default(),
             precision: Precision::default(),
             template: Template::Model,
@@ -49,6 +51,12 @@ impl EngineBuilder {
     /// A branch, tag or commit of a model on the hub.
     pub fn revision(self, revision: impl Into<String>) -> Self {
         Self { revision: Some(revision.into()), ..self }
+    }
+
+    /// A LoRA adapter that PEFT has saved, as a directory or a hub id. It is merged into the model's
+    /// weights as they load. Its tokenizer and its chat template, if it has any, replace the model's.
+    pub fn adapter(self, adapter: impl Into<String>) -> Self {
+        Self { adapter: Some(adapter.into()), ..self }
     }
 
     /// The source of a Jinja chat template to use instead of the model's own.
@@ -74,17 +82,23 @@ impl EngineBuilder {
     pub fn load(self) -> Result<Engine> {
         // First, so that a missing device is not found out after a long download.
         let backend = Opened::open(self.device, self.precision)?;
-        let files = Files::open(&self.model, self.revision.as_deref(), self.progress)?;
+        let (revision, adapter) = (self.revision.as_deref(), self.adapter.as_deref());
+        let files = Files::open_adapted(&self.model, revision, adapter, self.progress)?;
         let description = Description::read(&files)?;
         let Description { vocabulary, max_tokens, .. } = description;
         let encoder = Encoder::load(&files, &self.template, vocabulary, max_tokens)?;
         let tensors = open_weights(&files, false)?;
-        backend.load(self.model, description, encoder, Some((files, &*tensors)))
+        let engine = backend.load(self.model, description, encoder, Some((files, &*tensors)))?;
+        tensors.refuse_unused()?;
+        Ok(engine)
     }
 
     /// Takes the model's name for that of a shape, and makes up its weights.
     #[cfg(feature = "cli")]
     pub(crate) fn load_random(self) -> Result<Engine> {
+        if self.adapter.is_some() {
+            return Err(Error::Model("a shape takes no adapter; give the adapter's model".into()));
+        }
         let description = Description::shape(&self.model)?;
         let encoder = Encoder::without_text(
             format!("the shape {} has no tokenizer: give \"tokens\" requests", self.model),

@@ -63,7 +63,7 @@ impl Engine {
             return Ok(stops);
         }
         let mut stops = self.files.as_ref().map(stop_tokens).transpose()?.unwrap_or_default();
-        stops.extend(self.encoder.end_of_text().map(|(token, _)| token));
+        stops.extend(self.encoder.stop_tokens());
         Ok(self.stops.get_or_init(|| stops))
     }
 

@@ -33,6 +33,7 @@ impl PyEngine {
         precision: &str,
         revision: Option<String>,
         template: Option<String>,
+        adapter: Option<String>,
     ) -> PyResult<Self> {
         let mut builder = Engine::builder(model)
             .device(device.parse()?)
@@ -40,6 +41,9 @@ impl PyEngine {
             .on_download(download_progress());
         if let Some(revision) = revision {
             builder = builder.revision(revision);
+        }
+        if let Some(adapter) = adapter {
+            builder = builder.adapter(adapter);
         }
         builder = match template {
             None => builder,

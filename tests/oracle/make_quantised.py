@@ -210,7 +210,9 @@ def requests() -> list[Json]:
     rng = random.Random(0)
     pools = [rng.sample(range(VOCABULARY), VOCABULARY) for _ in range(3)]
     return [
-        request(str(index), it[:20], (it[:14] + it[at : at + 2] + it[16:20] for at in range(20, 32, 2)))
+        request(
+            str(index), it[:20], (it[:14] + it[at : at + 2] + it[16:20] for at in range(20, 32, 2))
+        )
         for index, it in enumerate(pools)
     ]
 

@@ -275,7 +275,7 @@ struct gramlens_error *gramlens_probe_load(const char *name,
                                            struct gramlens_probe **probe);
 
 // Loads a model from a directory, or by its Hugging Face id. `options` is NULL, or a JSON object
-// with any of "device", "precision", "revision" and "template".
+// with any of "device", "precision", "revision", "template" and "adapter".
 struct gramlens_error *gramlens_engine_load(const char *model,
                                             const char *options,
                                             struct gramlens_engine **engine);

@@ -36,7 +36,7 @@ pub unsafe extern "C" fn gramlens_probe_load(
 }
 
 /// Loads a model from a directory, or by its Hugging Face id. `options` is NULL, or a JSON object
-/// with any of "device", "precision", "revision" and "template".
+/// with any of "device", "precision", "revision", "template" and "adapter".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gramlens_engine_load(
     model: *const c_char,

@@ -33,6 +33,7 @@ struct Loading {
     precision: Option<String>,
     revision: Option<String>,
     template: Option<String>,
+    adapter: Option<String>,
 }
 
 /// Needs the library's contract for both strings.
@@ -44,6 +45,7 @@ pub(crate) unsafe fn engine(model: *const c_char, json: *const c_char) -> Result
     let builder = with(Engine::builder(model), device, EngineBuilder::device);
     let builder = with(builder, precision, EngineBuilder::precision);
     let builder = with(builder, options.revision, EngineBuilder::revision);
+    let builder = with(builder, options.adapter, EngineBuilder::adapter);
     Ok(with(builder, options.template, |builder, source| match source.as_str() {
         "none" => builder.no_template(),
         _ => builder.template(source),

@@ -35,6 +35,8 @@ enum Role {
     Saved,
     /// A copy that was trained in full, and that takes the place of the model's.
     Trained,
+    /// That copy under its name in PEFT's wrapper, which some releases save too.
+    Repeated,
 }
 
 /// How the name of a tensor ends after its module's, with the tensor of that module that it changes.
@@ -125,8 +127,7 @@ fn parse(name: &str) -> Option<(&str, &str, Role)> {
     match module.rsplit_once('.') {
         Some((_, "original_module")) => None,
         Some((module, "base_layer")) => Some((module, field, Role::Saved)),
-        // It repeats the trained copy, which is also saved under the module's own name.
-        Some((_, "modules_to_save")) => None,
+        Some((module, "modules_to_save")) => Some((module, field, Role::Repeated)),
         _ => Some((module, field, Role::Trained)),
     }
 }
@@ -138,7 +139,7 @@ impl Change {
         settings: &Settings,
     ) -> Result<Self, String> {
         let mut take = |role| parts.remove(&role);
-        let (trained, saved) = (take(Role::Trained), take(Role::Saved));
+        let (trained, saved) = (take(Role::Trained).or(take(Role::Repeated)), take(Role::Saved));
         let is_shared = trained.is_none();
         let replacement = trained.or(saved);
         let factors = [Role::A, Role::B, Role::TableA, Role::TableB].map(&mut take);

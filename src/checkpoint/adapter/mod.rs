@@ -8,12 +8,11 @@ mod tests;
 
 pub(super) use self::merged::merge;
 use self::settings::Settings;
-use super::files::CONFIG;
+use super::files::{ADAPTER_CONFIG, CONFIG};
 use super::tensors::has_weights;
 use super::{Files, Progress};
 use crate::error::{Error, Result};
 
-const SETTINGS: &str = "adapter_config.json";
 const TENSORS: &str = "adapter_model.safetensors";
 /// The cure for every adapter that is not read.
 const MERGE_IT: &str = "merge it into its base model (PEFT's merge_and_unload) and save that";
@@ -47,7 +46,7 @@ impl Files {
                 let base = open(name, settings.revision.as_deref()).map_err(|error| {
                     files.error(format!("its base cannot be opened ({error}); {cure}"))
                 })?;
-                if base.optional(SETTINGS)?.is_some() {
+                if base.optional(ADAPTER_CONFIG)?.is_some() {
                     return Err(base.has_another_adapter(model));
                 }
                 (base, files)

@@ -3,8 +3,9 @@
 use regex::Regex;
 use serde_json::Value;
 
-use super::{MERGE_IT, SETTINGS};
+use super::MERGE_IT;
 use crate::checkpoint::Files;
+use crate::checkpoint::files::ADAPTER_CONFIG;
 use crate::checkpoint::tensors::is_set;
 use crate::error::Result;
 
@@ -45,12 +46,12 @@ impl Settings {
     /// Gives `None` if the files have no adapter.
     pub fn read(files: &Files) -> Result<Option<Self>> {
         let parse =
-            |config| Self::of(&config).map_err(|it| files.error(format!("{SETTINGS}: {it}")));
-        files.json(SETTINGS)?.map(parse).transpose()
+            |config| Self::of(&config).map_err(|it| files.error(format!("{ADAPTER_CONFIG}: {it}")));
+        files.json(ADAPTER_CONFIG)?.map(parse).transpose()
     }
 
     pub fn required(files: &Files) -> Result<Self> {
-        let fault = format!("there is no {SETTINGS}; give an adapter that PEFT has saved");
+        let fault = format!("there is no {ADAPTER_CONFIG}; give an adapter that PEFT has saved");
         Self::read(files)?.ok_or_else(|| files.error(fault))
     }
 

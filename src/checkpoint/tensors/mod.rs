@@ -1,6 +1,8 @@
 //! The text model's tensors, memory-mapped from one safetensors file or several.
 
 mod experts;
+#[cfg(test)]
+pub(super) mod mutation;
 mod names;
 mod packed;
 mod rows;

@@ -94,7 +94,7 @@ impl clap::Args for Models {
 }
 
 fn describe(model: &str, revision: Option<&str>) -> Result<ModelSize> {
-    Ok(model_size(&Description::read(&Files::open(model, revision, None)?)?))
+    Ok(model_size(&Description::read(&Files::open_adapted(model, revision, None, None)?)?))
 }
 
 impl Arguments {
