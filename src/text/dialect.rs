@@ -18,7 +18,7 @@ pub(super) struct Dialect {
     /// It writes a `developer` message. The others get it as a system message.
     knows_developer: bool,
     /// It writes a tool call's `arguments` as they are if they are JSON in a string, as APIs log
-    /// them. The others would encode them again, and get an object.
+    /// them. The others would encode them again or put them in more braces, and get an object.
     reads_encoded_arguments: bool,
     /// It puts a reply into channels, so one that is logged in channels must be taken out of them.
     writes_channels: bool,
@@ -65,7 +65,9 @@ impl Dialect {
         Self {
             reads_parts,
             knows_developer: writes_probe(json!([said("developer", PROBE.into()), user])),
-            reads_encoded_arguments: writes_probe(json!([user, calling])),
+            reads_encoded_arguments: (render(json!([user, calling]))).is_some_and(|text| {
+                text.contains(PROBE) && !text.contains(&format!("{{{PROBE}}}"))
+            }),
             writes_channels: split_channels(&answered).is_some(),
             reads_reasoning_as_part: reads_parts[role_index("assistant")]
                 && !writes_probe(json!([user, keyed]))

@@ -63,3 +63,15 @@ fn span_follows_a_thought_that_the_template_strips() {
     let encoder = Model::with_template(strips).load();
     assert_eq!(decoded(&encoder, &request), ("?;It is 5.;".into(), "It is 5.".into()));
 }
+
+#[test]
+fn encoded_arguments_are_decoded_for_a_template_that_writes_its_own_braces() {
+    let braces = "{% for m in messages %}{% for call in m.tool_calls %}{{ '{' }}\
+        {% set given = call.function.arguments %}\
+        {{ given if given is string else given | dictsort | map('join', ':') | join }}\
+        {{ '}' }}{% endfor %}{{ m.content }}{% endfor %}";
+    let call = json!({"type": "function", "function": {"name": "f", "arguments": r#"{"a": 2}"#}});
+    let request =
+        conversation(json!([{"role": "assistant", "content": "5", "tool_calls": [call]}]));
+    assert_eq!(decoded(&Model::with_template(braces).load(), &request).0, "{a:2}5");
+}
