@@ -175,19 +175,18 @@ __device__ __forceinline__ void rotate_heads(const Product& qkv, int new_keys,
     beside.store_to(to.values, slot * to.kv_heads + own_head, to.parts, factors.values);
 }
 
-// BLOCKS is the number of thread blocks that the registers of a multiprocessor must hold.
-#define ROTATE(SIZE, BLOCKS)                                                                       \
-    extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)                                  \
+#define ROTATE(SIZE)                                                                               \
+    extern "C" __global__ void __launch_bounds__(THREADS)                                          \
         rotate_##SIZE(Product qkv, int new_keys, const uint32_t* positions, const uint32_t* slots, \
                       const float* rope_table, Norms norms, Factors factors, Heads to) {           \
         rotate_heads<SIZE>(qkv, new_keys, positions, slots, rope_table, norms, factors, to);       \
     }
 
-ROTATE(32, 7)
-ROTATE(64, 7)
-ROTATE(128, 7)
-ROTATE(256, 7)
-ROTATE(512, 4)
+ROTATE(32)
+ROTATE(64)
+ROTATE(128)
+ROTATE(256)
+ROTATE(512)
 
 #undef ROTATE
 

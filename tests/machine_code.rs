@@ -12,7 +12,8 @@ const ARCHITECTURES: [&str; 2] = ["sm_80", "sm_90"];
 const BUILT: &[&str] = include!(concat!(env!("OUT_DIR"), "/architectures.rs"));
 
 /// A kernel whose name starts with the first must use the second, a tensor-core instruction.
-const TENSOR_CORE_KERNELS: [(&str, &str); 2] = [("attend", "HMMA"), ("gram", "DMMA")];
+const TENSOR_CORE_KERNELS: [(&str, &str); 3] =
+    [("attend", "HMMA"), ("experts_", "HMMA"), ("gram", "DMMA")];
 
 /// On both architectures a multiprocessor has four schedulers, each with its own registers.
 const SCHEDULERS: usize = 4;

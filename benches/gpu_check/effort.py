@@ -6,6 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Effort:
     shape: str
+    # Shapes with other kinds of block. The first two are a mixture and its dense twin.
+    other_shapes: tuple[str, ...]
     # Where PyTorch runs. It cannot use the simulator.
     torch_device: str
     # The parts of their names by which the selftest's small and large checks are chosen.
@@ -30,6 +32,7 @@ class Effort:
 
 REAL = Effort(
     shape="llama-3.1-8b",
+    other_shapes=("mixture-small", "mixture-small-dense", "qwen3.5-9b", "qwen3-30b-a3b"),
     torch_device="cuda",
     checks="",
     large_checks="llama-8b",
@@ -50,6 +53,7 @@ REAL = Effort(
 # `cargo test` has run the whole selftest and every stored checkpoint on the simulator.
 REHEARSAL = Effort(
     shape="tiny",
+    other_shapes=("tiny-hybrid", "tiny"),
     torch_device="cpu",
     checks="ptx/",
     large_checks="exact/embed/llama-8b",

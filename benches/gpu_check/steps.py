@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable
 
 from . import ncu
+from .families import family_table
 from .markdown import fenced
 from .passages import passage, passage_table
 from .shapes import shape_config
@@ -34,13 +35,21 @@ def beside_torch(step: Step, path: str) -> list[Word]:
     return [*script(step, path), "--peer-device", step.effort.torch_device]
 
 
-def bench_arguments(step: Step, *more: Word, precision: str = "fast") -> list[Word]:
-    options = ["--shape", step.effort.shape, "--device", "cuda", "--precision", precision]
+def bench_arguments(
+    step: Step, *more: Word, precision: str = "fast", shape: str | None = None
+) -> list[Word]:
+    options = ["--shape", shape or step.effort.shape, "--device", "cuda", "--precision", precision]
     return ["bench", *options, "--seconds", str(step.effort.seconds), *more]
 
 
-def bench_figures(step: Step, *more: Word) -> Json | None:
-    return step.figures(*step.setting.gramlens, *bench_arguments(step, *more, "--json"))
+def bench_figures(step: Step, *more: Word, shape: str | None = None) -> Json | None:
+    return step.figures(
+        *step.setting.gramlens, *bench_arguments(step, *more, "--json", shape=shape)
+    )
+
+
+def one_sequence(step: Step) -> list[Word]:
+    return ["--generate", "--requests", "1", "--new-tokens", str(step.effort.new_tokens)]
 
 
 def usual_requests(step: Step) -> list[Word]:
@@ -79,8 +88,7 @@ def headline(step: Step) -> None:
     """The figures behind the targets, and the card's own ceiling"""
     effort = step.effort
     scoring = bench_figures(step, *usual_requests(step))
-    one_sequence = ["--generate", "--requests", "1", "--new-tokens", str(effort.new_tokens)]
-    alone = bench_figures(step, *one_sequence)
+    alone = bench_figures(step, *one_sequence(step))
     rows = scoring["batch"]["rows"] if scoring else BATCH_ROWS
     options = ["--shape", effort.shape, "--rows", str(rows), "--seconds", str(effort.seconds)]
     ceiling = step.figures(*python("benches/ceiling.py"), *options, "--device", effort.torch_device)
@@ -121,6 +129,18 @@ def observe(step: Step) -> None:
         command += [effort.shape, requests, "--device", effort.torch_device]
         for dtype in effort.observed_dtypes:
             step.run_timed(*command, "--dtype", dtype, *effort.observe.split())
+
+
+def families(step: Step) -> None:
+    """Mixtures of experts and Qwen3.5, in scoring and in decoding one sequence"""
+    reports = {
+        shape: (
+            bench_figures(step, *usual_requests(step), shape=shape),
+            bench_figures(step, *one_sequence(step), shape=shape),
+        )
+        for shape in step.effort.other_shapes
+    }
+    step.show_timings(family_table(reports))
 
 
 def checkpoint(step: Step) -> None:
@@ -183,5 +203,5 @@ def lengths(step: Step) -> None:
 
 
 FIRST = (selftest, parity, headline, passages, observe)
-LATER = (checkpoint, sanitizer, profile, bench, decoding, lengths)
+LATER = (families, checkpoint, sanitizer, profile, bench, decoding, lengths)
 STEPS: dict[str, Callable[[Step], None]] = {step.__name__: step for step in FIRST + LATER}

@@ -3,6 +3,7 @@
 //! An operation is queued and may not have run when it returns; only [`Memory::read`] and
 //! [`Memory::wait`] wait. It makes room in its outputs itself, so a warm pass allocates nothing.
 
+mod block_inputs;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod details;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+pub(crate) use block_inputs::*;
 pub(crate) use details::*;
 pub(crate) use experts::*;
 pub(crate) use long::*;
@@ -41,9 +43,12 @@ use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 
 /// The operations of every kind of mixer and feed-forward part.
-pub(crate) trait BlockOperations: Transformer + Experts + Recurrence {}
+pub(crate) trait BlockOperations:
+    Transformer + Experts + Recurrence + InputOperations
+{
+}
 
-impl<B: Transformer + Experts + Recurrence> BlockOperations for B {}
+impl<B: Transformer + Experts + Recurrence + InputOperations> BlockOperations for B {}
 
 pub(crate) trait Backend:
     Transformer + ShortSpans + LongSpans + Measuring + Probing + Detailing + Observing
@@ -89,7 +94,6 @@ pub(crate) trait Memory: Send + Sync + Sized + 'static {
     fn reserve<T: Item>(&self, array: &mut Self::Array<T>, len: usize) -> Result<()>;
 
     /// Waits, and returns the first `len` items.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the selftest asks"))]
     fn read<T: Item>(&self, array: &Self::Array<T>, len: usize) -> Result<Vec<T>>;
 
     /// Uploads a plan. This is a batch's only upload.

@@ -15,7 +15,7 @@ pub(crate) enum Stage {
     Attend,
     /// A gated DeltaNet's convolution, its state and its norm.
     Recur,
-    /// Choosing a mixture's experts, sorting the rows by them, and adding up their outputs.
+    /// A mixture's router, and the weighted sum of its experts' outputs.
     Route,
     AttentionScore,
     Gram,

@@ -53,9 +53,8 @@ impl<B: BlockOperations> Delta<B> {
         Ok(&self.output)
     }
 
-    /// Loads the mixer of one block. The state has no bound that is known at loading, so the norm
-    /// of the mixer's input is of no use to it.
-    pub fn load(loader: &Loader<B>, block: usize, kind: &DeltaKind, _: &Norm<B>) -> Result<Self> {
+    /// Loads the mixer of one block.
+    pub fn load(loader: &Loader<B>, block: usize, kind: &DeltaKind) -> Result<Self> {
         let prefix = &format!("layers.{block}.linear_attn");
         let part = |name, axis| Part::new(format!("{prefix}.{name}"), axis);
         let (width, heads) = (Axis::plain(loader.description.width), Axis::plain(kind.value_heads));

@@ -28,6 +28,8 @@ pub(crate) struct Activations<B: BlockOperations> {
     pub pitch: usize,
     pub log_diagonal: B::Array<f32>,
     pub stores: Stores<B>,
+    /// Each block's own input, for all rows, if the model has those.
+    pub(super) inputs: B::Array<f32>,
     /// The input of the part that is running.
     pub(super) normed: B::Operand,
     /// The input of that part's last product: a mixer's context, or an MLP's gated units.
@@ -45,6 +47,7 @@ impl<B: BlockOperations> Activations<B> {
             pitch,
             log_diagonal: Default::default(),
             stores: Stores::new(false),
+            inputs: Default::default(),
             normed: backend.operand(element),
             inner: backend.operand(element),
             product: Default::default(),

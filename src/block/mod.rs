@@ -3,6 +3,7 @@
 
 mod attention;
 mod delta;
+mod embedding;
 mod flow;
 mod layout;
 mod load;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 
 use self::attention::SelfAttention;
 use self::delta::Delta;
+pub(crate) use self::embedding::Embedding;
+use self::embedding::InputReader;
 pub(crate) use self::flow::{Activations, Stores};
 use self::flow::{Exit, Step};
 pub(crate) use self::layout::{Axis, Part, Projections};
@@ -44,29 +47,35 @@ struct Sublayer<B: BlockOperations, T> {
 pub(crate) struct Block<B: BlockOperations> {
     mixer: Sublayer<B, Mixer<B>>,
     feed_forward: Sublayer<B, FeedForward<B>>,
+    input: Option<Sublayer<B, InputReader<B>>>,
 }
 
 impl<B: BlockOperations> Block<B> {
     /// Takes a chunk that the mixer's entry has normalised through the block. With `next`, it
     /// leaves the chunk normalised for the next block.
     fn forward(&self, step: &mut Step<B>, next: Option<&Norm<B>>) -> Result<()> {
-        let Self { mixer, feed_forward } = self;
+        let Self { mixer, feed_forward, input } = self;
         let output = match &mixer.part {
             Mixer::Attention(attention) => attention.forward(step)?,
             Mixer::Delta(delta) => delta.forward(step)?,
         };
         step.project_and_add(output, &mixer.exit, Some(&feed_forward.entry))?;
 
+        let after = input.as_ref().map(|input| &input.entry).or(next);
         match &feed_forward.part {
             FeedForward::Mlp(mlp) => {
                 let down = mlp.forward(step)?;
-                step.project_and_add(down, &feed_forward.exit, next)
+                step.project_and_add(down, &feed_forward.exit, after)?;
             }
             FeedForward::Mixture(mixture) => {
                 mixture.forward(step)?;
-                step.add(&feed_forward.exit, next)
+                step.add(&feed_forward.exit, after)?;
             }
         }
+
+        let Some(input) = input else { return Ok(()) };
+        let projection = input.part.forward(step)?;
+        step.project_and_add(projection, &input.exit, next)
     }
 }
 
@@ -79,23 +88,14 @@ impl<B: BlockOperations> Loader<'_, B> {
 
     fn block(&self, index: usize, rope_tables: &[Arc<B::Array<f32>>]) -> Result<Block<B>> {
         let model: &Description = self.description;
-        if model.block_inputs.is_some() {
-            return Err(crate::error::Error::Model("this family is not supported yet".into()));
-        }
         let (kind, prefix) = (model.blocks[index], &format!("layers.{index}"));
         let norm =
             |name| self.norm(&Part::new(format!("{prefix}.{name}"), Axis::plain(model.width)));
-        let entry_norm = |name| match model.norms {
-            Norms::After => Norm::identity(self.backend, Axis::plain(model.width).padded()),
-            _ => norm(name),
-        };
-        let exit = |name, sum_scale| -> Result<_> {
+        let identity = || Norm::identity(self.backend, Axis::plain(model.width).padded());
+        let entry_norm = |name| if model.norms == Norms::After { identity() } else { norm(name) };
+        let exit = |name| -> Result<_> {
             let norm = (model.norms != Norms::Before).then(|| norm(name)).transpose()?;
-            Ok(Exit { norm, scale: model.update_scale, sum_scale })
-        };
-        let block_scale = match model.has_block_scales {
-            true => self.values(&format!("{prefix}.layer_scalar"), &[1], 1.0)?[0],
-            false => 1.0,
+            Ok(Exit { norm, scale: model.update_scale, sum_scale: 1.0 })
         };
 
         let entry = entry_norm("input_layernorm")?;
@@ -103,9 +103,9 @@ impl<B: BlockOperations> Loader<'_, B> {
             MixerKind::Attention(kind) => {
                 Mixer::Attention(SelfAttention::load(self, index, kind, &entry, rope_tables)?)
             }
-            MixerKind::Delta(kind) => Mixer::Delta(Delta::load(self, index, kind, &entry)?),
+            MixerKind::Delta(kind) => Mixer::Delta(Delta::load(self, index, kind)?),
         };
-        let mixer = Sublayer { entry, part, exit: exit("post_attention_layernorm", 1.0)? };
+        let mixer = Sublayer { entry, part, exit: exit("post_attention_layernorm")? };
 
         let entry = match model.norms {
             Norms::Before => norm("post_attention_layernorm")?,
@@ -119,8 +119,17 @@ impl<B: BlockOperations> Loader<'_, B> {
                 FeedForward::Mixture(Mixture::load(self, prefix, &kind, &entry)?)
             }
         };
-        let feed_forward =
-            Sublayer { entry, part, exit: exit("post_feedforward_layernorm", block_scale)? };
-        Ok(Block { mixer, feed_forward })
+        let mut feed_forward = Sublayer { entry, part, exit: exit("post_feedforward_layernorm")? };
+
+        let input = model.block_inputs.map(|inputs| -> Result<_> {
+            let part = InputReader::load(self, index, inputs.width)?;
+            Ok(Sublayer { entry: identity()?, part, exit: exit("post_per_layer_input_norm")? })
+        });
+        let mut input = input.transpose()?;
+        if model.has_block_scales {
+            let last = input.as_mut().map_or(&mut feed_forward.exit, |input| &mut input.exit);
+            last.sum_scale = self.values(&format!("{prefix}.layer_scalar"), &[1], 1.0)?[0];
+        }
+        Ok(Block { mixer, feed_forward, input })
     }
 }

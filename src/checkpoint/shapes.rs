@@ -3,7 +3,7 @@
 use super::Description;
 use crate::error::{Error, Result};
 
-const SHAPES: [(&str, &str); 8] = [
+const SHAPES: [(&str, &str); 9] = [
     ("llama-3.1-8b", include_str!("shapes/llama-3.1-8b.json")),
     ("llama-3.2-1b", include_str!("shapes/llama-3.2-1b.json")),
     ("qwen3-30b-a3b", include_str!("shapes/qwen3-30b-a3b.json")),
@@ -13,6 +13,8 @@ const SHAPES: [(&str, &str); 8] = [
     ("mixture-small-dense", include_str!("shapes/mixture-small-dense.json")),
     ("smollm2-135m", include_str!("shapes/smollm2-135m.json")),
     ("tiny", include_str!("shapes/tiny.json")),
+    // A gated DeltaNet and attention, each before a mixture.
+    ("tiny-hybrid", include_str!("shapes/tiny-hybrid.json")),
 ];
 
 impl Description {
@@ -45,8 +47,21 @@ mod tests {
     }
 
     #[test]
+    fn small_mixture_and_its_dense_twin_differ_by_the_router() {
+        let [mixture, dense] = ["mixture-small", "mixture-small-dense"].map(|name| {
+            let model = Description::shape(name).unwrap();
+            model.active_weights(&model.blocks[0])
+        });
+        assert_eq!(mixture - dense, 128 * 2048);
+    }
+
+    #[test]
+    fn every_shape_is_a_model() {
+        assert!(SHAPES.iter().all(|(name, _)| Description::shape(name).is_ok()));
+    }
+
+    #[test]
     fn unknown_shape_lists_the_known_ones() {
         assert_refused(Description::shape("llama"), &["llama-3.1-8b", "tiny"]);
-        assert!(Description::shape("tiny").is_ok());
     }
 }

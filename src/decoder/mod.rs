@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use self::cache::Cache;
 use self::head::{Head, HeadBuffers};
 use crate::backend::{Backend, Queue, Stage, States};
-use crate::block::{Activations, Axis, Block, Loader};
+use crate::block::{Activations, Axis, Block, Embedding, Loader};
 use crate::checkpoint::{Description, Element, Weights};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
@@ -57,8 +57,7 @@ struct Workspace<B: Backend> {
 }
 
 pub(crate) struct Decoder<B: Backend> {
-    embedding: B::Table,
-    embedding_scale: f32,
+    embedding: Embedding<B>,
     blocks: Vec<Block<B>>,
     head: OnceLock<Head<B>>,
     probes: LoadedProbes<B>,
@@ -81,13 +80,10 @@ impl<B: Backend> Decoder<B> {
         let element = tensors.map_or(Element::Bf16, Weights::weight_element);
         let tensors = tensors.map(|it| it as _);
         let loader = Loader { backend: &backend, description, tensors, element };
-        let embedding =
-            || loader.table("embed_tokens", description.vocabulary, Axis::plain(description.width));
         let (embedding, blocks) =
-            backend.enter(|| -> Result<_> { Ok((embedding()?, loader.blocks()?)) })?;
+            backend.enter(|| -> Result<_> { Ok((Embedding::load(&loader)?, loader.blocks()?)) })?;
         Ok(Self {
             embedding,
-            embedding_scale: description.embedding_scale,
             blocks,
             head: OnceLock::new(),
             probes: LoadedProbes::new(),
@@ -125,10 +121,7 @@ impl<B: Backend> Decoder<B> {
             swap(&mut cache.predictions, &mut to.predictions);
         };
         cache.iter_mut().for_each(|cache| swap_cache(cache, &mut flow, &mut recorder));
-        queue.run(Stage::Embed, |backend| {
-            let (last, scale) = (&recorder.predictions, self.embedding_scale);
-            backend.embed(&batch, last, &self.embedding, scale, &mut flow.residual)
-        })?;
+        self.embedding.run(queue, &batch, &recorder.predictions, &mut flow)?;
 
         let blocks = &self.blocks[..batch.wanted.depth()];
         for index in 0..blocks.len() {

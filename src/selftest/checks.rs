@@ -2,8 +2,8 @@
 
 use super::case::{Case, Repeat, Work};
 use super::{
-    attention, details, experts, long, measures, pass, predict, probing, quantised, recurrence,
-    rows, short, take,
+    attention, block_inputs, details, experts, long, measures, pass, predict, probing, quantised,
+    recurrence, rows, short, take,
 };
 use crate::backend::Backend;
 use crate::backend::cpu::{Cpu, Isa};
@@ -70,7 +70,7 @@ fn visit_backend<B: Backend>(
     for precision in [Precision::Exact, Precision::Fast] {
         cases.extend(rows::cases(precision).into_iter().chain(attention::cases(precision)));
         cases.extend(
-            [quantised::cases, experts::cases, recurrence::cases]
+            [block_inputs::cases, quantised::cases, experts::cases, recurrence::cases]
                 .iter()
                 .flat_map(|it| it(precision)),
         );

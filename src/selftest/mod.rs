@@ -2,6 +2,7 @@
 //! `gramlens selftest` and the criterion benches.
 
 pub(crate) mod attention;
+mod block_inputs;
 pub(crate) mod case;
 mod checks;
 mod details;

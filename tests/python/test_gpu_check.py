@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from gpu_check import ncu
 from gpu_check.effort import REAL
+from gpu_check.families import family_table
 from gpu_check.markdown import fenced
 from gpu_check.step import FAILED, Setting, Step
 from gpu_check.steps import LIMITS, STEPS
@@ -52,6 +53,16 @@ def test_first_five_minutes_hold_the_selftest_parity_and_the_headline() -> None:
     first = list(STEPS)[:3]
     assert first == ["selftest", "parity", "headline"]
     assert sum(LIMITS[name] for name in first) <= 300 and sum(LIMITS.values()) < 600
+
+
+def test_mixture_is_set_beside_its_dense_twin() -> None:
+    reports = {"mixture": (scoring(80, 400), alone(90)), "dense": (scoring(100, 500), None)}
+    shown = family_table(reports)
+    assert (
+        "| mixture | 80 | 400 | 90 |" in shown and "| dense | 100 | 500 | not measured |" in shown
+    )
+    assert "costs 1.25 times" in shown
+    assert "costs" not in family_table(reports | {"mixture": (None, None)})
 
 
 def test_kernel_table_has_the_means_of_the_numbers() -> None:

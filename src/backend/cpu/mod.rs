@@ -6,6 +6,7 @@
 mod array;
 mod attend;
 mod attention_score;
+mod block_inputs;
 mod cholesky;
 mod dense;
 mod details;

@@ -28,6 +28,18 @@ pub(super) fn inverse_rms<'a, S: Simd>(
     1.0 / (simd.reduce_sum_f32s(squares.raw) / norm.width + norm.epsilon).sqrt()
 }
 
+/// Normalises each stretch of `values` that is as long as the norm's weights.
+#[inline(always)]
+pub(super) fn normalize<S: Simd>(simd: S, values: &mut [f32], norm: Option<&Norm<Cpu>>) {
+    let Some(norm) = norm else { return };
+    for piece in values.chunks_exact_mut(norm.weights.len()) {
+        let scale = inverse_rms(simd, norm, [&*piece]);
+        for (value, weight) in piece.iter_mut().zip(&*norm.weights) {
+            *value = *value * scale * weight;
+        }
+    }
+}
+
 #[inline(always)]
 fn add<S: Simd>(simd: S, update: &Update<Cpu>, row: usize, state: &mut [f32]) {
     let pieces = state.chunks_mut(PANEL).zip(update.product.pieces(row));

@@ -12,23 +12,11 @@ use super::exp::exp2;
 use super::isa::vectorize;
 use super::lanes::F32;
 use super::operand::{GRAIN, Product};
-use super::rms_norm::inverse_rms;
+use super::rms_norm::normalize;
 use super::scratch::with_scratch;
-use crate::backend::{Attention, Heads, KeySharing, Norm};
+use crate::backend::{Attention, Heads, KeySharing};
 use crate::error::Result;
 use crate::plan::{Chunk, Plan};
-
-/// Normalises each stretch of `heads` that is as long as the norm's weights.
-#[inline(always)]
-fn normalize<S: Simd>(simd: S, heads: &mut [f32], norm: Option<&Norm<Cpu>>) {
-    let Some(norm) = norm else { return };
-    for head in heads.chunks_exact_mut(norm.weights.len()) {
-        let scale = inverse_rms(simd, norm, [&*head]);
-        for (value, weight) in head.iter_mut().zip(&*norm.weights) {
-            *value = *value * scale * weight;
-        }
-    }
-}
 
 #[inline(always)]
 fn sigmoid<S: Simd>(simd: S, gates: &mut [f32]) {

@@ -2,6 +2,7 @@
 
 mod attend;
 mod attention_score;
+mod block_inputs;
 mod cholesky;
 mod dense;
 mod details;

@@ -63,6 +63,41 @@ fn rope_frequencies_are_those_of_transformers() {
     assert!(identical * 100 >= total * 98, "{identical} of {total} are identical");
 }
 
+/// See `tests/oracle/make_spellings.py`.
+#[test]
+fn defaults_and_older_keys_mean_what_they_do_in_transformers() {
+    for line in include_str!("../../../tests/data/spellings.jsonl").lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let full = Description::from_json(&case["full"]).unwrap();
+        assert_eq!(Description::from_json(&case["short"]), Ok(full), "{}", case["short"]);
+    }
+}
+
+#[test]
+fn settings_of_the_newer_families_are_checked() {
+    for (family, key, value, phrase) in [
+        ("mixtral", "num_experts_per_tok", json!(9), "at most 8"),
+        ("mixtral", "num_local_experts", json!(0), "num_experts is 0"),
+        ("qwen3_moe", "num_experts", json!(5000), "at most 1024"),
+        ("qwen3_5_text", "linear_num_value_heads", json!(24), "no multiple"),
+        ("qwen3_5_text", "linear_key_head_dim", json!(256), "at most 128"),
+        ("qwen3_5_text", "layer_types", json!(vec![LOCAL; 32]), "linear_attention are"),
+        ("phi3", "partial_rotary_factor", json!(1.5), "an even share"),
+        ("gemma2", "attn_logit_softcapping", json!(0), "attn_logit_softcapping is 0"),
+        ("granite", "residual_multiplier", json!(1e30), "residual_multiplier"),
+        ("smollm3", "no_rope_layers", json!([1]), "too few"),
+        ("gemma4_text", "num_kv_shared_layers", json!(28), "no keys"),
+        ("gemma4_text", "use_bidirectional_attention", json!("all"), "bidirectional"),
+        ("gemma4_text", "per_layer_config", json!({"5": {"hidden_size": 8}}), "hidden_size"),
+        ("gemma4_text", "vocab_size_per_layer_input", json!(8), "less than vocab_size"),
+    ] {
+        assert_refused(
+            Description::from_json(&json!({"model_type": family, key: value})),
+            &[phrase],
+        );
+    }
+}
+
 #[test]
 fn what_cannot_be_computed_is_refused_by_name() {
     let llama = |key: &str, value: Value| json!({"model_type": "llama", key: value});

@@ -34,7 +34,8 @@ pub(super) struct Arguments {
     /// Requests, as for score [default: random tokens, 63 with six variants]
     input: Option<PathBuf>,
 
-    /// Random weights instead of a model: llama-3.1-8b, llama-3.2-1b, smollm2-135m or tiny
+    /// Random weights instead of a model, such as llama-3.1-8b, qwen3-30b-a3b, qwen3.5-9b,
+    /// smollm2-135m or tiny. An unknown name lists them all
     #[arg(long, value_name = "NAME")]
     shape: Option<String>,
 
