@@ -26,7 +26,3 @@ pub(crate) use quantised::*;
 pub use tensor::Element;
 pub(crate) use tensor::{Format, Tensor};
 pub(crate) use weights::{Source, Weights, open_weights};
-
-/// The cure for every kind of quantised checkpoint.
-const USE_UNQUANTISED: &str =
-    "use the model that it was made from, with bf16, f16 or f32 weights in safetensors files";
