@@ -38,7 +38,7 @@ def main() -> None:
     option("--rounds", type=int, default=2)
     args = parser.parse_args()
     bench = [*args.gramlens, "bench", "--device", args.device, "--requests", str(args.requests)]
-    bench += ["--seconds", "1", "--json"]
+    bench += ["--seconds", "0", "--json"]
 
     print("| precision | pass | mixture | dense | ratio (range) |")
     print("| --- | --- | --- | --- | --- |")
