@@ -11,6 +11,8 @@ mod order;
 mod part;
 mod rope;
 mod tensors;
+#[cfg(test)]
+pub(super) mod tests;
 mod tokenizer;
 mod values;
 mod vocabulary;

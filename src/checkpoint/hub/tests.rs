@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use super::mock::{Fault, Hub, ID, MAIN, V2, etag};
 use super::*;
 use crate::checkpoint::files::tests::{Contents, assert_refused};
+use crate::checkpoint::gguf::tests::{PARTS, bytes};
 use crate::checkpoint::tensors::tests::{safetensors, stored};
 use crate::checkpoint::{Description, Files, open_weights};
 
@@ -324,6 +325,79 @@ fn shards_without_text_tensors_are_not_fetched() {
     let tensors = open_weights(&setup.open().unwrap(), false).unwrap();
     assert_eq!(stored(&tensors.get("embed_tokens.weight", &[1, 1]).unwrap(), 4).1, [1, 2, 3, 4]);
     assert!(!setup.requests().iter().any(|request| request.contains("unused")));
+}
+
+/// A repository as people publish them.
+fn quantised_setup() -> Setup {
+    let (single, [first, second]) = (bytes("qwen3.gguf"), PARTS.map(bytes));
+    Setup::with(&[
+        ("a-mmproj-F16.gguf", b"GGUF"),
+        ("model-BF16.gguf", b"GGUF"),
+        ("model-F16.gguf", &single),
+        ("model.q4_k_m.gguf", &single),
+        ("big/model-Q8_0-00001-of-00002.gguf", &first),
+        ("big/model-Q8_0-00002-of-00002.gguf", &second),
+    ])
+}
+
+#[test]
+fn quantisation_fetches_only_its_own_files_and_then_needs_no_hub() {
+    let mut setup = quantised_setup();
+    let split = ["big/model-Q8_0-00001-of-00002.gguf", "big/model-Q8_0-00002-of-00002.gguf"];
+    for (quant, names) in
+        [("f16", &["model-F16.gguf"][..]), ("Q4_K_M", &["model.q4_k_m.gguf"]), ("q8_0", &split)]
+    {
+        for is_offline in ["0", "1"] {
+            setup.variables.push(("HF_HUB_OFFLINE", is_offline));
+            let files = setup.open_at(&format!("{ID}:{quant}"), None).unwrap();
+            open_weights(&files, true).unwrap().get("norm.weight", &[32]).unwrap();
+            let requests = setup.requests();
+            let prefix = format!("HEAD /{ID}/resolve/");
+            let asked = requests.iter().filter_map(|it| it.strip_prefix(&prefix)?.split_once('/'));
+            let mut asked = Vec::from_iter(asked.map(|(_, name)| name));
+            asked.dedup();
+            assert_eq!(asked, if is_offline == "1" { &[] } else { names });
+        }
+    }
+    setup.variables.clear();
+    setup.open_at(&format!("{ID}:Q8_0"), None).unwrap();
+    assert!(setup.requests().is_empty());
+}
+
+#[test]
+fn wrong_or_missing_quantisation_lists_the_right_ones() {
+    const LIST: &str = "as in owner/model:Q8_0: Q8_0, BF16, F16, q4_k_m";
+    let mut setup = quantised_setup();
+    assert_refused(Description::read(&setup.open().unwrap()), &["GGUF files", LIST]);
+    for quant in ["Q4_K", "Q5_0", "absent.gguf"] {
+        assert_refused(
+            setup.open_at(&format!("{ID}:{quant}"), None),
+            &["no GGUF file", quant, LIST],
+        );
+    }
+    assert_refused(setup.open_at("owner/modle:F16", None), &["check the spelling"]);
+    assert_refused(setup.open_at("owner/model:F16", Some("v3")), &["has no revision"]);
+    assert_refused(setup.open_at("owner/model:../a.gguf", None), &["leads out"]);
+    assert!(setup.requests().iter().all(|it| !it.starts_with("GET /owner")));
+    setup.variables.push(("HF_HUB_OFFLINE", "1"));
+    assert_refused(setup.open_at("owner/model:F16", None), &["HF_HUB_OFFLINE is set"]);
+    assert!(setup.requests().is_empty());
+}
+
+#[test]
+fn gguf_file_can_be_named_in_full_and_at_a_revision() {
+    let setup = quantised_setup();
+    setup.open_at("owner/model:model-F16.gguf", Some("v2")).unwrap();
+    let snapshots = setup.cache.path().join("models--owner--model/snapshots");
+    assert!(snapshots.join(V2).join("model-F16.gguf").exists());
+}
+
+#[test]
+fn repository_of_an_adapter_is_pinned_too() {
+    let mut setup = Setup::with(&[(ADAPTER_CONFIG, b"{}")]);
+    setup.open().unwrap();
+    setup.variables.push(("HF_HUB_OFFLINE", "1"));
+    assert_eq!(setup.read(ADAPTER_CONFIG).unwrap(), b"{}");
 }
 
 #[test]
