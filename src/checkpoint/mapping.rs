@@ -31,21 +31,26 @@ impl AsRef<[u8]> for Mapped<'_> {
 
 impl Drop for Mapped<'_> {
     fn drop(&mut self) {
-        release(self.map, self.range.clone());
+        release_around(self.map, self.range.clone());
     }
 }
 
 /// Hashes the start, the middle and the end of a stretch, which is enough to tell fine-tunes apart.
 pub(super) fn hash_samples(map: &Mmap, range: Range<usize>, hash: &mut dyn Hasher) {
     const SAMPLE: usize = 256;
-    let bytes = &map[range];
+    let bytes = &map[range.clone()];
     let length = SAMPLE.min(bytes.len());
     let last = bytes.len() - length;
     for start in [0, last / 2, last] {
         hash.write(&bytes[start..][..length]);
     }
-    // This releases the whole map, because on a page fault the system maps the neighbouring pages.
-    release(map, 0..map.len());
+    release_around(map, range);
+}
+
+/// Releases a stretch with the neighbouring pages that a page fault may have mapped too.
+pub(super) fn release_around(map: &Mmap, range: Range<usize>) {
+    const REACH: usize = 2 << 20;
+    release(map, range.start.saturating_sub(REACH)..map.len().min(range.end + REACH));
 }
 
 /// Takes pages out of the process's resident memory. It is advice: a failure costs only memory.

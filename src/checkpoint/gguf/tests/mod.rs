@@ -167,9 +167,9 @@ fn mapped_pages_are_released_after_use() {
     assert_eq!(resident_kb(), 0);
     let tensor = weights.get("embed_tokens.weight", &[280, 32]).unwrap();
     (0..280).for_each(|row| drop(tensor.values(row, 32)));
-    let while_read = resident_kb();
+    assert!(resident_kb() > 0);
     drop(tensor);
-    assert!(resident_kb() < while_read);
+    assert_eq!(resident_kb(), 0);
     weights.fingerprint();
     assert_eq!(resident_kb(), 0);
 }
