@@ -4,6 +4,7 @@
 
 #![cfg(all(feature = "cli", target_os = "linux"))]
 
+mod adapters;
 mod combined;
 mod eval;
 mod eval_guarantee;

@@ -80,10 +80,11 @@ impl Parts {
         if self.codes.element().is_some() {
             return Err("has scales, but was saved without being compressed".into());
         }
-        let fitting: Vec<_> = recipes.iter().filter_map(|it| self.fit(store, it)).collect();
-        // Two sizes of block may give as many scales. Tools prefer the one that leaves no remainder.
-        let is_even = |form: &&Form| form.columns.is_multiple_of(form.block[1]);
-        let Some(&form) = fitting.iter().find(is_even).or(fitting.first()) else {
+        // Two sizes of group may give as many scales, and tools choose the one without a remainder.
+        // A byte for each code fits any number of bits, and the most of them lose nothing.
+        let merit = |form: &Form| (form.columns.is_multiple_of(form.block[1]), form.levels.bits());
+        let fitting = recipes.iter().rev().filter_map(|recipe| self.fit(store, recipe));
+        let Some(form) = fitting.max_by_key(merit) else {
             return Err(format!("has {}, which do not fit the quantization_config", self.list()));
         };
         let Some(groups) = &self.groups else { return Ok(form) };

@@ -80,6 +80,19 @@ fn only_scattered_and_short_groups_are_widened() {
 }
 
 #[test]
+fn bytes_are_not_cut_to_the_bits_of_another_group() {
+    let row = |weights: Box<dyn Weights>| {
+        weights.get("layers.0.self_attn.k_proj.weight", &[32, 64]).unwrap().values(0, 64)
+    };
+    let edited = open_edited("compressed-bytes", |it| {
+        let groups = &mut it.settings["quantization_config"]["config_groups"];
+        groups["last"] = groups["group_1"].clone();
+        groups["group_1"]["weights"]["num_bits"] = 4.into();
+    });
+    assert_eq!(row(edited.unwrap()), row(open("compressed-bytes")));
+}
+
+#[test]
 fn other_methods_are_refused_by_their_config_alone() {
     let compressed =
         |key: &str, value: Value| json!({"quant_method": "compressed-tensors", key: value});
