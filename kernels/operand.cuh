@@ -41,6 +41,11 @@ __device__ __forceinline__ void store_operand(const Operand& to, size_t row, int
     }
 }
 
+// What a row's values are multiplied by on their way to f16, once its scale is chosen.
+__device__ __forceinline__ float inverse_row_scale(const Operand& of, size_t row) {
+    return of.scales ? 1 / of.scales[row] : of.inverse_scale;
+}
+
 // The first column of a thread, and the step to its next, when a block works on one row.
 __device__ __forceinline__ int first_column() { return QUAD * threadIdx.x; }
 __device__ __forceinline__ int column_step() { return QUAD * blockDim.x; }

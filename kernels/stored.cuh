@@ -87,7 +87,9 @@ __device__ __forceinline__ uint32_t look_up(const uint32_t (&table)[4], uint32_t
 
 // Each of four bytes plus 2^23. That takes no conversion, which is a slow instruction.
 __device__ __forceinline__ float4 raised(uint32_t bytes) {
-    const auto one = [=](int i) { return __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7540 + i)); };
+    const auto one = [=](int i) {
+        return __uint_as_float(__byte_perm(bytes, 0x4b000000, 0x7540 + i));
+    };
     return make_float4(one(0), one(1), one(2), one(3));
 }
 
@@ -154,13 +156,9 @@ __device__ __forceinline__ void widen_codes(const Band& band, const Codes& codes
     }
 }
 
-// The weights of a unit of any band, times `gain`. `row` counts from the band's first.
-__device__ __forceinline__ void load_unit(const Band& band, uint32_t row, uint32_t unit, float gain,
-                                          float4 (&quads)[UNIT_QUADS]) {
-    if (band.levels != Levels::PLAIN) {
-        widen_codes(band, fetch_codes(band, row, unit), gain, quads);
-        return;
-    }
+// The weights of a unit of a plain band, times `gain`.
+__device__ __forceinline__ void load_plain_unit(const Band& band, uint32_t row, uint32_t unit,
+                                                float gain, float4 (&quads)[UNIT_QUADS]) {
     const uint8_t* bytes = band.bytes + row * band.pitch;
     if (band.element == Element::F32) {
 #pragma unroll
@@ -178,4 +176,14 @@ __device__ __forceinline__ void load_unit(const Band& band, uint32_t row, uint32
     }
 #pragma unroll
     for (int i = 0; i < UNIT_QUADS; ++i) quads[i] = quads[i] * gain;
+}
+
+// The weights of a unit of any band, times `gain`. `row` counts from the band's first.
+__device__ __forceinline__ void load_unit(const Band& band, uint32_t row, uint32_t unit, float gain,
+                                          float4 (&quads)[UNIT_QUADS]) {
+    if (band.levels == Levels::PLAIN) {
+        load_plain_unit(band, row, unit, gain, quads);
+    } else {
+        widen_codes(band, fetch_codes(band, row, unit), gain, quads);
+    }
 }

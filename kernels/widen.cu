@@ -39,8 +39,7 @@ extern "C" __global__ void __launch_bounds__(256) widen_bands(const Band* bands,
     const bool is_inside = row < BAND;
     float4 quads[UNIT_QUADS] = {};
     if (is_inside) {
-        const float gain = to.scales ? 1 / to.scales[blockIdx.x * BAND + row] : to.inverse_scale;
-        load_unit(band, row, index % units, gain, quads);
+        load_unit(band, row, index % units, inverse_row_scale(to, blockIdx.x * BAND + row), quads);
     }
     const size_t at = (size_t{blockIdx.x} * BAND * units + index) * UNIT;
     uint8_t* bytes = static_cast<uint8_t*>(to.values);

@@ -40,6 +40,10 @@ impl Matrix<'_> {
         tensors[first.map_or(0, |(tensor, _)| *tensor)].format()
     }
 
+    pub fn has_quantised_rows(&self) -> bool {
+        (0..self.bands()).any(|band| matches!(self.format(band), Format::Quantised(_)))
+    }
+
     /// Whether all rows are stored in the matrix's element type.
     pub fn is_uniform(&self) -> bool {
         (0..self.bands()).all(|band| self.format(band) == Format::Plain(self.element))

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 
 use super::inputs::noise;
 use crate::backend::{ALIGN, Matrix, Norm, Purpose, Residual, Transformer, Update, Values};
-use crate::checkpoint::Element;
+use crate::checkpoint::{Element, Tensor};
 use crate::error::Result;
 use crate::spec::Precision;
 
@@ -61,6 +61,10 @@ impl Dense {
             }
         }
         Self { values, columns, element, bytes }
+    }
+
+    pub fn into_tensor(self) -> Tensor<'static> {
+        Tensor::plain(self.element, self.bytes)
     }
 
     pub fn load<T>(&self, load: impl FnOnce(&Matrix) -> T) -> T {

@@ -32,6 +32,7 @@ const STRUCTS: &[Mirror] = &[
     ["backend/cuda/rms_norm.rs", "NormView", "norm.cuh", "Norm"],
     ["backend/cuda/rotate.rs", "Norms", "rotate.cu", "rotation::Norms"],
     ["backend/cuda/stored.rs", "Band", "stored.cuh", "Band"],
+    ["backend/cuda/stored_product.rs", "Output", "stored_product.cu", "stored_product::Output"],
     ["backend/cuda/take.rs", "ForeignView", "take.cu", "taking::Foreign"],
     ["backend/cuda/triangles.rs", "Wave", "triangles.cuh", "triangles::Wave"],
     ["backend/experts.rs", "Choice", "choice.cuh", "Choice"],

@@ -1,8 +1,8 @@
 //! The embedding.
 
-use super::matrix::DeviceMatrix;
 use super::operand::row_threads;
 use super::runtime::Buffer;
+use super::stored::StoredMatrix;
 use super::{Batch, Cuda};
 use crate::backend::{Memory, Prediction};
 use crate::error::Result;
@@ -12,7 +12,7 @@ pub(super) fn embed(
     cuda: &Cuda,
     batch: &Batch,
     last: &Buffer<Prediction>,
-    table: &DeviceMatrix,
+    table: &StoredMatrix,
     scale: f32,
     residual: &mut Buffer<f32>,
 ) -> Result<()> {
@@ -25,8 +25,7 @@ pub(super) fn embed(
     let launch = (cuda.gpu.kernel("embed").grid([rows, 1, 1]).block(row_threads(width)))
         .arg(batch.ptr(batch.tokens))
         .arg(last.ptr())
-        .arg(table.values.ptr())
-        .arg(table.element as u32)
+        .arg(table.bands.ptr())
         .arg(width as i32)
         .arg(scale)
         .arg(residual.ptr());

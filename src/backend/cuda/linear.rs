@@ -5,16 +5,30 @@ use std::sync::Arc;
 use super::Cuda;
 use super::matrix::DeviceMatrix;
 use super::operand::{Operand, Product, Scales};
-use super::runtime::{Buffer, Gemm, Ptr};
+use super::runtime::{Buffer, Element, Gemm, Ptr};
 use super::scaling::fixed_scale;
+use super::stored::StoredMatrix;
+use super::stored_product;
 use crate::backend::{ALIGN, Magnitude, Matrix, Memory, Purpose, Residual};
 use crate::error::Result;
 use crate::spec::Precision;
 
 pub(crate) struct Weight {
-    matrix: DeviceMatrix,
+    outputs: usize,
+    inputs: usize,
+    /// The type in which it is multiplied, and what it is divided by on the way there.
+    element: Element,
+    scales: Scales,
+    values: Values,
     bias: Option<Arc<Buffer<f32>>>,
     pub(super) results: Results,
+}
+
+enum Values {
+    /// Row-major values, as cuBLAS takes them.
+    Dense(Buffer<u8>),
+    /// Rows that are narrower than that, and are widened for each product.
+    Stored(StoredMatrix),
 }
 
 /// What is known of a weight's results before there are any. In `exact`, nothing is.
@@ -69,34 +83,68 @@ impl Weight {
     ) -> Result<Self> {
         assert!(matrix.rows.is_multiple_of(ALIGN));
         assert!(bias.is_none_or(|bias| bias.len() == matrix.rows));
-        let (matrix, results) = match cuda.precision {
-            Precision::Exact => (DeviceMatrix::new(cuda, matrix)?, Results::default()),
+        let norm = match purpose {
+            Purpose::General => None,
+            Purpose::Heads { norm, .. } | Purpose::Gate { norm, .. } => Some(norm),
+        };
+        let dense = |DeviceMatrix { element, values, scales, .. }, products| {
+            (element, Values::Dense(values), scales, products)
+        };
+        let stored = |element| -> Result<_> {
+            let (stored, scales, products) = stored_product::load(cuda, matrix, element, norm)?;
+            Ok((element, Values::Stored(stored), scales, products))
+        };
+        let (element, values, scales, products) = match cuda.precision {
+            Precision::Exact if matrix.is_uniform() => {
+                dense(DeviceMatrix::new(cuda, matrix)?, Vec::new())
+            }
+            Precision::Exact => stored(Element::F32)?,
+            Precision::Fast if matrix.has_quantised_rows() => stored(Element::F16)?,
             Precision::Fast => {
-                let norm = match purpose {
-                    Purpose::General => None,
-                    Purpose::Heads { norm, .. } | Purpose::Gate { norm, .. } => Some(norm),
-                };
                 let (matrix, products) = DeviceMatrix::in_f16(cuda, matrix, norm)?;
-                (matrix, Results::new(&products, bias, purpose))
+                dense(matrix, products)
             }
         };
+        let results = match cuda.precision {
+            Precision::Exact => Results::default(),
+            Precision::Fast => Results::new(&products, bias, purpose),
+        };
         let bias = bias.map(|bias| cuda.array(bias).map(Arc::new)).transpose()?;
-        Ok(Self { matrix, bias, results })
+        let (outputs, inputs) = (matrix.rows, matrix.columns);
+        Ok(Self { outputs, inputs, element, scales, values, bias, results })
     }
 
-    /// The product with `input` into f32, with the fixed scales undone.
+    /// The product with `input` into f32, with the fixed scales undone. [`Self::multiply`] says where
+    /// the weight is.
     fn gemm(&self, input: &Operand, product: Ptr<f32>) -> Gemm {
-        let Self { matrix, .. } = self;
-        assert_eq!((input.element, input.width), (matrix.element, matrix.columns));
-        let shape = [input.parts * input.rows, matrix.rows, matrix.columns];
-        let factors = [input.values.ptr(), matrix.values.ptr()];
-        let alpha = input.scales.split().0 * matrix.scales.split().0;
-        Gemm { alpha, ..Gemm::plain(matrix.element, shape, factors, product) }
+        assert_eq!((input.element, input.width), (self.element, self.inputs));
+        let shape = [input.parts * input.rows, self.outputs, self.inputs];
+        let alpha = input.scales.split().0 * self.scales.split().0;
+        Gemm {
+            alpha,
+            ..Gemm::plain(self.element, shape, [input.values.ptr(), Ptr::null()], product)
+        }
     }
 
-    /// Whether cuBLAS alone gives the product's true values, the bias apart.
+    /// Queues a product that [`Self::gemm`] has described.
+    ///
+    /// # Safety
+    /// Its operand and its product are different buffers, each with room for its shape.
+    unsafe fn multiply(&self, cuda: &Cuda, gemm: Gemm) -> Result<()> {
+        // SAFETY: the caller's promise, and the weight has the shape.
+        unsafe {
+            match &self.values {
+                Values::Dense(values) => cuda.gpu.gemm(Gemm { weight: values.ptr(), ..gemm }),
+                Values::Stored(matrix) => {
+                    stored_product::multiply(cuda, gemm, matrix, &self.scales)
+                }
+            }
+        }
+    }
+
+    /// Whether the product alone gives the true values, the bias apart.
     fn needs_no_reader(&self, input: &Operand) -> bool {
-        let scales = [&input.scales, &self.matrix.scales];
+        let scales = [&input.scales, &self.scales];
         input.parts == 1 && matches!(scales, [Scales::Fixed(_), Scales::Fixed(_)])
     }
 }
@@ -107,16 +155,16 @@ pub(super) fn linear(
     weight: &Weight,
     product: &mut Product,
 ) -> Result<()> {
-    let Weight { matrix, bias, results } = weight;
+    let Weight { outputs, scales, bias, results, .. } = weight;
     // The product is left empty if making room fails.
     let mut next = Product {
         parts: input.parts,
         rows: input.rows,
-        width: matrix.rows,
+        width: *outputs,
         values: std::mem::take(product).values,
         f16_scale: results.product_scale.filter(|_| weight.needs_no_reader(input)),
         row_scales: input.scales.split().1,
-        column_scales: matrix.scales.split().1,
+        column_scales: scales.split().1,
         bias: bias.clone(),
         heads: results.heads,
     };
@@ -125,8 +173,8 @@ pub(super) fn linear(
     *product = next;
     let gemm = weight.gemm(input, product.values.ptr().cast());
     let alpha = gemm.alpha / product.f16_scale.unwrap_or(1.0);
-    // SAFETY: the three are different buffers, each with room for its shape.
-    unsafe { cuda.gpu.gemm(Gemm { result, alpha, ..gemm }) }
+    // SAFETY: the two are different buffers, each with room for its shape.
+    unsafe { weight.multiply(cuda, Gemm { result, alpha, ..gemm }) }
 }
 
 pub(super) fn accumulate(
@@ -138,9 +186,9 @@ pub(super) fn accumulate(
     if weight.bias.is_some() || !weight.needs_no_reader(input) {
         return Ok(false);
     }
-    assert_eq!([rows.len(), pitch], [input.rows, weight.matrix.rows]);
+    assert_eq!([rows.len(), pitch], [input.rows, weight.outputs]);
     assert!(rows.end * pitch <= values.capacity());
     let gemm = weight.gemm(input, values.ptr().add(rows.start * pitch));
-    // SAFETY: the three are different buffers, and the residual has these rows.
-    unsafe { cuda.gpu.gemm(Gemm { accumulate: true, ..gemm }) }.map(|()| true)
+    // SAFETY: the two are different buffers, and the residual has these rows.
+    unsafe { weight.multiply(cuda, Gemm { accumulate: true, ..gemm }) }.map(|()| true)
 }

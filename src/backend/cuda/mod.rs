@@ -31,6 +31,7 @@ mod scaling;
 mod split_f16;
 mod statistics;
 mod stored;
+mod stored_product;
 mod take;
 mod transformer;
 mod triangles;
@@ -57,6 +58,7 @@ pub(crate) use wrappers::WRAPPER_TOLERANCE;
 
 use self::matrix::Staging;
 use self::runtime::{Buffer, Event, Gpu, Pinned, Ptr};
+use self::stored_product::Widened;
 use super::{Item, Memory};
 use crate::error::Result;
 use crate::plan::{List, Plan, Tuning};
@@ -70,6 +72,8 @@ pub(crate) struct Cuda {
     idle: Mutex<Vec<Transfer>>,
     /// What weights travel through, the least recently used first.
     stagings: Mutex<VecDeque<Staging>>,
+    /// Where a quantised weight is widened for its product.
+    widened: Mutex<Widened>,
 }
 
 /// The memory that one batch travels through. Dropping it waits for the device.
@@ -118,7 +122,14 @@ impl Cuda {
     }
 
     fn on(gpu: Arc<Gpu>, ordinal: usize, precision: Precision) -> Self {
-        Self { gpu, ordinal, precision, idle: Mutex::default(), stagings: Mutex::default() }
+        let (idle, stagings, widened) = Default::default();
+        Self { gpu, ordinal, precision, idle, stagings, widened }
+    }
+
+    /// Makes small weights take the path of those that are too large to widen at once.
+    #[cfg(test)]
+    pub fn limit_widening(&self, bytes: usize) {
+        self.widened.lock().unwrap().most_bytes = bytes;
     }
 
     pub fn has_driver() -> bool {

@@ -5,6 +5,7 @@
 //! | bf16 | scaled f16, and the weights too | a high and a low bf16 part |
 //! | f16 | the same | a high and a low scaled f16 part |
 //! | f32 | the same | f32 |
+//! | quantised, or of several types | the same | f32 |
 //!
 //! The parts are stacked as rows of one product. Scaled f16 is divided by a power of two that takes
 //! it into f16's range. In `fast` that is one [for the whole tensor](super::scaling) where possible,

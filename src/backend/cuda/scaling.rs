@@ -26,6 +26,13 @@ pub(super) fn fixed_scale(Magnitude { bound, typical }: Magnitude) -> Option<f32
     power_above(f64::from(bound) / TOP).filter(|_| bound <= typical * LOOSEST)
 }
 
+/// The power of two that takes a row's largest entry to [2¹⁴, 2¹⁵), near the top of f16's range.
+pub(super) fn row_scale(largest: f32) -> f32 {
+    // A row of zeros gets a scale whose inverse, times any scale of a group, is still finite.
+    let exponent = largest.max(2f32.powi(-80)).to_bits() >> 23;
+    f32::from_bits((exponent - 14) << 23)
+}
+
 /// What keys are divided by and queries multiplied by, if both then fit in f16. Their products, the
 /// logits, need no scale.
 ///

@@ -2,9 +2,9 @@
 
 use super::heads::{Keys, Queries};
 use super::linear::Weight;
-use super::matrix::DeviceMatrix;
 use super::operand::{Operand, Product};
 use super::runtime::Buffer;
+use super::stored::StoredMatrix;
 use super::{Batch, Cuda, attend, embed, gate, linear, rms_norm, rotate};
 use crate::backend::{
     Attention, Heads, Matrix, Norm, Prediction, Purpose, Residual, Transformer, Update,
@@ -15,7 +15,7 @@ use crate::plan::Chunk;
 use crate::spec::Precision;
 
 impl Transformer for Cuda {
-    type Table = DeviceMatrix;
+    type Table = StoredMatrix;
     type Weight = Weight;
     type Operand = Operand;
     type Product = Product;
@@ -26,8 +26,8 @@ impl Transformer for Cuda {
         Self::on(self.gpu.clone(), self.ordinal, Precision::Exact)
     }
 
-    fn table(&self, matrix: &Matrix) -> Result<DeviceMatrix> {
-        DeviceMatrix::new(self, matrix)
+    fn table(&self, matrix: &Matrix) -> Result<StoredMatrix> {
+        StoredMatrix::new(self, matrix)
     }
 
     fn weight(
@@ -47,7 +47,7 @@ impl Transformer for Cuda {
         &self,
         batch: &Batch,
         last: &Buffer<Prediction>,
-        table: &DeviceMatrix,
+        table: &StoredMatrix,
         scale: f32,
         residual: &mut Buffer<f32>,
     ) -> Result<()> {

@@ -42,6 +42,8 @@ pub(crate) struct Gemm {
     pub(crate) operand: Ptr<u8>,
     pub(crate) weight: Ptr<u8>,
     pub(crate) product: Ptr<u8>,
+    /// The entries from one row of the product to the next.
+    pub(crate) product_pitch: usize,
     /// The type of the product: f32, or that of the factors.
     pub(crate) result: Element,
     pub(crate) alpha: f32,
@@ -58,7 +60,19 @@ impl Gemm {
         product: Ptr<f32>,
     ) -> Self {
         let (product, result, alpha, accumulate) = (product.cast(), Element::F32, 1.0, false);
-        Self { element, rows, outputs, inputs, operand, weight, product, result, alpha, accumulate }
+        Self {
+            element,
+            rows,
+            outputs,
+            inputs,
+            operand,
+            weight,
+            product,
+            product_pitch: outputs,
+            result,
+            alpha,
+            accumulate,
+        }
     }
 }
 
@@ -131,7 +145,8 @@ impl Gpu {
         }
         let input_type = element.data_type();
         // A size beyond 31 bits becomes one that cuBLAS refuses, not a small one.
-        let [m, n, k] = [outputs, rows, inputs].map(|size| i32::try_from(size).unwrap_or(-1));
+        let [m, n, k, pitch] = [outputs, rows, inputs, gemm.product_pitch]
+            .map(|size| i32::try_from(size).unwrap_or(-1));
         let beta = f32::from(gemm.accumulate);
         let &Blas { library, handle, .. } = self.blas()?;
         let _entered = self.context.enter()?;
@@ -155,7 +170,7 @@ impl Gpu {
                 (&raw const beta).cast(),
                 product.as_raw(),
                 result.data_type(),
-                m,
+                pitch,
                 cublas::CUBLAS_COMPUTE_32F,
                 cublas::CUBLAS_GEMM_DEFAULT,
             )
