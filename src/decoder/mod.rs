@@ -11,7 +11,7 @@ use self::cache::Cache;
 use self::head::{Head, HeadBuffers};
 use crate::backend::{Backend, Queue, Stage, States};
 use crate::block::{Activations, Axis, Block, Embedding, Loader};
-use crate::checkpoint::{Description, Element, Weights};
+use crate::checkpoint::{BlockKind, Description, Element, FeedForwardKind, Weights};
 use crate::error::Result;
 use crate::plan::{Plan, Tuning};
 use crate::recorder::{LoadedProbes, PassOutput, Recorder};
@@ -70,6 +70,15 @@ pub(crate) struct Decoder<B: Backend> {
     backend: B,
 }
 
+/// Every chunk reads all of a mixture's experts, so such a model takes a usual batch whole.
+fn tuning_for(model: &Description, usual: Tuning) -> Tuning {
+    let is_mixture = |block: &BlockKind| matches!(block.feed_forward, FeedForwardKind::Mixture(_));
+    if !model.blocks.iter().any(is_mixture) {
+        return usual;
+    }
+    Tuning { chunk_rows: usual.chunk_rows.max(3 * usual.batch_rows / 2), ..usual }
+}
+
 impl<B: Backend> Decoder<B> {
     /// Without tensors, the weights are random.
     pub fn load(
@@ -89,7 +98,7 @@ impl<B: Backend> Decoder<B> {
             probes: LoadedProbes::new(),
             element,
             pitch: Axis::plain(description.width).padded(),
-            tuning: backend.tuning()?,
+            tuning: tuning_for(description, backend.tuning()?),
             idle: Mutex::default(),
             backend,
         })
