@@ -100,17 +100,20 @@ impl Probe {
 
     /// Gives the warning for every result on this model, if it is taken for a quantised copy.
     pub(crate) fn copy_warning(&self, ours: &Identity) -> Option<Warning> {
+        let name = self.model_name();
         let relation = match self.kinship(ours) {
-            Kinship::Copy => "another copy of this model, with other quantisation or none",
-            Kinship::PerhapsCopy => {
-                "a model of this shape, and its file cannot tell whether this is a copy of that one"
+            Kinship::Copy => {
+                format!("this model differs from the probe's{name} in how its weights are stored")
             }
+            Kinship::PerhapsCopy => format!(
+                "this model has the shape of the probe's{name}, but the probe's file cannot tell \
+                 whether it is a quantised copy of that one"
+            ),
             _ => return None,
         };
         let message = format!(
-            "the probe was trained on {relation}{}, so its risk may be off: calibrate it on a few \
-             labelled answers with `gramlens train --recalibrate PROBE`",
-            self.model_name()
+            "{relation}, so the risk may be off: calibrate the probe on a few labelled answers \
+             with `gramlens train --recalibrate PROBE`"
         );
         Some(Warning::new("quantised_copy", message))
     }

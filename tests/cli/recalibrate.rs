@@ -1,9 +1,10 @@
-//! `gramlens train --recalibrate`.
+//! A probe on a quantised copy of its model, and `gramlens train --recalibrate`.
 
 use std::fs;
 use std::ops::Range;
 
-use safetensors::SafeTensors;
+use half::{bf16, f16};
+use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -98,11 +99,59 @@ fn recalibrating_takes_new_questions_and_a_model_of_the_probes_shape() {
     train(&scratch, labelled(0..50, 1), words).fails(1, &["5 questions", "45 seen_in_training"]);
     train(&scratch, new.clone(), "--recalibrate old -o old").fails(2, &["would overwrite"]);
     train(&scratch, new.clone(), &format!("{words} --arch mlp")).fails(2, &["--arch"]);
-    scratch.add_model("other", "gemma3");
+    scratch.add_model("other", "gemma3-text");
     train(&scratch, new.clone(), &format!("{words} --model other")).fails(1, &["another model"]);
 
     scratch.configure("rms_norm_eps", 1e-3);
     scratch.score("in --probe old").fails(1, &["other weights or another config"]);
     train(&scratch, new.clone(), words).ends(0, &["is no copy of the probe's model"]);
     assert_eq!(scores(&scratch, new, "--probe new")[0]["warnings"], json!([]));
+}
+
+/// Cuts the blocks' matrices of `model` to FP8, and multiplies its final norm by a factor.
+fn quantise(scratch: &Scratch, norm_factor: f32) {
+    let file = fs::read(data("models/llama/model.safetensors")).unwrap();
+    let mut tensors = Vec::new();
+    for (name, view) in SafeTensors::deserialize(&file).unwrap().tensors() {
+        let values =
+            bytemuck::pod_collect_to_vec::<_, bf16>(view.data()).into_iter().map(f32::from);
+        let (dtype, bytes) = if name.ends_with("_proj.weight") {
+            let scale = 1f32.to_le_bytes().to_vec();
+            tensors.push((format!("{name}_scale_inv"), Dtype::F32, vec![], scale));
+            // The exponent's bias is 8 less in E4M3 than in f16, and it has 7 bits less of mantissa.
+            let bits = values.map(|it| f16::from_f32(it / 256.0).to_bits());
+            (Dtype::F8_E4M3, bits.map(|it| (it >> 8 & 0x80 | it >> 7 & 0x7f) as u8).collect())
+        } else {
+            let factor = if name == "model.norm.weight" { norm_factor } else { 1.0 };
+            (Dtype::BF16, values.flat_map(|it| bf16::from_f32(factor * it).to_le_bytes()).collect())
+        };
+        tensors.push((name, dtype, view.shape().to_vec(), bytes));
+    }
+    let views = (tensors.iter()).map(|(name, dtype, shape, bytes)| {
+        (name, TensorView::new(*dtype, shape.clone(), bytes).unwrap())
+    });
+    scratch.write("model/model.safetensors", safetensors::serialize(views, None).unwrap());
+    scratch.configure(
+        "quantization_config",
+        json!({"quant_method": "fp8", "weight_block_size": null}),
+    );
+}
+
+#[test]
+fn copy_gets_a_warning_until_the_probe_is_recalibrated_and_a_fine_tune_is_refused() {
+    let (scratch, new) = (with_old_probe("--layer 1"), labelled(120..150, 1));
+    let codes = |words| {
+        let warnings = scores(&scratch, new.clone(), words)[0]["warnings"].take();
+        Vec::from_iter(warnings.as_array().unwrap().iter().map(|it| it["code"].clone()))
+    };
+    quantise(&scratch, 1.0);
+    scratch.write("model/special_tokens_map.json", "{}");
+    assert_eq!(codes("--probe old"), ["quantised_copy"]);
+    assert_eq!(codes("--probe old --template none"), ["quantised_copy", "other_template"]);
+    scratch.score("in --probe old --statistics none").ends(0, &["30 records", "--recalibrate"]);
+    train(&scratch, new.clone(), "--recalibrate old -o new").succeeds();
+    assert!(codes("--probe new").is_empty());
+
+    quantise(&scratch, 1.02);
+    scratch.score("in --probe old").fails(1, &["another model", "other weights"]);
 }
