@@ -1,4 +1,4 @@
-//! A row of any format as one run of bytes, no longer than it was in its file. That is how a GPU
+//! A row of any format as one run of bytes, about as long as it was in its file. That is how a GPU
 //! keeps quantised weights, and how the CPU keeps the embedding. `kernels/stored.cuh` reads it too.
 //!
 //! A quantised row has its codes first, and then its factors. Codes of 8 bits are bytes. Shorter
@@ -72,6 +72,8 @@ pub(super) struct RowLayout {
     pub minimums: FactorPlaces,
     /// Where the zeros are, or 0 if there are none.
     pub zeros: usize,
+    /// 2³¹ divided by the units in a group, rounded up.
+    pub group_reciprocal: u32,
     /// The bytes that hold all that.
     pub used: usize,
     /// The length of a row, which is a multiple of 16.
@@ -82,7 +84,16 @@ impl RowLayout {
     pub fn new(format: Format, columns: usize) -> Self {
         assert!(columns > 0 && columns.is_multiple_of(ALIGN));
         let (scales, minimums) = Default::default();
-        let mut layout = Self { format, columns, scales, minimums, zeros: 0, used: 0, bytes: 0 };
+        let mut layout = Self {
+            format,
+            columns,
+            scales,
+            minimums,
+            zeros: 0,
+            group_reciprocal: 0,
+            used: 0,
+            bytes: 0,
+        };
         let scheme = match format {
             Format::Plain(element) => {
                 let bytes = columns * element.bytes();
@@ -90,6 +101,10 @@ impl RowLayout {
             }
             Format::Quantised(scheme) => scheme,
         };
+        let group_units = scheme.group.min(columns) / ALIGN;
+        // Beyond this, the product with the reciprocal could give a unit the wrong group.
+        assert!(columns / ALIGN * group_units <= 1 << 31);
+        layout.group_reciprocal = (1u32 << 31).div_ceil(group_units as u32);
         let mut end = (columns * scheme.levels.bits() / 8).next_multiple_of(4);
         let mut take = |is_needed: bool, bytes: usize| {
             let start = end;
@@ -107,6 +122,11 @@ impl RowLayout {
         layout.minimums.multiples = take(is_nested && has_minimums, groups);
         layout.zeros = take(scheme.offsets == Offsets::Zeros, groups);
         Self { used: end, bytes: end.next_multiple_of(16), ..layout }
+    }
+
+    #[inline(always)]
+    pub fn group_of(&self, unit: usize) -> usize {
+        ((unit as u64 * u64::from(self.group_reciprocal)) >> 31) as usize
     }
 
     /// Packs as many of a matrix's rows as `bytes` holds, from `first` on. They have this format.

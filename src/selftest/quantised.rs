@@ -333,13 +333,20 @@ mod tests {
 
     #[test]
     fn cpu_row_has_the_same_products_among_any_number_of_rows() {
-        let stack = Stack::of_all_formats(1040);
+        // In f32, only a panel with one kind of code is multiplied straight from the codes.
+        let formats = FORMATS.map(|(_, format)| format);
+        for stack in [Stack::of_all_formats(1040), Stack::new(&formats, 4 * ALIGN, COLUMNS)] {
+            assert_rows_keep_their_products(&stack);
+        }
+    }
+
+    fn assert_rows_keep_their_products(stack: &Stack) {
         for (isa, precision) in
             Isa::available().into_iter().flat_map(|it| [(it, Exact), (it, Fast)])
         {
             let cpu = Cpu::with(isa, precision);
-            let [first, others @ ..] = [1, 2, 3, 4, 7, 50].map(|rows| {
-                products(&cpu, &stack, rows, Use::General, &mut |work| work()).unwrap()[0].clone()
+            let [first, others @ ..] = [1, 2, 3, 4, 13].map(|rows| {
+                products(&cpu, stack, rows, Use::General, &mut |work| work()).unwrap()[0].clone()
             });
             let mut fewer = first;
             for more in others {

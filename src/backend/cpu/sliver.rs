@@ -7,8 +7,8 @@
 use bytemuck::Pod;
 
 use super::fixed::{self, BLOCK};
+use super::gains::choose_gains;
 use super::isa::vectorize;
-use super::unpack::choose_gains;
 use super::weight::widen;
 use super::{Array, Cpu};
 use crate::backend::packed::{RowLayout, factor_element, move_nan_to_scales, planes};
@@ -199,5 +199,35 @@ impl Cpu {
             choose_gains(self.isa, Sliver { layout, bytes }, bytemuck::cast_slice_mut(gains));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::{Offsets, Scaling};
+
+    #[test]
+    fn row_is_about_as_long_as_in_a_gguf_file() {
+        const INPUTS: usize = 2048;
+        // These are Q8_0, Q5_0, Q6_K, Q4_K, Q3_K and Q2_K, each with its file's bytes for 256 weights.
+        // Only the last is over a tenth longer here, since its file has four bits for each factor.
+        for (bits, group, scaling, offsets, in_file, most) in [
+            (8, 32, Scaling::F16, Offsets::None, 272, 1.1),
+            (5, 32, Scaling::F16, Offsets::None, 176, 1.1),
+            (6, 16, Scaling::Nested, Offsets::None, 210, 1.1),
+            (4, 32, Scaling::Nested, Offsets::Minimums, 144, 1.1),
+            (3, 16, Scaling::Nested, Offsets::None, 110, 1.1),
+            (2, 16, Scaling::Nested, Offsets::Minimums, 84, 1.25),
+        ] {
+            let scheme =
+                Scheme { levels: Levels::Integers { bits, middle: 0 }, group, scaling, offsets };
+            let layout = SliverLayout::new(Format::Quantised(scheme), INPUTS, true);
+            let longest = layout.bytes.max(layout.row.bytes);
+            assert!(
+                longest as f64 <= most * (INPUTS / 256 * in_file) as f64,
+                "{scheme:?}: {longest}"
+            );
+        }
     }
 }

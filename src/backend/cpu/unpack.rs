@@ -4,17 +4,20 @@
 //! quad is a word for each output, with the codes of four inputs as its bytes.
 
 use std::ops::Range;
+use std::slice::ChunksExact;
+
+use bytemuck::{Zeroable, pod_read_unaligned};
 
 use super::Isa;
 use super::exp::ROUNDER;
-use super::fixed::{BLOCK, LARGEST_NORM};
+use super::fixed::BLOCK;
 use super::isa::vectorize;
 use super::lanes::F32;
-use super::sliver::{Coding, FLOATS, Sliver, TABLE};
+use super::sliver::{Coding, FLOATS, Sliver, SliverLayout, TABLE};
 use super::words::{Integers, Words};
 use crate::backend::ALIGN;
 use crate::backend::packed::FactorPlaces;
-use crate::checkpoint::{SUPERBLOCK, Scaling};
+use crate::checkpoint::{Offsets, SUPERBLOCK, Scaling};
 
 pub(super) const UNIT: usize = ALIGN;
 
@@ -37,29 +40,54 @@ macro_rules! by_kind {
 
 pub(super) use by_kind;
 
-/// A quantised sliver, ready to be read.
-#[derive(Clone, Copy)]
-pub(super) struct Unpacker<'a, S> {
+/// The most units, and so the most groups, that a block has a part of.
+const BLOCK_UNITS: usize = BLOCK / UNIT;
+
+/// Reads a quantised sliver, at most one [`BLOCK`] at a time. The factors of a block's groups are
+/// worked out first, so that a unit takes the same steps in every scaling.
+pub(super) struct Unpacker<'a, S: Integers> {
     simd: S,
-    sliver: Sliver<'a>,
+    bytes: &'a [u8],
+    layout: &'a SliverLayout,
     coding: &'a Coding,
+    /// The first unit of the inputs that it has turned to, and that unit's group.
+    first_unit: usize,
+    first_group: usize,
+    /// For each of their groups, what a byte is multiplied by, and what is then added.
+    factors: &'a mut Factors<S>,
 }
 
+pub(super) type Factors<S> = [[<S as pulp::Simd>::u32s; 2]; BLOCK_UNITS];
+
 impl<'a, S: Integers> Unpacker<'a, S> {
-    /// Gives `None` for a plain sliver.
+    /// Gives `None` for a plain sliver. `factors` is scratch memory.
     #[inline(always)]
-    pub fn new(simd: S, sliver: Sliver<'a>) -> Option<Self> {
-        Some(Self { simd, sliver, coding: sliver.layout.coding.as_ref()? })
+    pub fn new(
+        simd: S,
+        Sliver { layout, bytes }: Sliver<'a>,
+        factors: &'a mut Factors<S>,
+    ) -> Option<Self> {
+        let coding = layout.coding.as_ref()?;
+        Some(Self { simd, bytes, layout, coding, first_unit: 0, first_group: 0, factors })
     }
 
     pub fn kind(&self) -> usize {
         self.coding.kind
     }
 
-    /// The bytes from the item that each row has at this place.
+    /// So many items of `size` bytes of each row, from this place on.
     #[inline(always)]
-    fn at(&self, place: usize) -> &'a [u8] {
-        &self.sliver.bytes[place * S::F32_LANES..]
+    fn items(&self, place: usize, size: usize, items: Range<usize>) -> ChunksExact<'a, u8> {
+        let (start, size) = (place * S::F32_LANES, size * S::F32_LANES);
+        self.bytes[start + items.start * size..start + items.end * size].chunks_exact(size)
+    }
+
+    /// The item of `size` bytes that each row has at this place.
+    #[inline(always)]
+    fn item(&self, place: usize, size: usize) -> &'a [u8] {
+        // The casts spare a check for overflow. A row is far shorter than 4 GiB.
+        let start = place as u32 as usize * S::F32_LANES;
+        &self.bytes[start..start + size * S::F32_LANES]
     }
 
     #[inline(always)]
@@ -67,85 +95,165 @@ impl<'a, S: Integers> Unpacker<'a, S> {
         Words { simd: self.simd, raw }
     }
 
-    /// Reads `N` words of each row.
+    /// Hands `visit` the scales or the minimums of these groups, each with its entry of `factors`.
     #[inline(always)]
-    fn load<const N: usize>(&self, place: usize) -> [S::u32s; N] {
-        bytemuck::pod_read_unaligned(&self.at(place)[..size_of::<[S::u32s; N]>()])
-    }
-
-    /// The scales or the minimums of a group that has this unit.
-    #[inline(always)]
-    fn factor(&self, places: FactorPlaces, group: usize, unit: usize) -> F32<S> {
+    fn for_each_factor(
+        &mut self,
+        places: FactorPlaces,
+        groups: Range<usize>,
+        visit: impl Fn(F32<S>, &mut [S::u32s; 2]),
+    ) {
         let simd = self.simd;
         match self.coding.scheme.scaling {
-            Scaling::F16 => F32 { simd, raw: simd.load_f16s(self.at(places.values + 2 * group)) },
+            Scaling::F16 => {
+                for (bytes, to) in self.items(places.values, 2, groups).zip(&mut *self.factors) {
+                    visit(F32 { simd, raw: simd.load_f16s(bytes) }, to);
+                }
+            }
             Scaling::F32 => {
-                self.words(self.load::<1>(places.values + 4 * group)[0]).reinterpreted()
+                for (bytes, to) in self.items(places.values, 4, groups).zip(&mut *self.factors) {
+                    visit(F32 { simd, raw: pod_read_unaligned(bytes) }, to);
+                }
             }
             Scaling::Nested => {
-                let outer = self.at(places.values + 2 * (unit / (SUPERBLOCK / UNIT)));
-                let multiples = self.words(simd.load_i8s(self.at(places.multiples + group)));
-                F32 { simd, raw: simd.load_f16s(outer) } * multiples.converted()
+                let at = places.values + 2 * (self.first_unit / (SUPERBLOCK / UNIT));
+                let outer = F32 { simd, raw: simd.load_f16s(self.item(at, 2)) };
+                for (bytes, to) in self.items(places.multiples, 1, groups).zip(&mut *self.factors) {
+                    visit(outer * Words { simd, raw: simd.load_i8s(bytes) }.converted(), to);
+                }
             }
         }
     }
 
-    /// Cuts the inputs at the ends of groups. `visit` gets each piece's units, a scale and an offset,
-    /// such that a weight is `scale * (level - centre) + offset`.
+    /// Turns to some inputs within one block, and gives the number of their groups. A weight is
+    /// `scale * (level - centre) + offset`, and `finish` makes a group's factors of those two.
     #[inline(always)]
-    fn for_each_group(
-        &self,
+    fn start(
+        &mut self,
         inputs: Range<usize>,
-        mut visit: impl FnMut(Range<usize>, F32<S>, F32<S>),
-    ) {
-        let (simd, row) = (self.simd, &self.sliver.layout.row);
-        let group_units = self.coding.scheme.group.min(row.columns) / UNIT;
-        let (mut unit, end) = (inputs.start / UNIT, inputs.end / UNIT);
-        let mut group = (unit as u32 / group_units as u32) as usize;
-        while unit < end {
-            let scale = self.factor(row.scales, group, unit);
-            let mut centre = F32::splat(simd, self.coding.centre);
-            if row.zeros != 0 {
-                centre = centre
-                    - (self.words(simd.load_i8s(self.at(row.zeros + group))) & 0xff).converted();
+        finish: impl Fn(F32<S>, F32<S>) -> [S::u32s; 2],
+    ) -> usize {
+        let (simd, row) = (self.simd, &self.layout.row);
+        self.first_unit = inputs.start / UNIT;
+        let groups = row.group_of(self.first_unit)..row.group_of(inputs.end / UNIT - 1) + 1;
+        self.first_group = groups.start;
+        let centre = F32::splat(simd, self.coding.centre);
+        // What a group has beside its scale waits in its factors.
+        match self.coding.scheme.offsets {
+            Offsets::None => {}
+            Offsets::Zeros => {
+                for (bytes, to) in self.items(row.zeros, 1, groups.clone()).zip(&mut *self.factors)
+                {
+                    let zero = (Words { simd, raw: simd.load_i8s(bytes) } & 0xff).converted();
+                    to[1] = Words::bits_of(zero).raw;
+                }
             }
-            let mut offset = scale * centre;
-            if row.minimums.values != 0 {
-                offset = offset - self.factor(row.minimums, group, unit);
-            }
-            group += 1;
-            let units = unit..end.min(group * group_units);
-            unit = units.end;
-            visit(units, scale, offset);
+            Offsets::Minimums => self.for_each_factor(
+                row.minimums,
+                groups.clone(),
+                #[inline(always)]
+                |minimum, to| to[1] = Words::bits_of(minimum).raw,
+            ),
         }
+        let offsets = self.coding.scheme.offsets;
+        self.for_each_factor(
+            row.scales,
+            groups.clone(),
+            #[inline(always)]
+            |scale, to| {
+                let other = Words { simd, raw: to[1] }.reinterpreted();
+                let offset = match offsets {
+                    Offsets::None => scale * centre,
+                    Offsets::Zeros => scale * (centre - other),
+                    Offsets::Minimums => scale * centre - other,
+                };
+                *to = finish(scale, offset);
+            },
+        );
+        groups.len()
+    }
+
+    /// The largest multiplier or offset that these inputs of one block have at a gain of 1.
+    #[inline(always)]
+    pub fn largest_factor(&mut self, inputs: Range<usize>) -> S::f32s {
+        let (simd, step) = (self.simd, F32::splat(self.simd, multiplier_step(self.coding)));
+        let groups = self.start(
+            inputs,
+            #[inline(always)]
+            |scale, offset| [Words::bits_of(scale * step).raw, Words::bits_of(offset).raw],
+        );
+        let mut largest = simd.splat_f32s(0.0);
+        for &factor in bytemuck::cast_slice(&self.factors[..groups]) {
+            largest = simd.max_f32s(largest, simd.abs_f32s(factor));
+        }
+        largest
+    }
+
+    /// Turns to some inputs within one block, for [`Self::floats`].
+    #[inline(always)]
+    pub fn start_floats(&mut self, inputs: Range<usize>) {
+        // A byte is converted at the top of its word, where it is 2²⁴ times as large.
+        let step = if self.kind() == FLOATS { 1.0 } else { self.coding.step / (1 << 24) as f32 };
+        let step = F32::splat(self.simd, step);
+        self.start(
+            inputs,
+            #[inline(always)]
+            |scale, offset| [Words::bits_of(scale * step).raw, Words::bits_of(offset).raw],
+        );
+    }
+
+    /// Turns to a block, for [`Self::pairs`], and gives its scales.
+    #[inline(always)]
+    pub fn start_pairs(&mut self, block: usize) -> F32<S> {
+        let Self { simd, layout, .. } = *self;
+        let gain = simd.load_u16s(self.item(layout.gains + 2 * block, 2));
+        let (gain, rounder) = ((self.words(gain) << 16).reinterpreted(), F32::splat(simd, ROUNDER));
+        let scale_gain = gain * F32::splat(simd, multiplier_step(self.coding));
+        let is_floats = self.kind() == FLOATS;
+        self.start(
+            block * BLOCK..layout.row.columns.min((block + 1) * BLOCK),
+            #[inline(always)]
+            |scale, offset| {
+                let addend = Words::bits_of(offset.mul_add(gain, rounder));
+                if is_floats {
+                    return [Words::bits_of(scale * gain).raw, addend.raw];
+                }
+                let multiplier = Words::bits_of(scale.mul_add(scale_gain, rounder));
+                [paired(multiplier, multiplier).raw, paired(addend, addend).raw]
+            },
+        );
+        F32::splat(simd, 1.0) / gain
     }
 
     /// The quads of a unit. Their bytes are those that [`Coding`] describes, or 8-bit floats.
     #[inline(always)]
     fn quads<const KIND: usize>(&self, unit: usize) -> [Words<S>; 4] {
-        let (simd, columns) = (self.simd, self.sliver.layout.row.columns);
+        let (simd, columns) = (self.simd, self.layout.row.columns);
         let mut quads = [self.words(simd.splat_u32s(0)); 4];
         // A table's index stays at the bottom of its byte, and an integer goes to the top.
         let lowest = if KIND == TABLE { 0 } else { 8 - KIND % 16 };
         if KIND & 8 != 0 {
-            for (quad, word) in quads.iter_mut().zip(self.load::<4>(16 * unit)) {
+            let words: [S::u32s; 4] = pod_read_unaligned(self.item(16 * unit, 16));
+            for (quad, word) in quads.iter_mut().zip(words) {
                 *quad = self.words(word);
             }
         }
         if KIND & 4 != 0 {
-            let words = self.load::<2>(8 * unit);
+            let words: [S::u32s; 2] = pod_read_unaligned(self.item(8 * unit, 8));
             for (at, quad) in quads.iter_mut().enumerate() {
                 *quad = moved(self.words(words[at / 2]), 4, at % 2 * 4, lowest);
             }
         }
         if KIND & 2 != 0 {
-            let word = self.words(self.load::<1>(columns * (KIND & 4) / 8 + 4 * unit)[0]);
+            let word =
+                self.words(pod_read_unaligned(self.item(columns * (KIND & 4) / 8 + 4 * unit, 4)));
             for (at, quad) in quads.iter_mut().enumerate() {
                 *quad = *quad | moved(word, 2, 2 * at, lowest + (KIND & 4));
             }
         }
         if KIND & 1 != 0 {
-            let half = self.words(simd.load_u16s(self.at(columns * (KIND & 6) / 8 + 2 * unit)));
+            let half =
+                self.words(simd.load_u16s(self.item(columns * (KIND & 6) / 8 + 2 * unit, 2)));
             let word = half | half << 12;
             for (at, quad) in quads.iter_mut().enumerate() {
                 *quad = *quad | moved(word, 1, at, 7);
@@ -159,74 +267,52 @@ impl<'a, S: Integers> Unpacker<'a, S> {
         quads
     }
 
-    /// Hands `visit` each unit of these inputs, with its weights in f32.
     #[inline(always)]
-    pub fn for_each_floats<const KIND: usize>(
-        &self,
-        inputs: Range<usize>,
-        mut visit: impl FnMut(usize, [S::f32s; UNIT]),
-    ) {
-        // A byte is converted at the top of its word, where it is 2²⁴ times as large.
-        let step = if KIND == FLOATS { 1.0 } else { self.coding.step / (1 << 24) as f32 };
-        self.for_each_group(
-            inputs,
-            #[inline(always)]
-            |units, scale, offset| {
-                let scale = scale * F32::splat(self.simd, step);
-                for unit in units {
-                    let mut weights = [scale.raw; UNIT];
-                    let quads = weights.as_chunks_mut().0.iter_mut().zip(self.quads::<KIND>(unit));
-                    for (weights, quad) in quads {
-                        *weights = floats::<S, KIND>(quad, scale, offset);
-                    }
-                    visit(unit, weights);
-                }
-            },
-        );
+    fn factors_of(&self, unit: usize) -> [S::u32s; 2] {
+        self.factors[(self.layout.row.group_of(unit) - self.first_group) % BLOCK_UNITS]
     }
 
-    /// Hands `visit` each unit of one block, with its weights in fixed point, two inputs to a word.
-    /// It returns the block's scales.
+    /// The weights in f32 of a unit among the inputs that it has turned to.
     #[inline(always)]
-    pub fn for_each_pairs<const KIND: usize>(
-        &self,
-        block: usize,
-        mut visit: impl FnMut(usize, [S::u32s; UNIT / 2]),
-    ) -> F32<S> {
-        let (simd, layout) = (self.simd, self.sliver.layout);
-        let gain = self.words(simd.load_u16s(self.at(layout.gains + 2 * block))) << 16;
-        let (gain, rounder) = (gain.reinterpreted(), F32::splat(simd, ROUNDER));
-        let scale_gain = gain * F32::splat(simd, multiplier_step(self.coding));
-        self.for_each_group(
-            block * BLOCK..layout.row.columns.min((block + 1) * BLOCK),
-            #[inline(always)]
-            |units, scale, offset| {
-                let multiplier = Words::bits_of(scale.mul_add(scale_gain, rounder));
-                let multiplier = paired(multiplier, multiplier).raw;
-                let offset = offset.mul_add(gain, rounder);
-                let addend = paired(Words::bits_of(offset), Words::bits_of(offset)).raw;
-                for unit in units {
-                    let mut weights = [addend; UNIT / 2];
-                    let quads = weights.as_chunks_mut().0.iter_mut().zip(self.quads::<KIND>(unit));
-                    for (weights, quad) in quads {
-                        *weights = if KIND == FLOATS {
-                            let rounded = floats::<S, KIND>(quad, scale * gain, offset);
-                            let [a, b, c, d] = bytemuck::cast::<_, [S::u32s; 4]>(rounded);
-                            let (first, second) = (self.words(a), self.words(c));
-                            [paired(first, self.words(b)).raw, paired(second, self.words(d)).raw]
-                        } else {
-                            let (low, high) = (simd.raise_low_bytes(quad.raw), quad & 0xff00_ff00);
-                            [
-                                simd.scale_halves(low, multiplier, addend),
-                                simd.scale_halves(high.raw, multiplier, addend),
-                            ]
-                        };
-                    }
-                    visit(unit, weights);
-                }
-            },
-        );
-        F32::splat(simd, 1.0) / gain
+    pub fn floats<const KIND: usize>(&self, unit: usize) -> [S::f32s; UNIT] {
+        let [scale, offset] = self.factors_of(unit);
+        let (scale, offset) =
+            (self.words(scale).reinterpreted(), self.words(offset).reinterpreted());
+        let mut weights = [scale.raw; UNIT];
+        for (weights, quad) in
+            weights.as_chunks_mut::<4>().0.iter_mut().zip(self.quads::<KIND>(unit))
+        {
+            // The shifts take the inputs' bytes, in their order, to the top of the word.
+            for (weight, shift) in weights.iter_mut().zip([24, 8, 16, 0]) {
+                let byte = (quad << shift) & 0xff00_0000;
+                let level = if KIND == FLOATS { byte.small_floats(4) } else { byte.converted() };
+                *weight = level.mul_add(scale, offset).raw;
+            }
+        }
+        weights
+    }
+
+    /// The weights in fixed point, two inputs to a word, of a unit of the block that it has turned to.
+    #[inline(always)]
+    pub fn pairs<const KIND: usize>(&self, unit: usize) -> [S::u32s; UNIT / 2] {
+        let (simd, [multiplier, addend]) = (self.simd, self.factors_of(unit));
+        let mut pairs = [addend; UNIT / 2];
+        if KIND == FLOATS {
+            // Their offset has the rounder in it, which leaves each integer in its low bits.
+            let rounded: [[S::u32s; 2]; UNIT / 2] = bytemuck::cast(self.floats::<KIND>(unit));
+            for (pair, [first, second]) in pairs.iter_mut().zip(rounded) {
+                *pair = paired(self.words(first), self.words(second)).raw;
+            }
+            return pairs;
+        }
+        for (pairs, quad) in pairs.as_chunks_mut().0.iter_mut().zip(self.quads::<KIND>(unit)) {
+            let (low, high) = (simd.raise_low_bytes(quad.raw), (quad & 0xff00_ff00).raw);
+            *pairs = [
+                simd.scale_halves(low, multiplier, addend),
+                simd.scale_halves(high, multiplier, addend),
+            ];
+        }
+        pairs
     }
 }
 
@@ -250,22 +336,6 @@ fn paired<S: Integers>(low: Words<S>, high: Words<S>) -> Words<S> {
     (low & 0xffff) | high << 16
 }
 
-/// `scale * byte + offset` for a quad's inputs in their order, each byte at the top of its word.
-#[inline(always)]
-fn floats<S: Integers, const KIND: usize>(
-    quad: Words<S>,
-    scale: F32<S>,
-    offset: F32<S>,
-) -> [S::f32s; 4] {
-    let mut weights = [offset.raw; 4];
-    for (weight, shift) in weights.iter_mut().zip([24, 8, 16, 0]) {
-        let byte = (quad << shift) & 0xff00_0000;
-        let level = if KIND == FLOATS { byte.small_floats(4) } else { byte.converted() };
-        *weight = level.mul_add(scale, offset).raw;
-    }
-    weights
-}
-
 /// Writes some inputs of a quantised sliver in f32, as every `stride`-th vector of `to`.
 pub(super) fn widen_sliver(
     isa: Isa,
@@ -275,70 +345,27 @@ pub(super) fn widen_sliver(
     stride: usize,
 ) {
     #[inline(always)]
-    fn with<S: Integers>(from: Unpacker<S>, inputs: Range<usize>, to: &mut [f32], stride: usize) {
-        let (to, first): (&mut [S::f32s], _) = (bytemuck::cast_slice_mut(to), inputs.start / UNIT);
-        by_kind!(from.kind(), KIND => from.for_each_floats::<KIND>(
-            inputs,
-            #[inline(always)]
-            |unit, weights| store_strided(weights, &mut to[(unit - first) * UNIT * stride..], stride),
-        ));
-    }
-    vectorize!(isa, |simd| {
-        with(Unpacker::new(simd, sliver).expect("the sliver is quantised"), inputs, to, stride);
-    });
-}
-
-#[inline(always)]
-pub(super) fn store_strided<T, const N: usize>(items: [T; N], to: &mut [T], stride: usize) {
-    let to = &mut to[..=(N - 1) * stride];
-    for (at, item) in items.into_iter().enumerate() {
-        to[at * stride] = item;
-    }
-}
-
-/// Gives each block of a quantised sliver the largest gain at which its norm is under
-/// [`LARGEST_NORM`], and at which its weights, multipliers and addends are all 16-bit integers.
-pub(super) fn choose_gains(isa: Isa, sliver: Sliver, gains: &mut [u16]) {
-    /// This leaves room for the three roundings of a weight.
-    const LARGEST_HALF: f32 = 32_760.0;
-
-    #[inline(always)]
-    fn with<S: Integers>(isa: Isa, from: Unpacker<S>, gains: &mut [u16]) {
-        let (simd, columns) = (from.simd, from.sliver.layout.row.columns);
-        let splat = |value| simd.splat_f32s(value);
-        let mut weights = [splat(0.0); BLOCK];
-        for (start, gains) in (0..columns).step_by(BLOCK).zip(gains.chunks_exact_mut(S::F32_LANES))
-        {
-            let inputs = start..columns.min(start + BLOCK);
-            let weights = &mut weights[..inputs.len()];
-            widen_sliver(isa, from.sliver, inputs.clone(), bytemuck::cast_slice_mut(weights), 1);
-            let mut largest = splat(1e-30);
-            from.for_each_group(
-                inputs,
-                #[inline(always)]
-                |_, scale, offset| {
-                    let multiplier = scale * F32::splat(simd, multiplier_step(from.coding));
-                    largest = simd.max_f32s(largest, simd.abs_f32s(multiplier.raw));
-                    largest = simd.max_f32s(largest, simd.abs_f32s(offset.raw));
-                },
-            );
-            for &weight in &*weights {
-                largest = simd.max_f32s(largest, simd.abs_f32s(weight));
-            }
-            let (inverse, mut squares) = (simd.div_f32s(splat(1.0), largest), splat(0.0));
-            for &weight in &*weights {
-                let share = simd.mul_f32s(weight, inverse);
-                squares = simd.mul_add_e_f32s(share, share, squares);
-            }
-            let most = simd.div_f32s(splat(LARGEST_NORM), simd.sqrt_f32s(squares));
-            let exact = [simd.mul_f32s(inverse, simd.min_f32s(most, splat(LARGEST_HALF)))];
-            for (gain, bits) in gains.iter_mut().zip(bytemuck::cast_slice::<_, u32>(&exact)) {
-                // Cutting it to a bf16 makes it smaller.
-                *gain = (bits >> 16) as u16;
-            }
+    fn with<S: Integers>(
+        simd: S,
+        sliver: Sliver,
+        inputs: Range<usize>,
+        to: &mut [f32],
+        stride: usize,
+    ) {
+        let factors = &mut Zeroable::zeroed();
+        let mut from = Unpacker::new(simd, sliver, factors).expect("the sliver is quantised");
+        let to: &mut [S::f32s] = bytemuck::cast_slice_mut(to);
+        for block in inputs.start / BLOCK..inputs.end.div_ceil(BLOCK) {
+            let (start, end) =
+                (inputs.start.max(block * BLOCK), inputs.end.min((block + 1) * BLOCK));
+            from.start_floats(start..end);
+            by_kind!(from.kind(), KIND => for unit in start / UNIT..end / UNIT {
+                let to = &mut to[(unit * UNIT - inputs.start) * stride..][..=(UNIT - 1) * stride];
+                for (at, weights) in from.floats::<KIND>(unit).into_iter().enumerate() {
+                    to[at * stride] = weights;
+                }
+            });
         }
     }
-    vectorize!(isa, |simd| {
-        with(isa, Unpacker::new(simd, sliver).expect("the sliver is quantised"), gains);
-    });
+    vectorize!(isa, |simd| with(simd, sliver, inputs, to, stride));
 }

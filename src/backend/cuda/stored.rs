@@ -63,15 +63,12 @@ impl Band {
             checkpoint::Levels::E4m3 => (Levels::E4m3, 0, [0; 16]),
         };
         let (columns, bits) = (layout.columns, scheme.levels.bits());
-        let group_units = scheme.group.min(columns) / ALIGN;
-        // Beyond this, the product with the reciprocal could give a unit the wrong group.
-        assert!(columns / ALIGN * group_units <= 1 << 31);
         Self {
             levels: levels as u32,
             element: Element::from(factor_element(scheme)) as u32,
             bits: bits as u32,
             middle: middle.into(),
-            group_reciprocal: (1u32 << 31).div_ceil(group_units as u32),
+            group_reciprocal: layout.group_reciprocal,
             two_bits: (columns * (bits & 4) / 8) as u32,
             one_bit: (columns * (bits & 6) / 8) as u32,
             scales: layout.scales.values as u32,
