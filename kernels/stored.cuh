@@ -48,7 +48,8 @@ namespace stored {
 
 constexpr uint32_t SUPERBLOCK_UNITS = 256 / UNIT;
 
-__device__ __forceinline__ uint32_t fetch_factor(const uint8_t* from, Element element, uint32_t at) {
+__device__ __forceinline__ uint32_t fetch_factor(const uint8_t* from, Element element,
+                                                 uint32_t at) {
     if (element == Element::F32) return load<uint32_t>(from + 4 * at);
     return load<uint16_t>(from + 2 * at);
 }
@@ -93,7 +94,8 @@ __device__ __forceinline__ float4 raised(uint32_t bytes) {
     return make_float4(one(0), one(1), one(2), one(3));
 }
 
-// Four 8-bit floats. Their bits, moved to an f16's places, are the same numbers 2^8 times too small.
+// Four 8-bit floats. Their bits, moved to an f16's places, are the same numbers 2^8 times too
+// small.
 __device__ __forceinline__ float4 small_floats(uint32_t bytes) {
     const auto moved = [](uint32_t pair) { return (pair & 0x80008000) | (pair >> 1 & 0x3f803f80); };
     const uint32_t first = __byte_perm(bytes, 0, 0x1404), second = __byte_perm(bytes, 0, 0x3424);

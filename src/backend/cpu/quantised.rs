@@ -1,8 +1,8 @@
 //! Products with a panel of [slivers](super::sliver).
 //!
-//! Unless the rows are [few](super::few_rows), the panel is widened into the form that 16-bit weights
-//! are multiplied in, and goes through the same tiles. That happens a block or a chain at a time, so
-//! that the widened weights stay in the first-level cache.
+//! Unless the rows are [few](super::few_rows), the panel is widened into the form that 16-bit
+//! weights are multiplied in, and goes through the same tiles. That happens a block or a chain at a
+//! time, so that the widened weights stay in the first-level cache.
 
 use std::ops::Range;
 

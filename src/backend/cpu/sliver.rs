@@ -1,8 +1,9 @@
 //! How a weight with quantised rows, or with rows of several formats, is stored.
 //!
 //! A *sliver* is as many outputs as a vector has lanes, all of one format. It is their
-//! [packed rows](crate::backend::packed), interleaved: the item at byte `at` of each row becomes one
-//! vector at byte `at * lanes`. A lane then unpacks its own output, and none needs another's data.
+//! [packed rows](crate::backend::packed), interleaved: the item at byte `at` of each row becomes
+//! one vector at byte `at * lanes`. A lane then unpacks its own output, and none needs another's
+//! data.
 
 use bytemuck::Pod;
 
@@ -21,8 +22,9 @@ use crate::error::Result;
 pub(super) const TABLE: usize = 16 + 4;
 pub(super) const FLOATS: usize = 16 + 8;
 
-/// How the codes of a scheme unpack. A code becomes a signed byte, which is its level less `centre`,
-/// divided by `step`. The step is a power of two that lets the byte's whole range be used.
+/// How the codes of a scheme unpack. A code becomes a signed byte, which is its level less
+/// `centre`, divided by `step`. The step is a power of two that lets the byte's whole range be
+/// used.
 #[derive(Clone, Copy)]
 pub(super) struct Coding {
     pub scheme: Scheme,
@@ -54,8 +56,8 @@ impl Coding {
     }
 
     /// Rewrites a row's codes as the unpacking expects them. Integers become two's complement. The
-    /// middle two of every four change places, so that a word's low bytes are one pair of inputs and
-    /// its high bytes the next.
+    /// middle two of every four change places, so that a word's low bytes are one pair of inputs
+    /// and its high bytes the next.
     fn prepare(&self, codes: &mut [u8]) {
         let sign = if self.kind <= 8 { 1 << (self.kind - 1) } else { 0 };
         for quad in codes.as_chunks_mut().0 {
@@ -157,8 +159,8 @@ impl Cpu {
 
     /// Fills a zeroed sliver with the rows from `first` on, one for each entry of `bias`.
     ///
-    /// The unpacking takes every weight to be finite. A row that has another is left zero and gets a
-    /// bias of NaN, which spoils its products as the weight would.
+    /// The unpacking takes every weight to be finite. A row that has another is left zero and gets
+    /// a bias of NaN, which spoils its products as the weight would.
     pub(super) fn pack_sliver(
         &self,
         matrix: &Matrix,
@@ -210,8 +212,9 @@ mod tests {
     #[test]
     fn row_is_about_as_long_as_in_a_gguf_file() {
         const INPUTS: usize = 2048;
-        // These are Q8_0, Q5_0, Q6_K, Q4_K, Q3_K and Q2_K, each with its file's bytes for 256 weights.
-        // Only the last is over a tenth longer here, since its file has four bits for each factor.
+        // These are Q8_0, Q5_0, Q6_K, Q4_K, Q3_K and Q2_K, each with its file's bytes for 256
+        // weights. Only the last is over a tenth longer here, since its file has four bits for each
+        // factor.
         for (bits, group, scaling, offsets, in_file, most) in [
             (8, 32, Scaling::F16, Offsets::None, 272, 1.1),
             (5, 32, Scaling::F16, Offsets::None, 176, 1.1),

@@ -292,7 +292,8 @@ impl<'a, S: Integers> Unpacker<'a, S> {
         weights
     }
 
-    /// The weights in fixed point, two inputs to a word, of a unit of the block that it has turned to.
+    /// The weights in fixed point, two inputs to a word, of a unit of the block that it has turned
+    /// to.
     #[inline(always)]
     pub fn pairs<const KIND: usize>(&self, unit: usize) -> [S::u32s; UNIT / 2] {
         let (simd, [multiplier, addend]) = (self.simd, self.factors_of(unit));

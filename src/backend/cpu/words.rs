@@ -75,7 +75,10 @@ impl<S: Integers> Words<S> {
 }
 
 macro_rules! operators {
-    ($($operator:ident::$method:ident($other:ident: $type:ty, $simd:ident) = $simd_method:ident($raw:expr);)*) => {
+    ($(
+        $operator:ident::$method:ident($other:ident: $type:ty, $simd:ident) =
+            $simd_method:ident($raw:expr);
+    )*) => {
         $(impl<S: Simd> $operator<$type> for Words<S> {
             type Output = Self;
 

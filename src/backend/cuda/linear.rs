@@ -114,8 +114,8 @@ impl Weight {
         Ok(Self { outputs, inputs, element, scales, values, bias, results })
     }
 
-    /// The product with `input` into f32, with the fixed scales undone. [`Self::multiply`] says where
-    /// the weight is.
+    /// The product with `input` into f32, with the fixed scales undone. [`Self::multiply`] says
+    /// where the weight is.
     fn gemm(&self, input: &Operand, product: Ptr<f32>) -> Gemm {
         assert_eq!((input.element, input.width), (self.element, self.inputs));
         let shape = [input.parts * input.rows, self.outputs, self.inputs];

@@ -23,8 +23,7 @@ pub(super) const PIECE_BYTES: usize = 8 << 20;
 /// A row-major matrix on the device.
 pub(crate) struct DeviceMatrix {
     pub(super) element: Element,
-    pub(super) rows: usize,
-    pub(super) columns: usize,
+    columns: usize,
     pub(super) values: Buffer<u8>,
     pub(super) scales: Scales,
 }
@@ -114,7 +113,7 @@ impl DeviceMatrix {
         assert!(columns > 0 && columns.is_multiple_of(ALIGN));
         let mut values = Buffer::default();
         values.reserve(&cuda.gpu, rows * columns * element.bytes())?;
-        Ok(Self { element, rows, columns, values, scales: Scales::Fixed(1.0) })
+        Ok(Self { element, columns, values, scales: Scales::Fixed(1.0) })
     }
 
     fn row_bytes(&self) -> usize {

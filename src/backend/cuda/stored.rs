@@ -125,7 +125,8 @@ impl StoredMatrix {
         Ok(Self { rows, columns, bands: cuda.gpu.upload(&bands)?, _bytes: bytes })
     }
 
-    /// Measures each row, and its products with the rows that `norm` makes. It waits for the device.
+    /// Measures each row, and its products with the rows that `norm` makes. It waits for the
+    /// device.
     pub(super) fn measure(&self, cuda: &Cuda, norm: Option<&Norm<Cuda>>) -> Result<Vec<RowSize>> {
         assert!(self.rows.is_multiple_of(ALIGN));
         let (mut wide, mut sizes) = (Buffer::<f32>::default(), Vec::new());

@@ -1,5 +1,5 @@
-//! Products with a [`StoredMatrix`]. A few rows are multiplied straight from its codes. For more, it
-//! is widened into scratch memory that all weights share, and cuBLAS multiplies that.
+//! Products with a [`StoredMatrix`]. A few rows are multiplied straight from its codes. For more,
+//! it is widened into scratch memory that all weights share, and cuBLAS multiplies that.
 
 use std::sync::{Arc, PoisonError};
 
