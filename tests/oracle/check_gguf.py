@@ -7,7 +7,7 @@ The oracle is transformers with the weights that gguf-py dequantises, on the tok
 llama-tokenize gives. gramlens gets the requests as text, and also as those ids: the two must have
 the same results to the last digit.
 
-LLAMA_CPP is a built checkout. Needs torch, transformers and accelerate.
+LLAMA_CPP is a built checkout. Needs torch, transformers, accelerate and gguf.
 """
 
 import argparse
@@ -44,7 +44,9 @@ def score(command: str, model: Path, lines: str, precision: str) -> list[Json]:
 
 
 def check_model(tools: LlamaCpp, model: Path, lines: str, command: str) -> None:
-    tokenized = as_tokens(tools, model, [json.loads(it, parse_float=str) for it in lines.splitlines()])
+    tokenized = as_tokens(
+        tools, model, [json.loads(it, parse_float=str) for it in lines.splitlines()]
+    )
     token_lines = "".join(json.dumps(request) + "\n" for request in tokenized)
     oracle = AutoModelForCausalLM.from_pretrained(
         model.parent, gguf_file=model.name, dtype=torch.float32, attn_implementation="eager"

@@ -66,8 +66,8 @@ def gemma4(layer_types: list[str], **more: Any) -> Json:
     )
 
 
-UNTIED = {"tie_word_embeddings": False}
-EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+UNTIED: Json = {"tie_word_embeddings": False}
+EXPERTS: Json = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 MROPE = rope(mrope_section=[2, 1, 1])
 
 MODELS = {

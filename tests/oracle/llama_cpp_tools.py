@@ -1,4 +1,4 @@
-"""Runs the tools of a llama.cpp checkout, which has llama-quantize and llama-tokenize in build/bin."""
+"""Runs the tools of a llama.cpp checkout that has llama-quantize and llama-tokenize built."""
 
 import importlib
 import json

@@ -34,8 +34,11 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 OUTPUT = DATA / "gguf"
-TYPES = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4 BF16 F32".split()
-PRE_TOKENIZERS = "gpt-2 smollm default dbrx qwen2 qwen35 gpt-4o llama-bpe tekken".split()
+SMALL_BLOCKS = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"]
+SUPERBLOCKS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+TYPES = [*SMALL_BLOCKS, *SUPERBLOCKS, "IQ4_NL", "IQ4_XS", "MXFP4", "BF16", "F32"]
+PRE_TOKENIZERS = ["gpt-2", "smollm", "default", "dbrx", "qwen2", "qwen35", "gpt-4o"]
+PRE_TOKENIZERS += ["llama-bpe", "tekken"]
 CONTROL, USER_DEFINED = ["<s>", "</s>", "<|im_end|>"], ["<think>"]
 
 
@@ -85,10 +88,11 @@ def save_checkpoint(tools: LlamaCpp, model: Model, directory: Path) -> None:
 
 def model_record(file: str, model: Model, directory: Path) -> Json:
     rng = random.Random(0)
-    first, second = rng.sample(range(VOCABULARY), 20), rng.sample(range(VOCABULARY), 9)
+    first, second = rng.sample(range(VOCABULARY), 20), rng.sample(range(VOCABULARY), 21)
+    variants = [second[:5] + second[at : at + 2] + second[7:9] for at in range(9, 21, 2)]
     requests: list[Json] = [
         {"id": "long", "tokens": first, "response_start": 9},
-        {"id": "short", "tokens": second, "response_start": 4},
+        {"id": "short", "tokens": second[:9], "response_start": 4, "variants": variants},
     ]
     if model.has_text:
         requests.append({"id": "text", "prompt": "Is the  99 é?", "response": "It is."})
@@ -147,7 +151,9 @@ class Vocabulary:
 
     def write(self, tools: LlamaCpp, path: Path, pre: str = "default", name: str = "tiny") -> None:
         kinds = tools.gguf.TokenType
-        special = dict.fromkeys([*CONTROL, "<|endoftext|>"], kinds.CONTROL) | {"<unk>": kinds.UNKNOWN}
+        special = dict.fromkeys([*CONTROL, "<|endoftext|>"], kinds.CONTROL) | {
+            "<unk>": kinds.UNKNOWN
+        }
         special |= dict.fromkeys(USER_DEFINED, kinds.USER_DEFINED)
         special |= {f"<0x{byte:02X}>": kinds.BYTE for byte in range(256)}
         writer = tools.gguf.GGUFWriter(path, "llama")
