@@ -174,6 +174,7 @@ impl Encoder {
     }
 
     /// The tokenizer's end-of-text token, as its id and its text.
+    #[cfg(feature = "cli")]
     pub fn end_of_text(&self) -> Option<(u32, &str)> {
         self.text.as_ref().ok()?.1.end_of_text()
     }

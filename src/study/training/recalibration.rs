@@ -90,7 +90,7 @@ fn judge(
         match scores.and_then(|scores| Judged::new(&record, &scores)) {
             Ok(judged) if sieve.take(Ok(&[judged.log_odds as f32]))?.is_some() => all.push(judged),
             Ok(_) => {}
-            Err(error) => drop(sieve.take(Err(&error))?),
+            Err(error) => _ = sieve.take(Err(&error))?,
         }
         Ok(())
     })?;
