@@ -46,10 +46,10 @@ def redrawn(config: Json, rng: random.Random) -> Json:
         "linear_value_head_dim": rng.choice([8, 20, 64, 128]),
         "global_head_dim": rng.choice([16, 72, 272, 512]),
     }
-    if "long_factor" in text.get("rope_parameters", {}):
-        # transformers checks the factors' number against the width that this implies for a head.
+    if {"mrope_section", "long_factor"} & set(text.get("rope_parameters", {})):
+        # These settings fix a head's width, and transformers takes that from the model's width.
         sizes["hidden_size"] = heads * text["head_dim"]
-    elif "mrope_section" not in text.get("rope_parameters", {}):
+    else:
         sizes["head_dim"] = rng.choice([8, 20, 64, 80, 128, 256])
     text.update({key: size for key, size in sizes.items() if key in text})
     return config
