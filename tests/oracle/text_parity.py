@@ -15,14 +15,12 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from huggingface_hub import snapshot_download
 from jinja2 import TemplateError
-from reference import TEMPLATE_DATE, response_spans, token_sequences
+from reference import response_spans, token_sequences
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
@@ -141,10 +139,7 @@ def expected(request: Json, tokenizer: Any) -> Json | None:
 
 def write_cases(cases: Iterator[Json], path: Path) -> None:
     lines = (DATA / "requests.jsonl").read_bytes().splitlines()
-    # A template's strftime_now reads this clock, and gramlens's always gives one date.
-    clock = mock.patch("transformers.utils.chat_template_utils.datetime")
-    with path.open("w", encoding="utf-8") as file, clock as stopped:
-        stopped.now.return_value = datetime.strptime(TEMPLATE_DATE, "%d %b %Y")
+    with path.open("w", encoding="utf-8") as file:
         for model in cases:
             tokenizer = load_tokenizer(model)
             results = [expected(json.loads(line), tokenizer) for line in lines]
