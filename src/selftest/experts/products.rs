@@ -5,12 +5,15 @@ use std::f64::consts::FRAC_2_PI;
 use fastrand::Rng;
 
 use super::routing::{self, Router};
-use crate::backend::{ALIGN, ExpertMlps, Experts, Gating, Purpose, Routes, SharedOutput};
+use crate::backend::{
+    ALIGN, ExpertMlps, Experts, Gating, Matrix, Purpose, Routes, SharedOutput, Values,
+};
 use crate::checkpoint::{Activation, Clamp, Element};
 use crate::error::Result;
 use crate::selftest::case::{Case, Repeat, relative_error};
 use crate::selftest::inputs::noise;
 use crate::selftest::operands::{Dense, TwinNorm, padded_noise, read_product, tolerance, widen};
+use crate::selftest::quantised::{FORMATS, noise_tensor};
 use crate::spec::Precision;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +30,8 @@ struct Shape {
     /// The number of units in an expert, which is a multiple of [`ALIGN`].
     units: usize,
     element: Element,
+    /// Whether the bands of weights take turns at all formats, instead of having that element type.
+    is_quantised: bool,
     /// The scale of the inputs.
     scale: f32,
     /// The weights of the up projection are so many times larger than usual.
@@ -42,6 +47,7 @@ const ODD: Shape = Shape {
     width: 40,
     units: 16,
     element: Element::Bf16,
+    is_quantised: false,
     scale: 1.0,
     gain: 1.0,
     bias: false,
@@ -56,13 +62,14 @@ const fn routed(rows: usize, experts: usize, active: usize) -> routing::Shape {
 
 /// On a GPU, each expert has two tiles of rows and each product two pieces of outputs.
 const MANY_ROWS: Shape = Shape { routing: routed(131, 3, 2), width: 136, units: 80, ..ODD };
+const QUANTISED: Shape = Shape { element: Element::F32, is_quantised: true, ..ODD };
 const CLAMP: Clamp = Clamp { slope: 1.702, limit: 0.5 };
 const GATED: routing::Shape = routing::Shape { weighs_shared: true, ..routing::ODD };
 const SPOILT: routing::Shape = routing::Shape { spoilt_row: Some(6), ..routing::ODD };
 /// All logits are equal, so the first experts have all the rows and the others none.
 const UNEVEN: routing::Shape = routing::Shape { distinct: 1, ..routed(37, 9, 2) };
 
-const SHAPES: [(&str, Shape); 12] = [
+const SHAPES: [(&str, Shape); 14] = [
     ("odd-bf16", ODD),
     ("odd-f16", Shape { element: Element::F16, ..ODD }),
     ("odd-f32", Shape { element: Element::F32, bias: true, ..ODD }),
@@ -78,6 +85,8 @@ const SHAPES: [(&str, Shape); 12] = [
         Shape { routing: routed(1, 7, 2), width: 1100, shared: Shared::Normalised, ..ODD },
     ),
     ("many-rows", Shape { bias: true, ..MANY_ROWS }),
+    ("quantised", Shape { routing: routed(3, 8, 8), width: 288, ..QUANTISED }),
+    ("quantised-many-rows", Shape { routing: routed(17, 2, 2), width: 48, units: 64, ..QUANTISED }),
 ];
 
 /// One projection of every expert, as the plain loop has it.
@@ -88,7 +97,7 @@ struct Projection {
 }
 
 impl Projection {
-    /// `gain` gives the factor of each row.
+    /// `gain` gives the factor of each row that is not quantised.
     fn new<B: Experts>(
         backend: &B,
         rng: &mut Rng,
@@ -97,16 +106,27 @@ impl Projection {
         gain: impl Fn(usize) -> f32,
     ) -> Result<(Self, B::ExpertWeights)> {
         let (experts, columns) = (shape.routing.experts, inputs.next_multiple_of(ALIGN));
+        let rows = experts * outputs;
+        let bias = shape.bias.then(|| noise(rng, rows));
+        let load = |matrix: &Matrix| -> Result<_> {
+            let weights = backend.expert_weights(matrix, bias.as_deref(), experts)?;
+            let values = (0..rows).flat_map(|row| matrix.row_values(row)).collect();
+            Ok((Self { values, bias: bias.clone(), outputs }, weights))
+        };
+        if shape.is_quantised {
+            let formats = FORMATS.iter().cycle().take(rows / ALIGN);
+            let tensors: Vec<_> =
+                formats.map(|it| noise_tensor(rng, it.1, ALIGN, columns)).collect();
+            let sources: Vec<_> = (0..rows).map(|row| Some((row / ALIGN, row % ALIGN))).collect();
+            let values = Values::Tensors { tensors: &tensors, rows: &sources };
+            return load(&Matrix { element: shape.element, rows, columns, values });
+        }
         let (mut values, amplitude) =
-            (padded_noise(rng, experts * outputs, inputs), (3.0 / inputs as f32).sqrt());
+            (padded_noise(rng, rows, inputs), (3.0 / inputs as f32).sqrt());
         for (row, values) in values.chunks_mut(columns).enumerate() {
             values.iter_mut().for_each(|value| *value *= amplitude * gain(row));
         }
-        let bias = shape.bias.then(|| noise(rng, experts * outputs));
-        let dense = Dense::new(shape.element, values, columns);
-        let weights =
-            dense.load(|matrix| backend.expert_weights(matrix, bias.as_deref(), experts))?;
-        Ok((Self { values: dense.values, bias, outputs }, weights))
+        Dense::new(shape.element, values, columns).load(load)
     }
 
     fn times(&self, expert: usize, input: &[f64]) -> Vec<f64> {

@@ -11,7 +11,7 @@ use crate::backend::cpu::linear::ROWS;
 use crate::backend::cpu::operand::{Operand, Product};
 use crate::backend::cpu::weight::Weight;
 use crate::backend::cpu::{Array, Cpu};
-use crate::backend::{ExpertMlps, Matrix, Purpose, Routes, Transformer, Values};
+use crate::backend::{ExpertMlps, Matrix, Routes, Transformer};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -39,18 +39,7 @@ pub(super) fn weights(
     experts: usize,
 ) -> Result<Vec<Weight>> {
     let rows = matrix.rows / experts;
-    let weight = |expert: usize| {
-        let own = expert * rows..(expert + 1) * rows;
-        let fill = |row, bytes: &mut [u8]| matrix.read_plain(own.start + row, bytes);
-        let values = match matrix.values {
-            Values::Tensors { tensors, rows } => {
-                Values::Tensors { tensors, rows: &rows[own.clone()] }
-            }
-            _ => Values::Rows(&fill),
-        };
-        let bias = bias.map(|bias| &bias[own.clone()]);
-        cpu.weight(&Matrix { rows, values, ..*matrix }, bias, Purpose::General)
-    };
+    let weight = |expert| cpu.pack_rows(matrix, bias, expert * rows..(expert + 1) * rows);
     (0..experts).into_par_iter().map(weight).collect()
 }
 

@@ -78,10 +78,14 @@ pub(crate) struct Outputs {
     units: Option<Operand>,
 }
 
-/// The power of two that takes a row's largest entry to [2¹⁴, 2¹⁵), near the top of f16's range.
+/// The power of two that takes a row's largest entry to [2¹⁴, 2¹⁵), near the top of f16's range. A
+/// row of zeros gets 1, because its groups' scales can be of any size and must not overflow.
 fn row_scale(largest: f32) -> f32 {
-    let exponent = largest.to_bits() >> 23;
-    f32::from_bits((exponent.max(27) - 14) << 23)
+    if largest == 0.0 {
+        return 1.0;
+    }
+    let exponent = largest.max(2f32.powi(-100)).to_bits() >> 23;
+    f32::from_bits((exponent - 14) << 23)
 }
 
 impl Weights {
