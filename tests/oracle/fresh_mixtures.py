@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Holds the gramlens binary to the oracle on new random mixtures, whose seeds nobody has picked.
 
-    fresh_mixtures.py [NAME...] [--seeds 4] [--device cuda]
+    fresh_mixtures.py [NAME...] [--seeds 5] [--device cuda]
 
 It prints how often rounding flips a choice of experts, and how many checkpoints are within the
 tolerances before and after ties.py has broken their near ties.
@@ -97,8 +97,8 @@ def try_checkpoint(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MIXTURES))
-    parser.add_argument("--seeds", type=int, default=4, help="how many to try for each config")
-    parser.add_argument("--first-seed", type=int, default=100, help="the fixtures' are lower")
+    parser.add_argument("--seeds", type=int, default=5, help="how many to try for each config")
+    parser.add_argument("--first-seed", type=int, default=200, help="the fixtures' are lower")
     add_binary_options(parser)
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()

@@ -4,9 +4,9 @@
     ties.py MODEL requests.jsonl actual.jsonl --precision fast > expected.jsonl
 
 A near tie is a row whose last chosen logit and first unchosen logit are closer, in the oracle, than
-a precision can tell apart. Either expert is then right, so the oracle takes the one that brings it
-closer to the actual result. Every other choice stays its own, and compare.py then applies the usual
-tolerances. docs/mixtures.md has the reasons.
+a precision can tell apart. Either expert is then right, so the oracle takes the other one if that
+explains its difference from the actual result. Every other choice stays its own, and compare.py
+then applies the usual tolerances. docs/mixtures.md has the reasons.
 """
 
 import argparse
@@ -24,6 +24,8 @@ from torch.overrides import TorchFunctionMode
 NEAR = {"exact": 2.0**-12, "fast": 2.0**-7}
 # How much an error of a normalized score counts beside a raw one: their ratio in `exact`'s limits.
 Z_WEIGHT = 0.01
+# The most of a block's difference that its flips may leave. Otherwise they only fit the noise.
+UNEXPLAINED = 0.25
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,16 @@ def break_ties(
     best = attempt(set())
     for block in range(len(decoder_blocks(model))):
         ties = [it for it, margin in best.margins.items() if it.block == block and margin < near]
+        found = best
         while True:
-            others = [attempt(best.flipped ^ {tie}) for tie in ties]
-            closest = min([best, *others], key=lambda it: distance(it.result, actual, block))
-            if closest is best:
+            others = [attempt(found.flipped ^ {tie}) for tie in ties]
+            closest = min([found, *others], key=lambda it: distance(it.result, actual, block))
+            if closest is found:
                 break
-            best = closest
+            found = closest
+        before, after = (distance(it.result, actual, block) for it in (best, found))
+        if after <= UNEXPLAINED * before:
+            best = found
     return best
 
 
