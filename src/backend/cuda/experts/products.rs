@@ -7,6 +7,7 @@ use super::sort::{ExpertTile, Sorted, sort};
 use crate::backend::cuda::Cuda;
 use crate::backend::cuda::operand::{Operand, OperandView, WARP};
 use crate::backend::cuda::runtime::{Buffer, Element, Ptr};
+use crate::backend::cuda::scaling::row_scale;
 use crate::backend::cuda::stored::{Band, StoredMatrix};
 use crate::backend::{ALIGN, ExpertMlps, Gating, Matrix, Memory, Routes};
 use crate::checkpoint;
@@ -76,16 +77,6 @@ pub(crate) struct Outputs {
     sorted: Sorted,
     /// The gated units of each choice.
     units: Option<Operand>,
-}
-
-/// The power of two that takes a row's largest entry to [2¹⁴, 2¹⁵), near the top of f16's range. A
-/// row of zeros gets 1, because its groups' scales can be of any size and must not overflow.
-fn row_scale(largest: f32) -> f32 {
-    if largest == 0.0 {
-        return 1.0;
-    }
-    let exponent = largest.max(2f32.powi(-100)).to_bits() >> 23;
-    f32::from_bits((exponent - 14) << 23)
 }
 
 impl Weights {
