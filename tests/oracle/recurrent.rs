@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{assert_equals_the_oracle, directory, harness};
 
 const RECURRENT: &str = "qwen3-5";
+const MIXTURE: &str = "qwen3-5-moe";
 const LONG: &str = "phi3-long";
 
 #[test]
@@ -18,6 +19,16 @@ fn recurrent_model_on_the_cpu_equals_the_oracle() {
 fn recurrent_model_on_simulated_cuda_equals_the_oracle() {
     harness::simulate(&[], || assert_equals_the_oracle(RECURRENT, Device::Cuda(0)))
         .assert_finished();
+}
+
+#[test]
+fn recurrent_mixture_on_the_cpu_equals_the_oracle() {
+    assert_equals_the_oracle(MIXTURE, Device::Cpu);
+}
+
+#[test]
+fn recurrent_mixture_on_simulated_cuda_equals_the_oracle() {
+    harness::simulate(&[], || assert_equals_the_oracle(MIXTURE, Device::Cuda(0))).assert_finished();
 }
 
 #[test]

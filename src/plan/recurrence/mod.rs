@@ -18,7 +18,7 @@ pub(crate) const NO_STATE: u32 = u32::MAX;
 /// Marks an entry of [`Segments::before`] whose other bits are the number of a state.
 pub(crate) const SAVED: u32 = 1 << 31;
 
-/// A further wave starts rather than that more states than this are saved among the same waves.
+/// The number of forks whose segments share waves, which bounds the states that exist at one time.
 const MOST_SAVED: usize = 32;
 
 /// Rows of which each is the token after the one before.
