@@ -93,7 +93,7 @@ impl Tensors {
             Ok(packed) => Ok((name, packed)),
             Err(fault) => Err(self.fault(&name, format!("{fault}; {MISMATCH}"))),
         };
-        self.store.releasing(weights).map(find).collect()
+        weights.into_iter().map(find).collect()
     }
 
     fn has(&self, place: &Place) -> bool {

@@ -10,7 +10,7 @@ use safetensors::tensor::{Dtype, Metadata, SafeTensorError, SafeTensors};
 
 use crate::checkpoint::Element;
 use crate::checkpoint::files::damaged;
-use crate::checkpoint::mapping::{Mapped, map, release};
+use crate::checkpoint::mapping::{Mapped, hash_samples, map};
 use crate::error::Result;
 
 pub(in crate::checkpoint) struct Store {
@@ -81,34 +81,12 @@ impl Store {
         }
     }
 
-    /// Passes on items for each of which a little of the files is read, and gives those pages back.
-    pub fn releasing<T>(&self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
-        /// A release walks whole maps, which would be slow after each of a mixture's many tensors.
-        const ITEMS_PER_RELEASE: usize = 16;
-        let (mut items, mut count) = (items.into_iter(), 0usize);
-        std::iter::from_fn(move || {
-            let item = items.next();
-            count += 1;
-            if item.is_none() || count.is_multiple_of(ITEMS_PER_RELEASE) {
-                // On a page fault the system maps the neighbouring pages too.
-                self.maps.iter().for_each(|map| release(map, 0..map.len()));
-            }
-            item
-        })
-    }
-
-    /// Hashes the start, middle and end of each tensor: enough to tell fine-tunes apart.
+    /// Hashes each tensor's name, type and shape, and samples of its bytes.
     pub fn sample(&self, hash: &mut impl Hasher) {
-        const SAMPLE: usize = 256;
-        for (name, entry) in self.releasing(&self.entries) {
+        for (name, entry) in &self.entries {
             hash.write(name.as_bytes());
             hash.write(serde_json::json!([entry.dtype, entry.shape]).to_string().as_bytes());
-            let bytes = &self.maps[entry.map][entry.range.clone()];
-            let length = SAMPLE.min(bytes.len());
-            let last = bytes.len() - length;
-            for start in [0, last / 2, last] {
-                hash.write(&bytes[start..][..length]);
-            }
+            hash_samples(&self.maps[entry.map], entry.range.clone(), hash);
         }
     }
 }
