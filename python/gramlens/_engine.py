@@ -23,7 +23,7 @@ class Engine:
     """A model on a device, ready to score and to generate. Threads can share one.
 
     Args:
-        model: A Hugging Face id, a directory with config.json and safetensors files, or a GGUF file.
+        model: A Hugging Face id, a directory with config.json and safetensors, or a GGUF file.
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "exact" is as accurate as float32; "fast" rounds the inputs of weight
             products to 16 bits.

@@ -252,7 +252,8 @@ def write_checkpoint(fixture: Fixture, directory: Path, plain: Path) -> None:
     """`plain` gets the same model with the values that the tool reads."""
     model = random_model(fixture.config, 0).bfloat16()
     model.save_pretrained(plain, save_original_format=not fixture.is_stacked)
-    stored, values = {}, load_file(plain / "model.safetensors")
+    stored: quantisers.Tensors = {}
+    values = load_file(plain / "model.safetensors")
     for name, weight in values.items():
         module, _, field = name.rpartition(".")
         parts, values[name] = fixture.quantise(name, weight) or ({field: weight}, weight)
