@@ -44,6 +44,7 @@ def score(command: str, model: Path, lines: str, precision: str) -> list[Json]:
 
 
 def check_model(tools: LlamaCpp, model: Path, lines: str, command: str) -> None:
+    """The lines are requests with text."""
     tokenized = as_tokens(
         tools, model, [json.loads(it, parse_float=str) for it in lines.splitlines()]
     )
@@ -71,7 +72,8 @@ def main() -> None:
     parser.add_argument("--gramlens", default=str(ROOT / "target/release/gramlens"))
     parser.add_argument("--requests", type=Path, default=ROOT / "tests/data/smollm2/requests.jsonl")
     args = parser.parse_args()
-    tools, lines = LlamaCpp(args.checkout), args.requests.read_text(encoding="utf-8")
+    tools, requests = LlamaCpp(args.checkout), args.requests.read_text(encoding="utf-8")
+    lines = "".join(it for it in requests.splitlines(True) if "tokens" not in json.loads(it))
     try:
         for model in args.models:
             check_model(tools, model.resolve(), lines, args.gramlens)
