@@ -127,7 +127,7 @@ fn add_in_f32<S: Integers>(simd: S, task: &mut Task, slivers: &[Sliver]) {
                 .expect("the sliver is quantised")
         });
         let mut totals = [F32::splat(simd, 0.0); TURNS];
-        for unit in 0..width / UNIT {
+        for (unit, entries) in row.iter().enumerate() {
             let (start, end) = (unit * UNIT, (unit + 1) * UNIT);
             if start.is_multiple_of(BLOCK) {
                 for from in &mut unpackers {
@@ -137,7 +137,7 @@ fn add_in_f32<S: Integers>(simd: S, task: &mut Task, slivers: &[Sliver]) {
             let turns = unpackers.iter().zip(&mut totals);
             by_kind!(unpackers[0].kind(), KIND => for (from, total) in turns {
                 ahead.fetch::<S, KIND>();
-                for (&entry, raw) in row[unit].iter().zip(from.floats::<KIND>(unit)) {
+                for (&entry, raw) in entries.iter().zip(from.floats::<KIND>(unit)) {
                     let entry = F32::splat(simd, f32::from_bits(entry));
                     *total = entry.mul_add(F32 { simd, raw }, *total);
                 }
