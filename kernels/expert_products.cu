@@ -1,17 +1,17 @@
-// The grouped product: each choice's row times its expert's weights, on tensor cores, and perhaps the
-// gated activation. Grid: pieces of the outputs x tiles of the sorted choices. One warp: two bands
-// of weights, which for the gate are one turn of it and of the up projection.
+// The grouped product: each choice's row times its expert's weights, on tensor cores, and perhaps
+// the gated activation. Grid: pieces of the outputs x tiles of the sorted choices. One warp: two
+// bands of weights, which for the gate are one turn of it and of the up projection.
 //
 // Weights go from their stored form straight to registers. A sum's terms may come in any order, so
 // in each step lane t of a group of four takes all of unit t, on both sides of the product, and the
 // step's i-th `mma` takes quad i of each unit.
 //
 // With many rows, a tile has 64. The warps have different outputs, and each loads 16 rows for all.
-// With few, a tile has 16, and bytes bound the product. The warps then have the same outputs and take
-// turns at the steps, which keeps four times as many loads in flight.
+// With few, a tile has 16, and bytes bound the product. The warps then have the same outputs and
+// take turns at the steps, which keeps four times as many loads in flight.
 //
-// One part is f16, with each row of weights divided by its scale. With two bf16 parts the product is
-// high * high + high * low + low * high, which keeps 16 bits.
+// One part is f16, with each row of weights divided by its scale. With two bf16 parts the product
+// is high * high + high * low + low * high, which keeps 16 bits.
 #include "choice.cuh"
 #include "gate.cuh"
 #include "operand.cuh"
@@ -98,9 +98,9 @@ __device__ __forceinline__ void load_slice(const Operand& from, const uint32_t (
     }
 }
 
-// A unit of weights as it was loaded, so that a lane waits for all of a step's loads together. Plain
-// 16-bit values fill the planes and `rest`. Those in f32 would take too many registers, and are
-// loaded only when they are widened.
+// A unit of weights as it was loaded, so that a lane waits for all of a step's loads together.
+// Plain 16-bit values fill the planes and `rest`. Those in f32 would take too many registers, and
+// are loaded only when they are widened.
 struct Fetched {
     Codes codes;
     uint4 rest;
@@ -195,7 +195,8 @@ struct Weights {
                                              float (&sums)[GROUPS][4]) const {
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) {
-            const uint32_t a[] = {factors[part].x, factors[part].y, factors[part].z, factors[part].w};
+            const uint4 left = factors[part];
+            const uint32_t a[] = {left.x, left.y, left.z, left.w};
 #pragma unroll
             for (int own = 0; part + own < PARTS; ++own) {
 #pragma unroll
@@ -255,8 +256,8 @@ __device__ __forceinline__ void store_outputs(const float (&sums)[GROUPS][4], in
     store(rows.output + at, gating.units(quads[0], quads[1]));
 }
 
-// Shared memory: each warp's bands. Then, with many rows, the left factors of two steps, so that one
-// barrier serves a step; and with few, each warp's sums.
+// Shared memory: each warp's bands. Then, with many rows, the left factors of two steps, so that
+// one barrier serves a step; and with few, each warp's sums.
 template <bool MANY, int PARTS>
 __device__ __forceinline__ void multiply_tile(const Operand& input, const ExpertWeights& all,
                                               const ExpertRows& rows, const Gating& gating) {
@@ -269,7 +270,9 @@ __device__ __forceinline__ void multiply_tile(const Operand& input, const Expert
     const bool has_bands = first_band < all.expert_bands;
 
     // Rows past the tile's last repeat it, and are not stored.
-    const auto place_of = [&](uint32_t slice, int side) { return slice * SLICE + side * 8 + lane / 4; };
+    const auto place_of = [&](uint32_t slice, int side) {
+        return slice * SLICE + side * 8 + lane / 4;
+    };
     const auto row_of = [&](int side) {
         const uint32_t place = min(place_of(MANY ? warp : 0, side), tile.len - 1);
         return rows.order[tile.start + place] / rows.choices_in_row;

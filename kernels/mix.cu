@@ -1,5 +1,5 @@
-// sum = experts_norm(Σ weight * output) + shared_weight * shared_norm(shared), over a row's choices in
-// their order. The shared MLP's output may be absent, and so may both norms. One block: one row.
+// sum = experts_norm(Σ weight * output) + shared_weight * shared_norm(shared), over a row's choices
+// in their order. The shared MLP's output may be absent, and so may both norms. One block: one row.
 //
 // The experts' sum waits for its norm in the result, where a thread reads back only what it wrote.
 // Shared memory: scratch for two reductions.
@@ -40,7 +40,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS)
         shared_norm.inverse_root(block_reduce(shared_squares, Sum(), scratch + WARPS));
     for (int column = first_column(); column < width; column += column_step()) {
         const float4 total = experts_norm.apply(load<float4>(sum + column), column, root);
-        const float4 added = shared_norm.apply(load_product(shared, row, column), column, shared_root);
+        const float4 added =
+            shared_norm.apply(load_product(shared, row, column), column, shared_root);
         store(sum + column, total + added * shared_weights[row]);
     }
 }

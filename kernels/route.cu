@@ -1,8 +1,8 @@
 // Gives each row the experts with its largest logits, and their softmax weights. One warp: one row.
 //
-// A logit and its expert make a key, and no two keys of a row are equal. Each round finds the largest
-// key below the last round's, so the chosen experts exist and differ, whatever the logits are. Lane i
-// keeps the winner of round i.
+// A logit and its expert make a key, and no two keys of a row are equal. Each round finds the
+// largest key below the last round's, so the chosen experts exist and differ, whatever the logits
+// are. Lane i keeps the winner of round i.
 #include "choice.cuh"
 #include "operand.cuh"
 

@@ -1,16 +1,16 @@
-// A stable counting sort of the choices by their experts, and the tiles of the sorted list.
-// One block: one expert. It reads all choices, which lie in the L2 cache, and counts those of lower
-// experts for itself. That takes no atomics and no second launch. One warp: a stretch of the choices.
-// Shared memory: two counts for each warp.
+// A stable counting sort of the choices by their experts, and the tiles of the sorted list. One
+// block: one expert. It reads all choices, which lie in the L2 cache, and counts those of lower
+// experts for itself. That takes no atomics and no second launch. One warp: a stretch of the
+// choices. Shared memory: two counts for each warp.
 #include "choice.cuh"
 
 namespace sorting {
 
 constexpr int MAX_THREADS = 1024;
 
-// The index of an expert's first tile, if so many choices come before its own. From one expert to the
-// next, both terms grow by at least the first one's tiles, so no block needs another's count. The
-// first term is the closer one when there are few choices. `tile_count` in
+// The index of an expert's first tile, if so many choices come before its own. From one expert to
+// the next, both terms grow by at least the first one's tiles, so no block needs another's count.
+// The first term is the closer one when there are few choices. `tile_count` in
 // src/backend/cuda/experts/sort.rs is this for the expert after the last.
 __device__ __forceinline__ uint32_t first_tile(uint32_t before, uint32_t expert, uint32_t size) {
     return min(before, before / size + expert);

@@ -11,8 +11,9 @@ use super::{ALIGN, Matrix, Memory, Norm, Transformer};
 use crate::checkpoint::{Activation, Clamp};
 use crate::error::Result;
 
-/// How a gate g and an up projection u make a unit: `g / (1 + 2^-(linear g + cubic g³)) * (u + offset)`,
-/// after g and the magnitude of u are cut to `limit`. This mirrors `Gating` in `kernels/gate.cuh`.
+/// How a gate g and an up projection u make a unit:
+/// `g / (1 + 2^-(linear g + cubic g³)) * (u + offset)`, after g and the magnitude of u are cut to
+/// `limit`. This mirrors `Gating` in `kernels/gate.cuh`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Gating {
@@ -102,8 +103,8 @@ impl<B: Memory> Routes<B> {
     }
 }
 
-/// The experts, each of which is `down(gating(gate_up(x)))`. As for [`Transformer::gate`], an expert's
-/// rows of `gate_up` are [`ALIGN`] of the gate and [`ALIGN`] of the up projection in turn.
+/// The experts, each of which is `down(gating(gate_up(x)))`. As for [`Transformer::gate`], an
+/// expert's rows of `gate_up` are [`ALIGN`] of the gate and [`ALIGN`] of the up projection in turn.
 pub(crate) struct ExpertMlps<B: Experts> {
     pub gate_up: B::ExpertWeights,
     pub gating: Gating,
@@ -123,7 +124,8 @@ pub(crate) trait Experts: Transformer {
     /// An expert's output for each choice, and the memory in which those are made.
     type ExpertOutputs: Default + Send;
 
-    /// Loads a matrix that has the rows of so many experts in turn, and perhaps a bias for each row.
+    /// Loads a matrix that has the rows of so many experts in turn, and perhaps a bias for each
+    /// row.
     fn expert_weights(
         &self,
         matrix: &Matrix,
@@ -149,7 +151,8 @@ pub(crate) trait Experts: Transformer {
         outputs: &mut Self::ExpertOutputs,
     ) -> Result<()>;
 
-    /// Writes each row's weighted sum: of its choices' outputs in their order, then of the shared one.
+    /// Writes each row's weighted sum: of its choices' outputs in their order, then of the shared
+    /// one.
     fn mix(
         &self,
         routes: &Routes<Self>,

@@ -1,5 +1,6 @@
 //! The feed-forward part that is a mixture of experts:
-//! `Σ weight(e) * expert(e, x) + shared_weight * shared(x)`, over the experts e that a router chooses.
+//! `Σ weight(e) * expert(e, x) + shared_weight * shared(x)`, over the experts e that a router
+//! chooses.
 
 use super::{Activations, Axis, Loader, Mlp, Part, Projections, Step};
 use crate::backend::{

@@ -20,7 +20,7 @@ from compare import errors, records
 from reference import Json, decoder_blocks, load_model, load_tokenizer, score_requests
 from torch.overrides import TorchFunctionMode
 
-# Sixteen times the spacing of a precision's operands, which keep 16 bits and 11.
+# Sixteen times the rounding error of a precision's operands, which keep 16 bits and 11.
 NEAR = {"exact": 2.0**-12, "fast": 2.0**-7}
 # How much an error of a normalized score counts beside a raw one: their ratio in `exact`'s limits.
 Z_WEIGHT = 0.01

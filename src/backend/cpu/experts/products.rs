@@ -1,6 +1,6 @@
-//! The experts' products. A task takes one expert's rows through its whole MLP, so what lies between
-//! the two products stays in the cache. Those are the usual products, whose panels are tasks in
-//! their turn, so that all threads have work even when there are few experts.
+//! The experts' products. A task takes one expert's rows through its whole MLP, so what lies
+//! between the two products stays in the cache. Those are the usual products, whose panels are
+//! tasks in their turn, so that all threads have work even when there are few experts.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -71,7 +71,8 @@ pub(super) fn run_experts(
         members[choice.expert as usize].push((index / routes.active, output));
     }
 
-    let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
+    let workspaces: &Mutex<_> = idle;
+    let idle = || workspaces.lock().unwrap_or_else(PoisonError::into_inner);
     let tasks: Vec<_> = members.into_iter().enumerate().filter(|it| !it.1.is_empty()).collect();
     tasks.into_par_iter().with_max_len(1).try_for_each(|(expert, members)| {
         let mut workspace = idle().pop().unwrap_or_default();

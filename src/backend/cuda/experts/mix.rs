@@ -35,7 +35,7 @@ pub(super) fn mix(
         .arg(NormView::new(norms.map(|[of_shared, _]| of_shared), width))
         .arg(NormView::new(norms.map(|[_, of_experts]| of_experts), width))
         .arg(sum.values.ptr());
-    // SAFETY: the routes, the outputs and the sum have these rows, and each view is null or was made
-    // for their shape.
+    // SAFETY: the routes, the outputs and the sum have these rows, and each view is null or was
+    // made for their shape.
     unsafe { launch.launch() }
 }

@@ -1,5 +1,5 @@
-//! The experts' products. cuBLAS would need each expert's number of rows on the host, and cannot read
-//! quantised weights, so these are kernels of our own.
+//! The experts' products. cuBLAS would need each expert's number of rows on the host, and cannot
+//! read quantised weights, so these are kernels of our own.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -109,9 +109,9 @@ impl Weights {
     /// Multiplies each choice's row of the input by its expert's weights.
     ///
     /// # Safety
-    /// The choices were sorted for this tiling, and name only these experts. The input has a row for
-    /// every `choices_in_row` of them. The output has a row of [`Self::outputs`] for each, or with
-    /// `gating` of half as many.
+    /// The choices were sorted for this tiling, and name only these experts. The input has a row
+    /// for every `choices_in_row` of them. The output has a row of [`Self::outputs`] for each, or
+    /// with `gating` of half as many.
     unsafe fn multiply(
         &self,
         cuda: &Cuda,
@@ -170,7 +170,8 @@ pub(super) fn run_experts(
     let tiling = if choices <= FEW_ROWS.rows * routes.experts { &FEW_ROWS } else { &MANY_ROWS };
     sort(cuda, routes, tiling.rows, sorted)?;
 
-    // The kernel writes the units in f32. In `fast` each row then gets a scale, which needs no bound.
+    // The kernel writes the units in f32. In `fast` each row then gets a scale, which needs no
+    // bound.
     let units = units.get_or_insert_with(|| Operand::new(cuda, checkpoint::Element::F32));
     units.write_in_pieces(cuda, [choices, gate_up.outputs() / 2], None, |to| {
         assert_eq!(to.element, Element::F32 as u32);
