@@ -104,6 +104,7 @@ struct Share {
 __device__ __forceinline__ float row_squares(const Product& product, int start, int end,
                                              float* scratch) {
     float squares = 0;
+#pragma unroll 1
     for (int column = start + first_column(); column < end; column += QUAD * THREADS) {
         squares += sum_of_squares(load_product(product, blockIdx.x, column));
     }
@@ -127,21 +128,25 @@ __device__ __forceinline__ void rotate_heads(const Product& qkv, int new_keys,
     const bool is_query = head < to.heads, exists = head < to.heads + new_keys;
     const int half = to.head_width / 2, own_head = is_query ? head : head - to.heads;
 
-    // Beside a query come its gates, and beside a key its value.
-    Share<SIZE> x = {exists ? half : 0}, beside = {exists && (!is_query || to.gates) ? half : 0};
-    x.load_from(qkv, head);
-    beside.load_from(qkv, is_query ? to.heads + 2 * new_keys + head : head + new_keys);
-
+    // This comes first, while the registers are free.
+    float row_sum = 0;
     if (norms.span_heads) {
         const int keys = to.heads * to.head_width, values = keys + new_keys * to.head_width;
         float* scratch = dynamic_shared<float>();
         const float of_queries = row_squares(qkv, 0, keys, scratch);
         const float of_keys = row_squares(qkv, keys, values, scratch + THREADS / WARP);
+        row_sum = is_query ? of_queries : of_keys;
+    }
+
+    // Beside a query come its gates, and beside a key its value.
+    Share<SIZE> x = {exists ? half : 0}, beside = {exists && (!is_query || to.gates) ? half : 0};
+    x.load_from(qkv, head);
+    beside.load_from(qkv, is_query ? to.heads + 2 * new_keys + head : head + new_keys);
+
+    if (norms.queries.weights) {
         const Norm norm = is_query ? norms.queries : norms.keys;
-        x.normalize(norm, own_head * to.head_width, is_query ? of_queries : of_keys);
-    } else if (norms.queries.weights) {
-        const Norm norm = is_query ? norms.queries : norms.keys;
-        x.normalize(norm, 0, x.squares());
+        const float squares = norms.span_heads ? row_sum : x.squares();
+        x.normalize(norm, norms.span_heads ? own_head * to.head_width : 0, squares);
     }
     if (norms.values.weights) {
         const float squares = beside.squares();

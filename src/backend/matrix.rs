@@ -13,6 +13,7 @@ pub(crate) struct Matrix<'a> {
 
 pub(crate) enum Values<'a> {
     /// A function that writes all of row i, padding included, as little-endian elements.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the selftest makes one"))]
     Rows(&'a (dyn Fn(usize, &mut [u8]) + Sync)),
     /// Seeded values that are made on the device, in bf16.
     Random(Random),

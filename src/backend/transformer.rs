@@ -77,6 +77,7 @@ pub(crate) struct Update<'a, B: Transformer> {
     pub sum_scale: f32,
 }
 
+#[cfg(any(test, feature = "cli"))]
 impl<'a, B: Transformer> Update<'a, B> {
     pub fn plain(product: &'a B::Product) -> Self {
         Self { product, norm: None, scale: 1.0, sum_scale: 1.0 }

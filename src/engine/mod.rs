@@ -60,6 +60,7 @@ pub struct Engine {
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command prints it"))]
     pub(crate) passed_over: Option<Error>,
     /// The model, as it was given.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command prints it"))]
     pub(crate) name: String,
     /// For the head, which is loaded when it is needed. Random weights have no files.
     files: Option<Files>,
