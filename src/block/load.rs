@@ -13,7 +13,7 @@ pub(crate) struct Loader<'a, B> {
     /// The checkpoint's tensors. Without them, matrices are random, norms are plain and there are
     /// no biases.
     pub tensors: Option<&'a dyn Source>,
-    /// The element type of every weight matrix.
+    /// An element type that holds every weight matrix without rounding.
     pub element: Element,
 }
 

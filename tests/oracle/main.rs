@@ -81,7 +81,7 @@ macro_rules! models {
 models! {
     llama llama_f16_sharded llama_f32 llama_beyond_f16 llama_wide
     mistral qwen2 qwen3 gemma3_text gemma3_massive gemma3_multimodal
-    phi3 gemma2 smollm3 olmo2 olmo3 granite mistral3 qwen2_5_vl qwen3_vl gemma4 gemma4_wide
+    phi3 gemma2 smollm3 olmo2 olmo3 granite mistral3 qwen2_5_vl qwen3_vl gemma4 gemma4_wide gemma4_unified
     qwen3_moe mixtral gpt_oss gemma4_moe
 }
 

@@ -14,9 +14,10 @@ from reference import Json
 
 OUTPUT = Path(__file__).parents[1] / "data/spellings.jsonl"
 
+LEFT_OUT = ("vision_config", "audio_config", "_name_or_path")
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 8192}
 FAMILIES = """phi3 gemma2 smollm3 olmo2 olmo3 granite ministral3 qwen2_5_vl qwen3_vl qwen3_moe
-    mixtral gpt_oss qwen3_5 qwen3_5_moe gemma4 gemma4_text"""
+    mixtral gpt_oss qwen3_5 qwen3_5_moe gemma4 gemma4_text gemma4_unified"""
 
 
 def config(model_type: str, **settings: Any) -> Json:
@@ -64,7 +65,7 @@ CONFIGS = [
 
 def full_form(short: Json) -> Json:
     full = json.loads(load_config(short).to_json_string(use_diff=False))
-    return {key: value for key, value in full.items() if key != "vision_config"}
+    return {key: value for key, value in full.items() if key not in LEFT_OUT}
 
 
 def main() -> None:

@@ -206,6 +206,12 @@ GEMMA_4 = {
         num_global_key_value_heads=1,
         hidden_size_per_layer_input=0,
     ),
+    # As 12B, which is a model type of its own.
+    "gemma4-unified": {
+        "model_type": "gemma4_unified",
+        "text_config": gemma4([LOCAL, GLOBAL], global_head_dim=24, pad_token_id=0)
+        | {"model_type": "gemma4_unified_text"},
+    },
     "gemma4-moe": gemma4(
         [LOCAL, GLOBAL],
         global_head_dim=24,

@@ -276,20 +276,24 @@ const GEMMA_3: Family = Family {
     ..GEMMA_2
 };
 
+const GEMMA_4_DEFAULTS: &str = r#"{
+    "vocab_size": 262144, "num_hidden_layers": 30, "global_head_dim": 512,
+    "num_global_key_value_heads": null, "attention_k_eq_v": false, "num_kv_shared_layers": 0,
+    "use_double_wide_mlp": false, "rope_theta": 1000000,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}
+    }
+}"#;
+
 const GEMMA_4: Family = Family {
     types: &["gemma4_text"],
     defaults: &[
         GEMMA_DEFAULTS,
+        GEMMA_4_DEFAULTS,
         r#"{
-            "vocab_size": 262144, "num_hidden_layers": 30, "sliding_window": 512,
-            "global_head_dim": 512, "num_global_key_value_heads": null, "attention_k_eq_v": false,
-            "num_kv_shared_layers": 0, "use_double_wide_mlp": false,
-            "vocab_size_per_layer_input": 262144, "hidden_size_per_layer_input": 256,
-            "enable_moe_block": false, "num_experts": null, "top_k_experts": null,
-            "moe_intermediate_size": null, "rope_theta": 1000000,
-            "rope_parameters": {
-                "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25}
-            }
+            "sliding_window": 512, "vocab_size_per_layer_input": 262144,
+            "hidden_size_per_layer_input": 256, "enable_moe_block": false, "num_experts": null,
+            "top_k_experts": null, "moe_intermediate_size": null
         }"#,
     ],
     offsets_norms: false,
@@ -298,6 +302,17 @@ const GEMMA_4: Family = Family {
     head_norms: HeadNorms::WithValues,
     experts: Some(Experts { active_key: "top_k_experts", ..QWEN_EXPERTS }),
     ..GEMMA_3
+};
+
+const GEMMA_4_UNIFIED: Family = Family {
+    types: &["gemma4_unified_text"],
+    defaults: &[
+        GEMMA_DEFAULTS,
+        GEMMA_4_DEFAULTS,
+        r#"{"sliding_window": 1024, "max_position_embeddings": 262144}"#,
+    ],
+    experts: None,
+    ..GEMMA_4
 };
 
 const PHI_3: Family = Family {
@@ -375,7 +390,7 @@ const GPT_OSS: Family = Family {
     ..LLAMA
 };
 
-pub(super) const FAMILIES: [Family; 20] = [
+pub(super) const FAMILIES: [Family; 21] = [
     LLAMA,
     MISTRAL,
     MINISTRAL_3,
@@ -390,6 +405,7 @@ pub(super) const FAMILIES: [Family; 20] = [
     GEMMA_2,
     GEMMA_3,
     GEMMA_4,
+    GEMMA_4_UNIFIED,
     PHI_3,
     SMOLLM_3,
     OLMO_2,
@@ -408,9 +424,14 @@ pub(super) struct Multimodal {
     pub is_tied: bool,
 }
 
-pub(super) const MULTIMODAL: [Multimodal; 7] = [
+pub(super) const MULTIMODAL: [Multimodal; 8] = [
     Multimodal { model_type: "gemma3", text_type: Some("gemma3_text"), is_tied: true },
     Multimodal { model_type: "gemma4", text_type: Some("gemma4_text"), is_tied: true },
+    Multimodal {
+        model_type: "gemma4_unified",
+        text_type: Some("gemma4_unified_text"),
+        is_tied: true,
+    },
     Multimodal { model_type: "mistral3", text_type: None, is_tied: true },
     Multimodal { model_type: "qwen2_5_vl", text_type: Some("qwen2_5_vl_text"), is_tied: false },
     Multimodal { model_type: "qwen3_vl", text_type: Some("qwen3_vl_text"), is_tied: false },
