@@ -115,7 +115,7 @@ fn checkpoint_that_cannot_be_run_is_refused_with_its_cure() {
         scratch.score_file(requests(1), "").fails(1, &phrases);
     };
     refused(truncate, ["truncated", "again"]);
-    refused(|it| it.configure("model_type", "bert"), ["\"bert\"", "use a llama"]);
+    refused(|it| it.configure("model_type", "bert"), ["\"bert\"", "llama, mistral"]);
     refused(|it| it.configure("intermediate_size", 64), ["shape", "of one model"]);
     refused(|it| it.configure("quantization_config", json!({})), ["quantised", "made from"]);
     refused(|it| rename_weights(it, "model/q4.gguf"), ["is not a GGUF file", "again"]);
