@@ -214,7 +214,13 @@ impl Files {
             },
             Source::Gguf(_) => return self.error(format!("a GGUF file has no {name}")),
         };
-        self.error(format!("there is no {name}; {}", cure_for_missing(name, &present, gguf_offer)))
+        let cure = cure_for_missing(name, &present, gguf_offer);
+        #[cfg(feature = "hub")]
+        let cure = match &self.source {
+            Source::Hub(repository) => cure + &repository.pin_advice(),
+            _ => cure,
+        };
+        self.error(format!("there is no {name}; {cure}"))
     }
 }
 

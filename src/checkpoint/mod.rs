@@ -19,6 +19,8 @@ mod weights;
 
 pub(crate) use description::*;
 pub(crate) use files::{Files, Progress, is_hub_id, shared_probe};
+#[cfg(feature = "cli")]
+pub(crate) use gguf::naming::{is_gguf, with_other_parts};
 pub(crate) use head::{head_tensors, stop_tokens};
 #[cfg(feature = "cli")]
 pub(crate) use mapping::release;

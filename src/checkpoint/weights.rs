@@ -46,9 +46,7 @@ pub(crate) trait Weights: Source {
 /// Opens the text model's tensors. Without the head, its file need not be downloaded.
 pub(crate) fn open_weights(files: &Files, with_head: bool) -> Result<Box<dyn Weights>> {
     let weights: Box<dyn Weights> = match files.gguf() {
-        Some(gguf) => {
-            Box::new(GgufWeights { gguf: gguf.clone(), model: Description::read(files)? })
-        }
+        Some(gguf) => Box::new(GgufWeights::new(gguf.clone(), Description::read(files)?)),
         None if with_head => Box::new(Tensors::open_with_head(files)?),
         None => Box::new(Tensors::open(files)?),
     };

@@ -12,6 +12,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gramlens_records::input;
 
 use super::Usage;
+use crate::checkpoint::{Files, is_gguf, with_other_parts};
 use crate::choices::{PRECISIONS, SPANS};
 use crate::engine::{Engine, EngineBuilder};
 use crate::error::Error;
@@ -72,16 +73,18 @@ impl ModelArguments {
 
     /// Lists the user's files that loading may read, and that no output may therefore replace.
     pub fn files(&self) -> Vec<PathBuf> {
-        let given = || self.model.iter().chain(&self.adapter).map(PathBuf::from);
+        let base = self.model.as_ref().and_then(|model| Files::base_of(Path::new(model)));
+        let given = || self.model.iter().chain(&self.adapter).chain(&base).map(PathBuf::from);
         let entries = given().flat_map(fs::read_dir).flatten().flatten();
         let is_read = |entry: &fs::DirEntry| {
             let name = entry.file_name().to_string_lossy().into_owned();
             CHECKPOINT_FILES.iter().any(|start| name.starts_with(start))
                 && [".json", ".safetensors", ".jinja"].iter().any(|end| name.ends_with(end))
-                || name.ends_with(".gguf")
+                || is_gguf(&name)
         };
         let inside = entries.filter(is_read).map(|entry| entry.path());
-        inside.chain(given().filter(|it| it.is_file())).chain(self.template.clone()).collect()
+        let alone = given().filter(|it| it.is_file()).flat_map(with_other_parts);
+        inside.chain(alone).chain(self.template.clone()).collect()
     }
 
     /// Loads a model, and tells of downloads and of the device that `auto` chose.
@@ -191,4 +194,31 @@ fn layer_range(text: &str) -> Result<RangeInclusive<usize>, &'static str> {
 fn ridge(text: &str) -> Result<f64, &'static str> {
     let valid = |ridge: &f64| ridge.is_finite() && *ridge >= 0.0;
     text.parse().ok().filter(valid).ok_or("give a finite number that is 0 or more, as in 0.001")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_part_of_a_split_model_is_guarded_even_as_an_adapters_base() {
+        let [directory, adapter] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let names = ["a-00001-of-00002.gguf", "a-00002-of-00002.gguf", "b-00002-of-00002.gguf"];
+        let paths = names.map(|name| directory.path().join(name));
+        paths.iter().for_each(|path| fs::write(path, "").unwrap());
+        let config = serde_json::json!({"peft_type": "LORA", "base_model_name_or_path": paths[0]});
+        fs::write(adapter.path().join("adapter_config.json"), config.to_string()).unwrap();
+        for model in [&paths[0], adapter.path()] {
+            let arguments = ModelArguments {
+                model: model.to_str().map(String::from),
+                revision: None,
+                adapter: None,
+                device: Device::Cpu,
+                precision: Precision::Exact,
+                template: None,
+            };
+            let files = arguments.files();
+            assert_eq!(paths.each_ref().map(|path| files.contains(path)), [true, true, false]);
+        }
+    }
 }

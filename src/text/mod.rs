@@ -80,7 +80,7 @@ impl Encoder {
                 "model_type": config["model_type"],
                 "tokenizer_class": config["tokenizer_class"],
             }),
-            tokenizer_config: files.json("tokenizer_config.json")?.unwrap_or_default(),
+            tokenizer_config: files.tokenizer_config()?,
             special_tokens_map: files.json("special_tokens_map.json")?.unwrap_or_default(),
         };
         let sources = template.sources(files, &settings.tokenizer_config)?;
@@ -91,7 +91,9 @@ impl Encoder {
             ))
         })?;
 
-        let text = match Renderer::new(&sources, &tokenizer.named_tokens) {
+        // This key is gramlens's own. It marks a tokenizer whose template may leave BOS to it.
+        let start = settings.tokenizer_config["conversation_start"].as_str().filter(|_| !plain);
+        let text = match Renderer::new(&sources, &tokenizer.named_tokens, start) {
             _ if sources.is_empty() => refuse(format!(
                 "{model} has no chat template, as is usual for a base model: pass --template FILE, \
                  or --template none to join the messages with newlines"

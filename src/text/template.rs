@@ -97,12 +97,15 @@ fn sources_in(file: &Json) -> Sources {
 pub(super) struct Renderer {
     env: Environment<'static>,
     dialects: BTreeMap<&'static str, Dialect>,
+    /// Every conversation starts with this text once, whether or not the template writes it.
+    start: Option<String>,
 }
 
 impl Renderer {
     pub fn new(
         sources: &Sources,
         special_tokens: &BTreeMap<String, String>,
+        start: Option<&str>,
     ) -> Result<Self, minijinja::Error> {
         let mut env = jinja::environment();
         for (name, token) in special_tokens {
@@ -123,7 +126,7 @@ impl Renderer {
             (name, Dialect::of(&render))
         };
         let dialects = [DEFAULT, TOOL_USE].map(dialect).into();
-        Ok(Self { env, dialects })
+        Ok(Self { env, dialects, start: start.map(String::from) })
     }
 
     /// Does the work that a request's variants share.
@@ -155,6 +158,7 @@ impl Renderer {
         variables.insert("tools", Value::from_serialize(&request.tools));
         Ok(Conversation {
             env: &self.env,
+            start: self.start.as_deref(),
             name,
             variables,
             dialect,
@@ -167,6 +171,7 @@ impl Renderer {
 /// A conversation that lacks only the text of its response.
 pub(super) struct Conversation<'a> {
     env: &'a Environment<'static>,
+    start: Option<&'a str>,
     name: &'static str,
     variables: BTreeMap<&'a str, Value>,
     dialect: Dialect,
@@ -197,6 +202,10 @@ impl Conversation<'_> {
             _ => message,
         };
         (render(messages().collect()).or_else(|_| render(messages().map(with_content).collect())))
+            .map(|text| match self.start {
+                Some(start) => [start, text.trim_start_matches(start)].concat(),
+                None => text,
+            })
             .map_err(|error| {
                 let cause = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
                 let line = error.line().unwrap_or(1);

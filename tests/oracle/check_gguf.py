@@ -28,10 +28,18 @@ ROOT = Path(__file__).resolve().parents[2]
 def as_tokens(tools: LlamaCpp, model: Path, requests: list[Json]) -> list[Json]:
     """transformers renders the file's template, and llama.cpp tokenizes the text."""
     tokenizer = AutoTokenizer.from_pretrained(model.parent, gguf_file=model.name)
+    added, bare = (tools.tokenize(model, "a", adds_bos)[:1] for adds_bos in (True, False))
+    bos = added if added != bare else []
+
+    def tokenize(text: str) -> list[int]:
+        """As in llama.cpp's chat, a BOS that the file adds takes the place of the template's."""
+        ids = tools.tokenize(model, text, adds_bos=False)
+        return ids if ids[:1] == bos else bos + ids
+
     tokenized = []
     for number, request in enumerate(requests, 1):
         texts = [render(request, messages, tokenizer) for messages in conversations(request)]
-        tokens, *variants = (tools.tokenize(model, text, adds_bos=False) for text in texts)
+        tokens, *variants = map(tokenize, texts)
         record = {"id": request.get("id", number), "tokens": tokens, "response_start": 1}
         tokenized.append(record | ({"variants": variants} if variants else {}))
     return tokenized

@@ -195,7 +195,7 @@ impl Weights for Merged {
             Some(name) => {
                 Err(self.error(format!("its {name} has no place in the model; {MERGE_IT}")))
             }
-            None => Ok(()),
+            None => self.base.refuse_unused(),
         }
     }
 }

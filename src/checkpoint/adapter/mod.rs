@@ -6,6 +6,8 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
+use serde_json::Value;
+
 pub(super) use self::merged::merge;
 use self::settings::Settings;
 use super::files::{ADAPTER_CONFIG, CONFIG};
@@ -13,6 +15,7 @@ use super::tensors::has_weights;
 use super::{Files, Progress};
 use crate::error::{Error, Result};
 
+const TOKENIZER: &str = "tokenizer_config.json";
 const TENSORS: &str = "adapter_model.safetensors";
 /// The cure for every adapter that is not read.
 const MERGE_IT: &str = "merge it into its base model (PEFT's merge_and_unload) and save that";
@@ -62,9 +65,30 @@ impl Files {
         ))
     }
 
+    /// Gives the base that an adapter in this directory names.
+    #[cfg(feature = "cli")]
+    pub fn base_of(directory: &std::path::Path) -> Option<String> {
+        let name = directory.to_str().filter(|_| directory.join(ADAPTER_CONFIG).is_file())?;
+        Settings::read(&Self::open(name, None, None).ok()?).ok()??.base
+    }
+
+    /// Gives the tokenizer's settings, or null. An adapter's replace those of a model's directory.
+    /// Those of a GGUF file stay beneath them, since its tokenizer and template depend on them.
+    pub fn tokenizer_config(&self) -> Result<Value> {
+        let mut config = self.json(TOKENIZER)?.unwrap_or_default();
+        if let (Some(gguf), Some(_)) = (self.gguf(), self.adapter_for(TOKENIZER)?) {
+            let mut beneath = gguf.tokenizer_config()?;
+            beneath["keeps_steps"] = self.adapter_for("tokenizer.json")?.is_none().into();
+            if let (Value::Object(all), Value::Object(own)) = (&mut beneath, config) {
+                all.extend(own);
+            }
+            config = beneath;
+        }
+        Ok(config)
+    }
+
     /// The adapter's files, if they are to be asked for this one in place of the model's.
     pub(super) fn adapter_for(&self, name: &str) -> Result<Option<&Self>> {
-        const TOKENIZER: &str = "tokenizer_config.json";
         let Some(adapter) = self.adapter.as_deref() else { return Ok(None) };
         let has = |name| adapter.optional(name).map(|path| path.is_some());
         let is_asked = match name {

@@ -110,11 +110,18 @@ impl Gguf {
         if self.first().keys().any(|key| key.contains(".hadamard.")) {
             return Err("its weights have a Hadamard rotation, which is not supported".into());
         }
-        let blocks = self.blocks()?;
-        match self.places.keys().find(|name| !names::is_known(name, blocks)) {
-            Some(name) => Err(format!("no supported model has its tensor {name}")),
-            None => Ok(()),
+        let (blocks, key) = (self.blocks()?, self.key("block_count"));
+        let all = self.size("block_count")?;
+        let is_nextn = |block| block < all && self.has(&format!("blk.{block}.{}", names::NEXTN));
+        for name in self.places.keys() {
+            match names::in_block(name).filter(|&(block, _)| block >= blocks) {
+                Some((block, _)) if is_nextn(block) => {}
+                Some(_) => return Err(format!("{key} leaves no block for its tensor {name}")),
+                None if names::is_known(name) => {}
+                None => return Err(format!("no supported model has its tensor {name}")),
+            }
         }
+        Ok(())
     }
 
     /// Gives the contents of one of transformers' files, or `None` if the model has no such file.
@@ -122,6 +129,11 @@ impl Gguf {
         let contents = self.write(name);
         self.first().release();
         contents.map_err(|fault| self.refusal(&fault))
+    }
+
+    pub fn tokenizer_config(&self) -> Result<serde_json::Value> {
+        let config = Vocabulary::read(self.first()).and_then(|it| it.tokenizer_config());
+        config.map_err(|fault| self.refusal(&fault))
     }
 
     fn write(&self, name: &str) -> Result<Option<Vec<u8>>, String> {

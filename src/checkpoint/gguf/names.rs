@@ -4,12 +4,16 @@ use super::rope;
 
 pub(super) const EMBEDDING: &str = "token_embd.weight";
 pub(super) const HEAD: &str = "output.weight";
+const LAST_NORM: &str = "output_norm.weight";
+const ROPE_FACTORS: [&str; 3] = [rope::DIVISORS, rope::LONG, rope::SHORT];
+/// Every block that only predicts further tokens has this tensor.
+pub(super) const NEXTN: &str = "nextn.eh_proj.weight";
 
 /// The tensors outside the blocks: transformers' name, and the file's.
 const OUTER: [(&str, &str); 6] = [
     ("embed_tokens.weight", EMBEDDING),
     ("lm_head.weight", HEAD),
-    ("norm.weight", "output_norm.weight"),
+    ("norm.weight", LAST_NORM),
     ("embed_tokens_per_layer.weight", "per_layer_token_embd.weight"),
     ("per_layer_model_projection.weight", "per_layer_model_proj.weight"),
     ("per_layer_projection_norm.weight", "per_layer_proj_norm.weight"),
@@ -99,7 +103,7 @@ fn numbered<'a>(name: &'a str, prefix: &str) -> Option<(usize, &'a str)> {
     Some((number.parse().ok()?, rest))
 }
 
-fn split_ending(name: &str) -> Option<(&str, &str)> {
+pub(super) fn split_ending(name: &str) -> Option<(&str, &str)> {
     [".weight", ".bias"].into_iter().find_map(|ending| Some((name.strip_suffix(ending)?, ending)))
 }
 
@@ -123,12 +127,22 @@ pub(super) fn translate(name: &str) -> Vec<Name<'_>> {
     }
 }
 
-/// Whether a tensor of the file has a known meaning. Blocks past the model's own are never read.
-pub(super) fn is_known(name: &str, blocks: usize) -> bool {
+/// Splits the name of a tensor of the file into its block's number and the rest.
+pub(super) fn in_block(name: &str) -> Option<(usize, &str)> {
+    numbered(name, "blk.")
+}
+
+/// Whether a tensor of the file is read at another time than the blocks, if at all.
+pub(super) fn is_read_apart(name: &str) -> bool {
+    [HEAD, LAST_NORM].contains(&name) || ROPE_FACTORS.contains(&name)
+}
+
+/// Whether a tensor of the file has a known meaning.
+pub(super) fn is_known(name: &str) -> bool {
     let has = |table: &[(&str, &str)], name| table.iter().any(|it| it.1 == name);
-    let Some((block, name)) = numbered(name, "blk.") else {
-        return has(&OUTER, name) || [rope::DIVISORS, rope::LONG, rope::SHORT].contains(&name);
+    let Some((_, name)) = in_block(name) else {
+        return has(&OUTER, name) || ROPE_FACTORS.contains(&name);
     };
     let is_module = |(name, _)| has(&MODULES, name) || JOINED.iter().any(|it| it.0 == name);
-    block >= blocks || has(&PARAMETERS, name) || split_ending(name).is_some_and(is_module)
+    has(&PARAMETERS, name) || split_ending(name).is_some_and(is_module)
 }

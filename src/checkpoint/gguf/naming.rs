@@ -5,7 +5,7 @@ const EXTENSION: &str = ".gguf";
 /// A file with one of these in its name goes with a model, and is none itself.
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "dflash-", "eagle3-", "dspark-"];
 
-pub(in crate::checkpoint) fn is_gguf(name: &str) -> bool {
+pub(crate) fn is_gguf(name: &str) -> bool {
     name.to_ascii_lowercase().ends_with(EXTENSION)
 }
 
@@ -29,6 +29,16 @@ impl<'a> SplitName<'a> {
     pub fn sibling(&self, number: usize) -> String {
         format!("{}-{number:05}-of-{:05}{EXTENSION}", self.stem, self.count)
     }
+}
+
+/// Lists a file and, if its name is that of a split model's part, the other parts beside it.
+#[cfg(feature = "cli")]
+pub(crate) fn with_other_parts(path: std::path::PathBuf) -> Vec<std::path::PathBuf> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let Some(split) = SplitName::parse(&name) else { return vec![path.clone()] };
+    let others = (1..=split.count).filter(|&number| number != split.number);
+    let others = others.map(|number| path.with_file_name(split.sibling(number)));
+    others.filter(|it| it.is_file()).chain([path.clone()]).collect()
 }
 
 /// Picks the first file of each model from these paths, in alphabetical order.

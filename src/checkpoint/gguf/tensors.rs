@@ -1,8 +1,9 @@
 //! A file's tensors, with the names and the values that they have in transformers.
 
+use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Gguf;
 use super::encodings::Encoding;
@@ -10,14 +11,16 @@ use super::names::{self, HEAD, JOINED, Name};
 use super::order::{Order, ValueHeads};
 use crate::checkpoint::mapping::{Mapped, hash_samples};
 use crate::checkpoint::{
-    BlockKind, Description, Element, FeedForwardKind, MixerKind, QuantisedRow, Source, Tensor,
-    Weights,
+    BlockKind, Description, Element, FeedForwardKind, KeySource, MixerKind, QuantisedRow, Source,
+    Tensor, Weights,
 };
 use crate::error::Result;
 
 pub(in crate::checkpoint) struct GgufWeights {
-    pub gguf: Arc<Gguf>,
-    pub model: Description,
+    gguf: Arc<Gguf>,
+    model: Description,
+    /// The file's tensors that have been asked for.
+    used: Mutex<BTreeSet<String>>,
 }
 
 /// Where one of transformers' tensors lies in one of the file's.
@@ -78,6 +81,23 @@ impl Gguf {
 }
 
 impl GgufWeights {
+    pub fn new(gguf: Arc<Gguf>, model: Description) -> Self {
+        Self { gguf, model, used: Mutex::default() }
+    }
+
+    /// Whether a sound file may hold this tensor although the blocks were loaded without it.
+    fn may_be_unused(&self, name: &str, used: &BTreeSet<String>) -> bool {
+        let Some((block, rest)) = names::in_block(name) else { return names::is_read_apart(name) };
+        // Blocks past the model's own were checked when the file was opened.
+        let Some(kind) = self.model.blocks.get(block) else { return true };
+        let Some((module, ending)) = names::split_ending(rest) else { return false };
+        let shares_keys = matches!(kind.mixer, MixerKind::Attention(it) if matches!(it.keys, KeySource::Block(_)));
+        let is_used = |piece: &&str| used.contains(&format!("blk.{block}.{piece}{ending}"));
+        // A file may have a joined tensor beside its pieces.
+        let is_copy = JOINED.iter().any(|it| it.0 == module && it.1.iter().all(is_used));
+        is_copy || shares_keys && ["attn_k", "attn_v", "attn_k_norm"].contains(&module)
+    }
+
     fn find(&self, wanted: &str, shape: &[usize]) -> Result<Tensor<'_>, String> {
         let names = names::translate(wanted);
         let present = names.iter().find(|name| self.gguf.has(&name.to_string()));
@@ -85,6 +105,7 @@ impl GgufWeights {
         let block = name.block.and_then(|block| self.model.blocks.get(block));
         let (&count, inner) = shape.split_first().unwrap_or((&1, &[]));
         let Place { stored, length, start } = self.place(name, block, count);
+        self.used.lock().unwrap_or_else(PoisonError::into_inner).insert(stored.clone());
         let (expert, experts) = match (name.expert, block.map(|it| it.feed_forward)) {
             (Some(expert), Some(FeedForwardKind::Mixture(kind))) => (expert, Some(kind.experts)),
             _ => (0, None),
@@ -167,6 +188,17 @@ impl Weights for GgufWeights {
             Encoding::Blocks(_) => Element::F32,
         });
         elements.reduce(|a, b| if a == b { a } else { Element::F32 }).unwrap_or(Element::F32)
+    }
+
+    fn refuse_unused(&self) -> Result<()> {
+        let used = self.used.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unused = self.gguf.places.keys().filter(|name| !used.contains(*name));
+        match unused.find(|name| !self.may_be_unused(name, &used)) {
+            Some(name) => {
+                Err(self.gguf.refusal(&format!("its tensor {name} has no place in the model")))
+            }
+            None => Ok(()),
+        }
     }
 
     fn is_quantised(&self) -> bool {

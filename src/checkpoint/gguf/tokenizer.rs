@@ -76,11 +76,12 @@ impl<'a> Vocabulary<'a> {
             Algorithm::Bytes(_) | Algorithm::Lines => self.listed_merges(&ids)?,
         };
         let byte_fallback = !matches!(algorithm, Algorithm::Bytes(_));
+        let bos = self.added_bos(algorithm)?;
         let file = File {
-            added_tokens: self.added_tokens()?,
+            added_tokens: self.added_tokens(bos)?,
             normalizer,
             pre_tokenizer,
-            post_processor: self.post_processor(algorithm)?,
+            post_processor: self.post_processor(bos)?,
             decoder,
             model: Model {
                 r#type: "BPE",
@@ -136,14 +137,19 @@ impl<'a> Vocabulary<'a> {
         ))
     }
 
-    fn added_tokens(&self) -> Result<Vec<Value>, String> {
+    fn added_tokens(&self, bos: Option<usize>) -> Result<Vec<Value>, String> {
         // Phi-3's tokens swallow the spaces after them. Only the model's name says so.
         let name = self.file.get::<&str>("general.name")?.unwrap_or_default().to_lowercase();
         let strips = name.contains("phi-3") || name.contains("phi3");
-        let added = self.texts.iter().zip(&self.kinds).enumerate();
+        // A conversation gets its BOS as text, so that must be found even if it is unmarked.
+        let kinds = self.kinds.iter().enumerate().map(|(id, &kind)| match kind {
+            Kind::Ordinary if Some(id) == bos => Kind::Control,
+            kind => kind,
+        });
+        let added = self.texts.iter().zip(kinds).enumerate();
         let added =
             added.filter(|(_, (_, kind))| matches!(kind, Kind::Control | Kind::UserDefined));
-        let describe = |(id, (text, &kind))| {
+        let describe = |(id, (text, kind))| {
             json!({
                 "id": id, "content": text, "special": kind == Kind::Control, "normalized": false,
                 "single_word": false, "lstrip": false,
@@ -153,18 +159,24 @@ impl<'a> Vocabulary<'a> {
         Ok(added.map(describe).collect())
     }
 
-    /// Gives the step that puts BOS and EOS around a text that has no chat template.
-    fn post_processor(&self, algorithm: Algorithm) -> Result<Value, String> {
+    /// Finds the token that llama.cpp puts before every text, if it puts one there.
+    pub fn added_bos(&self, algorithm: Algorithm) -> Result<Option<usize>, String> {
         let adds_bos = match algorithm {
             Algorithm::Bytes(words) => self.flag("add_bos_token")?.unwrap_or(words.prefers_tokens),
             Algorithm::SentencePiece => self.flag("add_bos_token")?.unwrap_or(true),
             Algorithm::Lines => true,
         };
+        Ok(self.with_role("bos")?.filter(|_| adds_bos))
+    }
+
+    /// Gives the step that puts BOS and EOS around a text that has no chat template.
+    fn post_processor(&self, bos: Option<usize>) -> Result<Value, String> {
         let adds_eos = self.flag("add_eos_token")?.unwrap_or(false);
+        let eos = self.with_role("eos")?.filter(|_| adds_eos);
         let mut pieces = vec![json!({"Sequence": {"id": "A", "type_id": 0}})];
         let mut tokens = json!({});
-        for (role, is_added, place) in [("eos", adds_eos, 1), ("bos", adds_bos, 0)] {
-            if let Some(id) = self.with_role(role)?.filter(|_| is_added) {
+        for (role, token, place) in [("eos", eos, 1), ("bos", bos, 0)] {
+            if let Some(id) = token {
                 pieces.insert(place, json!({"SpecialToken": {"id": role, "type_id": 0}}));
                 tokens[role] = json!({"id": role, "ids": [id], "tokens": [self.texts[id]]});
             }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::part::Part;
+use super::tokenizer::Algorithm;
 
 /// A token with one of these texts ends an answer, as in llama.cpp. A file names only one or two
 /// of its end tokens.
@@ -101,12 +102,18 @@ impl<'a> Vocabulary<'a> {
         Ok(json!({"eos_token_id": ends}))
     }
 
+    /// The keys `keeps_steps` and `conversation_start` are gramlens's own.
     pub fn tokenizer_config(&self) -> Result<Value, String> {
         let mut config = json!({"keeps_steps": true});
         for (name, role) in ROLES {
             if let Some(token) = self.with_role(role)? {
                 config[name] = self.texts[token].into();
             }
+        }
+        if let Ok(algorithm) = Algorithm::of(self.file)
+            && let Some(bos) = self.added_bos(algorithm)?
+        {
+            config["conversation_start"] = self.texts[bos].into();
         }
         Ok(config)
     }

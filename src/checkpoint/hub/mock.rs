@@ -42,6 +42,8 @@ pub enum Fault {
 #[derive(Default)]
 pub struct State {
     pub files: BTreeMap<String, Vec<u8>>,
+    /// With names here, `main` has moved to [`V2`], and only that commit has these of the files.
+    pub newer: Vec<&'static str>,
     /// With a token here, the repository is gated.
     pub token: Option<&'static str>,
     pub fault: Fault,
@@ -118,7 +120,10 @@ impl State {
     fn route(&self, path: &str, token: Option<&str>) -> (u16, String, Vec<u8>) {
         let refuse = |status, code| (status, format!("X-Error-Code: {code}\r\n"), Vec::new());
         if path.starts_with(&format!("/api/models/{ID}")) {
-            let files: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();
+            let is_old = path.ends_with(MAIN);
+            let names =
+                self.files.keys().filter(|name| !is_old || !self.newer.contains(&name.as_str()));
+            let files: Vec<_> = names.map(|name| json!({"rfilename": name})).collect();
             return (200, String::new(), json!({"id": ID, "siblings": files}).to_string().into());
         }
         if let Some(moved) = path.strip_prefix("/owner/old-name/") {
@@ -132,11 +137,13 @@ impl State {
             return refuse(if token.is_some() { 403 } else { 401 }, "GatedRepo");
         }
         let (commit, ending) = match revision {
+            "main" if !self.newer.is_empty() => (V2, " "),
             "main" | MAIN => (MAIN, ""),
             "v2" | V2 => (V2, " "),
             _ => return refuse(404, "RevisionNotFound"),
         };
-        let contents = self.files.get(name).map(|bytes| [bytes, ending.as_bytes()].concat());
+        let contents = self.files.get(name).filter(|_| commit == V2 || !self.newer.contains(&name));
+        let contents = contents.map(|bytes| [bytes, ending.as_bytes()].concat());
         let etag = etag(contents.as_deref().unwrap_or_default());
         let headers = format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n");
         if let Some((storage, bytes)) = self.storage.as_ref().zip(contents.as_ref()) {

@@ -39,12 +39,14 @@ struct Sought {
     /// Messages call it this, and what holds it on a disk that.
     noun: &'static str,
     local_form: &'static str,
+    /// The command's option for its revision.
+    option: &'static str,
 }
 
 impl Sought {
     fn model(first_files: &[&str]) -> Self {
         let first_files = first_files.iter().map(|&name| name.into()).collect();
-        Self { first_files, noun: "model", local_form: "directory" }
+        Self { first_files, noun: "model", local_form: "directory", option: "--revision" }
     }
 }
 
@@ -53,6 +55,8 @@ pub(super) struct Repository {
     sought: Sought,
     /// A commit once `open` has returned, unless the repository lacks all the first files.
     revision: String,
+    /// The branch or tag that was asked for, if the cache had already pinned it to that commit.
+    pinned_name: Option<String>,
     cache: Cache,
     settings: Settings,
     progress: Option<Progress>,
@@ -96,15 +100,21 @@ impl Repository {
         if !stays_inside(name) {
             return Err(Error::Model(format!("{name:?} leads out of the repository {id}")));
         }
-        let sought = Sought { first_files: vec![name.into()], noun: "probe", local_form: "file" };
+        let sought = Sought {
+            first_files: vec![name.into()],
+            noun: "probe",
+            local_form: "file",
+            option: "--probe-revision",
+        };
         let mut this = Self::new(id, sought, revision, progress, settings)?;
         this.pin()?;
         let path = if this.is_pinned() { this.fetch(name)? } else { None };
         path.ok_or_else(|| {
             Error::Model(format!(
                 "{id} has no {name} at revision {:?}; name the probe's file, as in \
-                 {id}/FILE.safetensors",
-                this.revision
+                 {id}/FILE.safetensors{}",
+                this.revision,
+                this.pin_advice()
             ))
         })
     }
@@ -121,10 +131,15 @@ impl Repository {
             return Err(Error::Model(format!("{revision:?} is not a branch, tag or commit")));
         }
         let (cache, remote) = (Cache::new(&settings.cache, id), OnceLock::new());
+        // To move the pin for one file would change or lose the others that the cache has under it.
+        let has_files =
+            |commit: &String| stays_inside(commit) && !cache.file_names(commit).is_empty();
+        let commit = cache.commit_of(revision).filter(has_files);
         Ok(Self {
             id: id.into(),
             sought,
-            revision: revision.into(),
+            pinned_name: commit.is_some().then(|| revision.into()),
+            revision: commit.unwrap_or_else(|| revision.into()),
             cache,
             settings,
             progress,
@@ -134,9 +149,7 @@ impl Repository {
 
     /// Pins the revision to a commit, so that all files are of one version.
     fn pin(&mut self) -> Result<()> {
-        let cached = self.cached_commit();
-        if self.has_first_file(&cached) {
-            self.revision = cached;
+        if self.is_pinned() {
             return Ok(());
         }
         for name in &self.sought.first_files {
@@ -151,9 +164,15 @@ impl Repository {
         Ok(())
     }
 
-    /// The commit that the revision was when it was last downloaded, or else the revision itself.
-    fn cached_commit(&self) -> String {
-        self.cache.commit_of(&self.revision).unwrap_or_else(|| self.revision.clone())
+    /// Gives the end of a message about something that a newer commit than the cache's may have.
+    pub fn pin_advice(&self) -> String {
+        let Self { revision, sought: Sought { option, .. }, .. } = self;
+        self.pinned_name.as_ref().map_or(String::new(), |name| {
+            format!(
+                " (the cache keeps {name} at commit {revision}; for a newer one, give that commit \
+                 with {option})"
+            )
+        })
     }
 
     /// `None` if there is no such file, or if the cache lacks it and the hub cannot be asked:
@@ -187,11 +206,8 @@ impl Repository {
     }
 
     fn is_pinned(&self) -> bool {
-        self.has_first_file(&self.revision)
-    }
-
-    fn has_first_file(&self, commit: &str) -> bool {
-        self.sought.first_files.iter().any(|name| self.cache.snapshot(commit, name).exists())
+        let is_cached = |name: &String| self.cache.snapshot(&self.revision, name).exists();
+        self.sought.first_files.iter().any(is_cached)
     }
 
     fn remote(&self) -> Result<&Client> {
@@ -201,7 +217,7 @@ impl Repository {
     /// Checks that the hub answers and lets us read this revision.
     fn connect(&self) -> Result<Client> {
         let Self { id, revision, settings, sought, .. } = self;
-        let Sought { first_files, noun, local_form } = sought;
+        let Sought { first_files, noun, local_form, .. } = sought;
         if settings.offline {
             return Err(Error::Model(format!(
                 "{id} at revision {revision} has to be downloaded, but HF_HUB_OFFLINE is set; \
@@ -313,6 +329,7 @@ impl Repository {
             ),
             Some((_, Some("RevisionNotFound"))) => {
                 format!("{id} has no revision {revision:?}; give a branch, a tag or a commit")
+                    + &self.pin_advice()
             }
             // The hub answers a wrong id and a private model alike.
             Some((401 | 404, _)) => format!(

@@ -38,7 +38,7 @@ impl Repository {
     }
 
     fn find_quant(&self, quant: &str) -> Result<String> {
-        let cached = self.cache.file_names(&self.cached_commit());
+        let cached = self.cache.file_names(&self.revision);
         if let Some(name) = with_quant(&cached, quant) {
             return Ok(name.into());
         }
@@ -61,7 +61,8 @@ impl Repository {
         let cure =
             cure.unwrap_or("it shows none at all, so leave out the colon and the rest".into());
         Error::Model(format!(
-            "{id} has no GGUF file for {quant:?} at revision {revision:?}; {cure}"
+            "{id} has no GGUF file for {quant:?} at revision {revision:?}; {cure}{}",
+            self.pin_advice()
         ))
     }
 }

@@ -33,13 +33,16 @@ impl Setup {
         Self { hub: Hub::serve(files), cache, variables: Vec::new(), progress: None }
     }
 
-    fn open_at(&self, id: &str, revision: Option<&str>) -> Result<Files> {
-        let settings = Settings::from_variables(|name| match name {
+    fn settings(&self) -> Settings {
+        Settings::from_variables(|name| match name {
             "HF_ENDPOINT" => Some(self.hub.endpoint.clone()),
             "HF_HUB_CACHE" => Some(self.cache.path().to_str().unwrap().into()),
             _ => self.variables.iter().rfind(|(key, _)| *key == name).map(|&(_, v)| v.into()),
-        });
-        Files::with_settings(id, revision, self.progress.clone(), settings)
+        })
+    }
+
+    fn open_at(&self, id: &str, revision: Option<&str>) -> Result<Files> {
+        Files::with_settings(id, revision, self.progress.clone(), self.settings())
     }
 
     fn open(&self) -> Result<Files> {
@@ -390,6 +393,37 @@ fn gguf_file_can_be_named_in_full_and_at_a_revision() {
     setup.open_at("owner/model:model-F16.gguf", Some("v2")).unwrap();
     let snapshots = setup.cache.path().join("models--owner--model/snapshots");
     assert!(snapshots.join(V2).join("model-F16.gguf").exists());
+}
+
+#[test]
+fn further_file_comes_from_the_pinned_commit_after_the_branch_has_moved() {
+    let model = bytes("qwen3.gguf");
+    let names =
+        ["m-Q4_0.gguf", "m-Q8_0.gguf", "m-F16.gguf", "old.safetensors", "new.safetensors", CONFIG];
+    let mut setup = Setup::with(&names.map(|name| (name, &model[..])));
+    let probe = |name, revision| Repository::probe(ID, name, revision, None, setup.settings());
+    setup.open_at("owner/model:Q4_0", None).unwrap();
+    setup.hub.state().newer = vec!["m-F16.gguf", "new.safetensors", CONFIG];
+
+    setup.open_at("owner/model:Q8_0", None).unwrap();
+    assert!(probe("old.safetensors", None).unwrap().parent().unwrap().ends_with(MAIN));
+    for id in ["owner/model:F16", "owner/model:m-F16.gguf"] {
+        assert_refused(setup.open_at(id, None), &["no GGUF file", MAIN, "--revision"]);
+    }
+    assert_refused(setup.read(CONFIG), &[MAIN, "--revision"]);
+    assert_refused(probe("new.safetensors", None), &[MAIN, "--probe-revision"]);
+    setup.open_at("owner/model:F16", Some(V2)).unwrap();
+    probe("new.safetensors", Some(V2)).unwrap();
+
+    setup.variables.push(("HF_HUB_OFFLINE", "1"));
+    for id in ["owner/model:Q4_0", "owner/model:Q8_0"] {
+        setup.open_at(id, None).unwrap();
+    }
+    // A pin with no files left under it has nothing to keep.
+    fs::remove_dir_all(setup.cache.path().join("models--owner--model/snapshots").join(MAIN))
+        .unwrap();
+    setup.variables.clear();
+    assert!(setup.open().unwrap().required(CONFIG).unwrap().parent().unwrap().ends_with(V2));
 }
 
 #[test]

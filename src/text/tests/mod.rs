@@ -1,6 +1,7 @@
 mod answer;
 mod budget;
 mod dialect;
+mod gguf;
 mod omissions;
 mod parity;
 

@@ -4,6 +4,7 @@
 mod damage;
 mod fuzz;
 mod tokenizer;
+mod unused;
 
 use std::fs;
 use std::path::{Path, PathBuf};
