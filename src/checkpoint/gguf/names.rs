@@ -4,6 +4,8 @@ use super::rope;
 
 pub(super) const EMBEDDING: &str = "token_embd.weight";
 pub(super) const HEAD: &str = "output.weight";
+/// This matrix lies outside the blocks, but is loaded with the element type of theirs.
+pub(super) const BLOCK_INPUTS_PROJECTION: &str = "per_layer_model_proj.weight";
 const LAST_NORM: &str = "output_norm.weight";
 const ROPE_FACTORS: [&str; 3] = [rope::DIVISORS, rope::LONG, rope::SHORT];
 /// Every block that only predicts further tokens has this tensor.
@@ -15,7 +17,7 @@ const OUTER: [(&str, &str); 6] = [
     ("lm_head.weight", HEAD),
     ("norm.weight", LAST_NORM),
     ("embed_tokens_per_layer.weight", "per_layer_token_embd.weight"),
-    ("per_layer_model_projection.weight", "per_layer_model_proj.weight"),
+    ("per_layer_model_projection.weight", BLOCK_INPUTS_PROJECTION),
     ("per_layer_projection_norm.weight", "per_layer_proj_norm.weight"),
 ];
 

@@ -181,7 +181,8 @@ impl Weights for GgufWeights {
 
     fn weight_element(&self) -> Element {
         let matrices = self.gguf.tensors().filter(|(name, _, stored)| {
-            name.starts_with("blk.") && stored.shape.len() > 1 && !name.contains("conv1d")
+            let is_of_blocks = name.starts_with("blk.") || *name == names::BLOCK_INPUTS_PROJECTION;
+            is_of_blocks && stored.shape.len() > 1 && !name.contains("conv1d")
         });
         let elements = matrices.map(|(_, _, stored)| match stored.encoding {
             Encoding::Plain(element) => element,

@@ -137,6 +137,26 @@ fn fingerprint_follows_the_tensors_not_the_metadata() {
 }
 
 #[test]
+fn weight_element_holds_the_projection_of_the_blocks_inputs_too() {
+    use crate::checkpoint::{Element, Weights};
+    const F16: u8 = 1;
+    const BF16: u8 = 30;
+    for (kind, expected) in [(F16, Element::F16), (BF16, Element::F32)] {
+        // Each matrix becomes a single row of 16-bit numbers, which fits where it was.
+        let (mut contents, files) = (bytes("gemma4.gguf"), open(&data("gemma4.gguf")).unwrap());
+        for (name, ..) in files.gguf().unwrap().tensors().filter(|it| it.2.shape.len() == 2) {
+            let at = after(&contents, name);
+            contents[at + 12..at + 20].copy_from_slice(&1u64.to_le_bytes());
+            contents[at + 20] = if name == "per_layer_model_proj.weight" { kind } else { F16 };
+        }
+        let (_directory, path) = written("a.gguf", &contents);
+        let gguf = open(&path).unwrap().gguf().unwrap().clone();
+        let weights = super::GgufWeights::new(gguf, Description::read(&files).unwrap());
+        assert_eq!(weights.weight_element(), expected);
+    }
+}
+
+#[test]
 fn directory_is_its_model_if_it_has_only_one() {
     let [first, second] = PARTS.map(bytes);
     let split = [(PARTS[0], &first[..]), (PARTS[1], &second), ("mmproj-f16.gguf", b"")];
