@@ -117,7 +117,10 @@ fn checkpoint_that_cannot_be_run_is_refused_with_its_cure() {
     refused(truncate, ["truncated", "again"]);
     refused(|it| it.configure("model_type", "bert"), ["\"bert\"", "llama, mistral"]);
     refused(|it| it.configure("intermediate_size", 64), ["shape", "of one model"]);
-    refused(|it| it.configure("quantization_config", json!({})), ["quantised", "made from"]);
+    refused(
+        |it| it.configure("quantization_config", json!({"quant_method": "bitsandbytes"})),
+        ["quantised", "made from"],
+    );
     refused(|it| rename_weights(it, "model/q4.gguf"), ["is not a GGUF file", "again"]);
     refused(|it| rename_weights(it, "model/pytorch_model.bin"), [".bin", "save_pretrained"]);
 }
