@@ -13,7 +13,7 @@ constexpr int THREADS = 128;
 // What multiplies each kind of head as it is stored. As in src/backend/cuda/heads.rs.
 struct Factors {
     float queries, keys, values;
-    // As QueryGrowth in src/checkpoint/description.rs. The period is 0 if queries do not grow.
+    // As QueryGrowth in src/checkpoint/block_kinds.rs. The period is 0 if queries do not grow.
     float growth_rate;
     uint32_t growth_period;
 };

@@ -1,6 +1,7 @@
 //! A model's files: where they are, what they describe and the tensors in them.
 
 mod adapter;
+mod block_kinds;
 mod config;
 mod description;
 mod files;
@@ -17,6 +18,7 @@ mod tensor;
 mod tensors;
 mod weights;
 
+pub(crate) use block_kinds::*;
 pub(crate) use description::*;
 pub(crate) use files::{Files, Progress, is_hub_id, shared_probe};
 #[cfg(feature = "cli")]

@@ -26,6 +26,12 @@ def test_values_are_the_oracles(engine: Engine, file: str) -> None:
     check(read_lines(LLAMA / file), plain(results), "exact")
 
 
+def test_adapter_on_a_quantised_model_gives_the_oracles_values() -> None:
+    engine = Engine(DATA / "quantised/awq", adapter=DATA / "adapters/dora", device="cpu")
+    results = engine.score(read_lines(DATA / "quantised/requests.jsonl"))
+    check(read_lines(DATA / "adapters/dora/expected.jsonl"), plain(results), "exact")
+
+
 @pytest.mark.hub
 def test_values_of_a_real_model_are_the_oracles() -> None:
     engine = Engine("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
