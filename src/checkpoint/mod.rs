@@ -5,6 +5,8 @@ mod block_kinds;
 mod config;
 mod description;
 mod files;
+#[cfg(any(test, feature = "cli"))]
+mod flops;
 mod gguf;
 mod head;
 #[cfg(feature = "hub")]
