@@ -34,13 +34,14 @@ mod tests {
 
     #[test]
     fn shapes_have_their_models_parameter_counts() {
-        for (name, embeddings, published) in [
-            ("llama-3.1-8b", 2, 8_030_261_248),
-            ("llama-3.2-1b", 1, 1_235_814_400),
-            ("smollm2-135m", 1, 134_515_008),
+        for (name, published) in [
+            ("llama-3.1-8b", 8_030_261_248),
+            ("llama-3.2-1b", 1_235_814_400),
+            ("smollm2-135m", 134_515_008),
         ] {
             let model = Description::shape(name).unwrap();
             let block = model.active_weights(&model.blocks[0]) + 2 * model.width;
+            let embeddings = if model.is_tied { 1 } else { 2 };
             let others = (embeddings * model.vocabulary + 1) * model.width;
             assert_eq!(model.blocks.len() * block + others, published, "{name}");
         }
